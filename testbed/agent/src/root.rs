@@ -1,0 +1,98 @@
+//! Assembles a sandbox's file system and makes it the root.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::unistd::{chdir, pivot_root};
+
+const NONE: Option<&str> = None;
+
+pub struct Layout {
+    /// The unpacked image, shared by every sandbox and never written.
+    pub image: PathBuf,
+    /// What this sandbox keeps between boots.
+    pub state: PathBuf,
+    pub tmp_mib: u32,
+    pub disk_mib: u32,
+}
+
+pub fn enter(layout: &Layout) -> Result<()> {
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
+    chdir(&layout.state)?;
+    mount_disk(layout)?;
+    chdir("root")?;
+    mount_new("proc", "proc", "")?;
+    mount_new("tmpfs", "tmp", &format!("size={}m", layout.tmp_mib))?;
+    mount_dev()?;
+
+    // The kernel has one boot id for all namespaces.
+    fs::write("dev/.boot_id", fs::read("proc/sys/kernel/random/uuid")?)?;
+    bind("dev/.boot_id", "proc/sys/kernel/random/boot_id")?;
+
+    pivot_root(".", ".").context("pivot_root")?;
+    umount2(".", MntFlags::MNT_DETACH)?;
+    Ok(chdir("/")?)
+}
+
+/// Mounts the sandbox's disk on `root`. A whole copy of it, where there is one, is in `copy`.
+fn mount_disk(layout: &Layout) -> Result<()> {
+    let copy = Path::new("copy");
+    if layout.disk_mib > 0 {
+        mount_new("tmpfs", "root", &format!("size={}m", layout.disk_mib))?;
+        return copy_tree(if copy.exists() { copy } else { &layout.image }, "root");
+    }
+    if !copy.exists() {
+        fs::create_dir_all("upper")?;
+        fs::create_dir_all("work")?;
+        let image = layout.image.display();
+        // `volatile` spares a sync of the host's whole disk at each stop; it leaves this marker.
+        let _ = fs::remove_dir_all("work/work/incompat");
+        let options = format!("lowerdir={image},upperdir=upper,workdir=work,userxattr,volatile");
+        if mount_new("overlay", "root", &options).is_ok() {
+            return Ok(());
+        }
+        // An overlay cannot be written onto another overlay, as in a container.
+        copy_tree(&layout.image, "copy")?;
+    }
+    bind("copy", "root")
+}
+
+fn mount_dev() -> Result<()> {
+    mount_new("tmpfs", "dev", "mode=755")?;
+    for device in ["null", "zero", "full", "random", "urandom", "tty"] {
+        let target = format!("dev/{device}");
+        File::create(&target)?;
+        bind(&format!("/{target}"), &target)?;
+    }
+    mount_new("tmpfs", "dev/shm", "")?;
+    mount_new("devpts", "dev/pts", "newinstance,ptmxmode=666")?;
+    symlink("pts/ptmx", "dev/ptmx")?;
+    symlink("/proc/self/fd", "dev/fd")?;
+    for (fd, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
+        symlink(format!("/proc/self/fd/{fd}"), format!("dev/{name}"))?;
+    }
+    Ok(())
+}
+
+fn mount_new(kind: &str, target: &str, options: &str) -> Result<()> {
+    fs::create_dir_all(target)?;
+    let flags = MsFlags::empty();
+    mount(Some(kind), target, Some(kind), flags, Some(options))
+        .with_context(|| format!("mounting {kind} on {target}"))
+}
+
+fn bind(source: &str, target: &str) -> Result<()> {
+    mount(Some(source), target, NONE, MsFlags::MS_BIND, NONE)
+        .with_context(|| format!("binding {source} on {target}"))
+}
+
+fn copy_tree(source: &Path, target: &str) -> Result<()> {
+    let mut cp = Command::new("/bin/cp");
+    let status = cp.arg("-aT").arg(source).arg(target).status()?;
+    ensure!(status.success(), "copying {}: {status}", source.display());
+    Ok(())
+}
