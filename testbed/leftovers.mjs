@@ -1,8 +1,9 @@
-// What a run left behind in a microsandbox home.
-import { execFileSync } from "node:child_process";
+// Runs a command, and checks what it left behind in its microsandbox home.
+import { execFileSync, spawn } from "node:child_process";
 import { readFileSync, readdirSync } from "node:fs";
 import { basename } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { exitStatus } from "./child.mjs";
 
 /** An attached microVM takes a few seconds to shut down after its owner exits. */
 const GRACE_MS = 10_000;
@@ -38,7 +39,7 @@ function processes() {
  * @param {(...args: string[]) => string} msb runs `msb` on that home
  * @returns {Promise<string[]>}
  */
-export async function sweepLeftovers(home, msb) {
+async function sweepLeftovers(home, msb) {
   const live = () => processes().filter(({ program, text }) => program === "msb" && text.includes(home));
   const deadline = Date.now() + GRACE_MS;
   while (live().length > 0 && Date.now() < deadline) await sleep(200);
@@ -53,4 +54,21 @@ export async function sweepLeftovers(home, msb) {
     }
   }
   return found;
+}
+
+/**
+ * @param {string[]} command
+ * @param {string} cwd
+ * @param {NodeJS.ProcessEnv & { MSB_HOME: string, TESTBED_MSB: string }} env
+ * @returns {Promise<number>} the command's exit status; 1 if it succeeded but left something
+ */
+export async function runAndSweep([program, ...args], cwd, env) {
+  const status = await exitStatus(spawn(program, args, { cwd, env, stdio: "inherit" })).catch((error) => {
+    console.error(`Cannot run ${program}: ${error.message}`);
+    return 127;
+  });
+  const leftovers = await sweepLeftovers(env.MSB_HOME, (...words) => execFileSync(env.TESTBED_MSB, words, { env, encoding: "utf8" }));
+  if (leftovers.length === 0) return status;
+  console.error(`The command left behind: ${leftovers.join(", ")}`);
+  return status || 1;
 }

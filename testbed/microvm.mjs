@@ -1,15 +1,14 @@
 // Runs a command where real microVMs boot: on this machine if it can, else in the emulated host.
-import { execFileSync, spawn } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { homedir, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { cacheRoot } from "./cache.mjs";
-import { exitStatus } from "./child.mjs";
 import { OUT, SCRATCH, runInEmulatedHost } from "./emulated-host/index.mjs";
 import { IMAGES, ensureImage } from "./images.mjs";
-import { sweepLeftovers } from "./leftovers.mjs";
-import { checkout, ensureMsb, hasHardwareVirtualization, isMain } from "./setup.mjs";
+import { runAndSweep } from "./leftovers.mjs";
+import { checkout, ensureMsb, hasHardwareVirtualization, isMain, toStderr } from "./setup.mjs";
 
 const USAGE = "usage: node testbed/microvm.mjs [--images A,B] [--out FOLDER] [--network] [--emulate] COMMAND [ARG...]";
 
@@ -35,48 +34,30 @@ const PASSED_THROUGH =
  */
 export async function runWithMicroVms(command, options = {}) {
   const { images = IMAGES, cwd = process.cwd(), network = false, emulate = false } = options;
+  const emulated = process.env.TESTBED_EMULATED === "1";
   if (command.length === 0) throw new Error(USAGE);
   const outDir = resolve(options.outDir ?? process.env.TESTBED_OUT ?? join(checkout, "target/testbed-out"));
   mkdirSync(outDir, { recursive: true });
   const inherited = Object.entries(process.env).filter(([name]) => PASSED_THROUGH.test(name));
-  const env = { ...Object.fromEntries(inherited), ...options.env, TESTBED_MSB: ensureMsb(), TESTBED_CACHE: cacheRoot };
+  const msbPath = ensureMsb();
   const archives = images.map((reference) => ensureImage(reference).archive);
 
-  if (process.env.TESTBED_EMULATED === "1" || (!emulate && hasHardwareVirtualization())) {
-    return runHere(command, archives, cwd, { ...env, TESTBED_OUT: outDir });
-  }
-  const job = JSON.stringify({ command, archives });
-  return runInEmulatedHost([process.execPath, fileURLToPath(new URL("emulated-host/job.mjs", import.meta.url)), job], {
-    cwd: resolve(cwd),
-    outDir,
-    network,
-    env: { ...env, PATH: `${process.env.PATH}:/usr/sbin:/sbin`, HOME: homedir(), TMPDIR: SCRATCH, TESTBED_OUT: OUT, TESTBED_EMULATED: "1" },
-  });
-}
-
-/**
- * The part of {@link runWithMicroVms} that happens on the machine that boots the microVMs.
- * @param {string[]} command
- * @param {string[]} archives
- * @param {string} cwd
- * @param {NodeJS.ProcessEnv & { TESTBED_MSB: string }} baseEnv
- * @returns {Promise<number>}
- */
-export async function runHere([program, ...args], archives, cwd, baseEnv) {
-  // Socket paths under the home must stay short, and macOS's temporary folder is not.
-  const home = mkdtempSync(join(process.platform === "darwin" ? "/tmp" : tmpdir(), "msb-"));
-  const env = { ...baseEnv, MSB_HOME: home };
-  const msb = (/** @type {string[]} */ ...words) => execFileSync(env.TESTBED_MSB, words, { env, encoding: "utf8" });
+  // Socket paths under the home must stay short, and the usual temporary folder may not be.
+  const home = mkdtempSync(join(process.platform === "win32" || emulated ? tmpdir() : "/tmp", "msb-"));
   try {
-    for (const archive of archives) msb("load", "--quiet", "--input", archive);
-    const status = await exitStatus(spawn(program, args, { cwd, env, stdio: "inherit" })).catch((error) => {
-      console.error(`Cannot run ${program}: ${error.message}`);
-      return 127;
+    const env = { ...Object.fromEntries(inherited), ...options.env, MSB_HOME: home, TESTBED_MSB: msbPath, TESTBED_CACHE: cacheRoot };
+    // Loading needs no virtualization, and is some fifteen times faster outside the emulated host.
+    for (const archive of archives) execFileSync(msbPath, ["load", "--quiet", "--input", archive], { ...toStderr, env });
+    if (emulated || (!emulate && hasHardwareVirtualization())) {
+      return await runAndSweep(command, cwd, { ...env, TESTBED_OUT: outDir });
+    }
+    const job = fileURLToPath(new URL("emulated-host/job.mjs", import.meta.url));
+    return await runInEmulatedHost([process.execPath, "--", job, ...command], {
+      cwd: resolve(cwd),
+      outDir,
+      network,
+      env: { ...env, PATH: `${process.env.PATH}:/usr/sbin:/sbin`, HOME: homedir(), TMPDIR: SCRATCH, TESTBED_OUT: OUT, TESTBED_EMULATED: "1" },
     });
-    const leftovers = await sweepLeftovers(home, msb);
-    if (leftovers.length === 0) return status;
-    console.error(`The command left behind: ${leftovers.join(", ")}`);
-    return status || 1;
   } finally {
     rmSync(home, { recursive: true, force: true });
   }

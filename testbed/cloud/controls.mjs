@@ -1,0 +1,52 @@
+// The server's side of the controls. They pass by the API key, the delay, the faults and the log.
+import { BUSYBOX } from "../images.mjs";
+import { find } from "./routes.mjs";
+
+/** @import { Link } from "./link.mjs" */
+/** @import { State } from "./server.mjs" */
+/** @import { Controls, RequestLog } from "./types.d.mts" */
+
+/** @returns {RequestLog} */
+export const emptyLog = () => ({ http: [], frames: { toGuest: {}, toClient: {}, refused: {} } });
+
+/**
+ * @param {State} state
+ * @returns {Controls & { apiKey(): Promise<string> }}
+ */
+export function controls(state) {
+  /**
+   * @param {string | undefined} name
+   * @param {(link: Link) => void} act
+   */
+  function eachLink(name, act) {
+    const links = [...state.links].filter((link) => link.name === (name ?? link.name));
+    links.forEach(act);
+    return links.length;
+  }
+
+  return {
+    apiKey: async () => state.apiKey,
+    async setRtt(ms) {
+      if (!Number.isFinite(ms) || ms < 0) throw new Error("the delay must be 0 ms or more");
+      state.rttMs = ms;
+    },
+    sandboxes: async () =>
+      state.sandboxes.all.map(({ id, name, status, spec, guest }) => ({ id, name, status, labels: spec.labels ?? {}, spec, pid: guest?.pid ?? null })),
+    seed: async (count, labels, options) =>
+      Array.from({ length: count }, () => {
+        const name = `${options?.prefix ?? "seed"}-${state.sandboxes.nextSerial}`;
+        const sandbox = state.sandboxes.add({ name, image: { type: "oci", reference: BUSYBOX }, labels: labels ?? {} });
+        sandbox.status = options?.status ?? "running";
+        return name;
+      }),
+    requests: async () => state.log,
+    clearRequests: async () => void (state.log = emptyLog()),
+    connections: async () => [...state.links].map(({ name, execs, stalled, queuedBytes }) => ({ name, execs: execs.size, stalled, queuedBytes })),
+    cutConnections: async (name) => eachLink(name, (link) => link.cut()),
+    stallConnections: async (name) => eachLink(name, (link) => (link.stalled = true)),
+    crash: (name) => find(state, { name }).crash(),
+    fault: async (fault) => state.faults.add(fault),
+    faults: async () => state.faults.list(),
+    clearFaults: async () => state.faults.clear(),
+  };
+}
