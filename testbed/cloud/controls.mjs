@@ -32,13 +32,17 @@ export function controls(state) {
     },
     sandboxes: async () =>
       state.sandboxes.all.map(({ id, name, status, spec, guest }) => ({ id, name, status, labels: spec.labels ?? {}, spec, pid: guest?.pid ?? null })),
-    seed: async (count, labels, options) =>
-      Array.from({ length: count }, () => {
+    async seed(count, labels, options) {
+      const names = [];
+      while (names.length < count) {
         const name = `${options?.prefix ?? "seed"}-${state.sandboxes.nextSerial}`;
         const sandbox = state.sandboxes.add({ name, image: { type: "oci", reference: BUSYBOX }, labels: labels ?? {} });
-        sandbox.status = options?.status ?? "running";
-        return name;
-      }),
+        if (options?.boot) await sandbox.start(0);
+        else sandbox.status = options?.status ?? "running";
+        names.push(name);
+      }
+      return names;
+    },
     requests: async () => state.log,
     clearRequests: async () => void (state.log = emptyLog()),
     connections: async () => [...state.links].map(({ name, execs, stalled, queuedBytes }) => ({ name, execs: execs.size, stalled, queuedBytes })),

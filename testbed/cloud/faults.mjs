@@ -39,7 +39,7 @@ function validate(fault) {
   for (const field of fields) if (!(field in fault)) throw new Error(`"${fault.action}" needs ${field}`);
   for (const [field, value] of Object.entries(fault)) {
     const choices = CHOICES[`${fault.action}.${field}`];
-    if (choices && !choices.includes(value)) throw new Error(`${field} must be one of ${choices.join(", ")}`);
+    if (choices && !choices.includes(String(value))) throw new Error(`${field} must be one of ${choices.join(", ")}`);
   }
 }
 

@@ -85,8 +85,8 @@ export interface Controls {
   setRtt(ms: number): Promise<void>;
   /** Oldest first. */
   sandboxes(): Promise<SandboxSummary[]>;
-  /** Adds records, `running` by default, that boot when first dialled. Gives their names. */
-  seed(count: number, labels?: Labels, options?: { prefix?: string; status?: Status }): Promise<string[]>;
+  /** Adds records, `running` by default, that boot when first dialled, or now with `boot`. Gives their names. */
+  seed(count: number, labels?: Labels, options?: { prefix?: string; status?: Status; boot?: boolean }): Promise<string[]>;
   requests(): Promise<RequestLog>;
   clearRequests(): Promise<void>;
   /** The open agent links. */

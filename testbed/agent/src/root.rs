@@ -28,6 +28,7 @@ pub fn enter(layout: &Layout) -> Result<()> {
     mount_new("proc", "proc", "")?;
     mount_new("tmpfs", "tmp", &format!("size={}m", layout.tmp_mib))?;
     mount_dev()?;
+    protect_kernel_settings()?;
 
     // The kernel has one boot id for all namespaces.
     fs::write("dev/.boot_id", fs::read("proc/sys/kernel/random/uuid")?)?;
@@ -74,6 +75,20 @@ fn mount_dev() -> Result<()> {
     symlink("/proc/self/fd", "dev/fd")?;
     for (fd, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
         symlink(format!("/proc/self/fd/{fd}"), format!("dev/{name}"))?;
+    }
+    Ok(())
+}
+
+/// Under root the guest's root is the machine's, and these files reach past every namespace.
+fn protect_kernel_settings() -> Result<()> {
+    let locked = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    let read_only = locked | MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
+    for path in ["proc/sys", "proc/sysrq-trigger"] {
+        if Path::new(path).exists() {
+            bind(path, path)?;
+            mount(NONE, path, NONE, read_only, NONE)
+                .with_context(|| format!("protecting {path}"))?;
+        }
     }
     Ok(())
 }
