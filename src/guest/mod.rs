@@ -1,0 +1,7 @@
+//! The protocol between the host and the scripts that it runs in a guest. Nothing here does I/O
+//! or names the rest of the crate, so fuzz targets can include these files by path.
+
+pub mod calls;
+pub mod session;
+pub mod tail;
+pub mod verdict;

@@ -1,0 +1,330 @@
+//! What the scripts answer. The guest is untrusted: any other text parses to `None`.
+
+use super::session;
+
+/// The public `reason` of a lost run. Callers compare these.
+pub mod lost {
+    pub const UNREADABLE: &str = "its recorded exit code is unreadable";
+    pub const MISSING: &str = "its run-state directory is gone";
+    pub const RESTARTED: &str = "the sandbox restarted while it was running";
+    pub const PID_REUSED: &str =
+        "its process is gone and the guest has since reused its pid for something else";
+    pub const PROCESS_GONE: &str = "its process is gone and it never recorded an exit code";
+}
+
+/// The largest integer that JavaScript holds exactly.
+const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission<'a> {
+    Admitted(&'a str),
+    Claimed(&'a str),
+    Conflict,
+    /// The state folder cannot hold the record.
+    Unusable,
+}
+
+pub fn admission(answer: &str) -> Option<Admission<'_>> {
+    match answer.trim() {
+        "CONFLICT" => Some(Admission::Conflict),
+        "UNUSABLE" => Some(Admission::Unusable),
+        line => match line.split_once(' ')? {
+            ("ADMITTED", pid) => Some(Admission::Admitted(pid.trim())),
+            ("CLAIMED", pid) => Some(Admission::Claimed(pid.trim())),
+            _ => None,
+        },
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Running,
+    Exited(i64),
+    /// With one of the reasons in [`lost`].
+    Lost(&'static str),
+    /// The guest could not tell, for this reason.
+    Unknown(&'static str),
+}
+
+pub fn status(answer: &str) -> Option<Status> {
+    let line = answer.trim();
+    if let Some(code) = line.strip_prefix("EXIT ") {
+        return Some(leading_integer(code).map_or(Status::Lost(lost::UNREADABLE), Status::Exited));
+    }
+    if let Some(why) = line.strip_prefix("LOST") {
+        return Some(Status::Lost(match why.trim() {
+            "sandbox-restarted" => lost::RESTARTED,
+            "pid-reused" => lost::PID_REUSED,
+            _ => lost::PROCESS_GONE,
+        }));
+    }
+    Some(match line {
+        "RUNNING" => Status::Running,
+        "MISSING" => Status::Lost(lost::MISSING),
+        "UNKNOWN starttime-unreadable" => {
+            Status::Unknown("the start time of its process could not be read")
+        }
+        "UNKNOWN not-permitted" => Status::Unknown("its record belongs to another guest user"),
+        "UNKNOWN not-admitted" => Status::Unknown("its admission has not finished"),
+        _ => return None,
+    })
+}
+
+/// As JavaScript's `parseInt`, which is how the shared format reads an exit code.
+fn leading_integer(text: &str) -> Option<i64> {
+    let text = text.trim_start();
+    let sign = usize::from(text.starts_with(['+', '-']));
+    let digits = text
+        .bytes()
+        .skip(sign)
+        .take_while(u8::is_ascii_digit)
+        .count();
+    let value: i64 = text[..sign + digits].parse().ok()?;
+    (value.unsigned_abs() <= MAX_SAFE_INTEGER).then_some(value)
+}
+
+fn whole_number(text: &str) -> Option<u64> {
+    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+    text.parse()
+        .ok()
+        .filter(|number| is_digits && *number <= MAX_SAFE_INTEGER)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited,
+    Killed,
+    TimedOut,
+}
+
+impl Ending {
+    /// The word in the record, which is also the public one.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Exited => "exited",
+            Self::Killed => "killed",
+            Self::TimedOut => "timed-out",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunState {
+    /// Empty until the run has a process.
+    pub command_id: String,
+    /// Says nothing unless the run has exited.
+    pub ending: Ending,
+    pub status: Status,
+}
+
+/// `PID ENDING STATUS…`
+fn run_state(text: &str) -> Option<RunState> {
+    let (pid, rest) = text.split_once(' ')?;
+    let (word, rest) = rest.split_once(' ')?;
+    let endings = [Ending::Exited, Ending::Killed, Ending::TimedOut];
+    Some(RunState {
+        command_id: whole_number(pid)
+            .map(|_| pid.to_owned())
+            .unwrap_or_default(),
+        ending: endings.into_iter().find(|ending| ending.word() == word)?,
+        status: status(rest)?,
+    })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    /// `None` if the log is not a regular file.
+    pub log_bytes: Option<u64>,
+    pub state: RunState,
+}
+
+pub fn sighting(answer: &str) -> Option<Sighting> {
+    let (size, rest) = answer.trim().split_once(' ')?;
+    Some(Sighting {
+        log_bytes: if size == "irregular" {
+            None
+        } else {
+            Some(whole_number(size)?)
+        },
+        state: run_state(rest)?,
+    })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedRun {
+    /// `None` for a hashed id that was not recorded.
+    pub session_id: Option<String>,
+    pub state: RunState,
+}
+
+/// `None` unless the listing is whole.
+pub fn listing(answer: &str) -> Option<Vec<ListedRun>> {
+    let mut lines = answer.trim().lines();
+    lines.next_back().filter(|last| *last == "END")?;
+    let mut runs = Vec::new();
+    for line in lines {
+        let (name, rest) = line.split_once(' ')?;
+        let (recorded_id, rest) = rest.split_once(' ')?;
+        let state = run_state(rest)?;
+        let session_id = session::id_of(name, recorded_id);
+        let is_run = session_id.is_some() || session::is_hashed(name);
+        if is_run && state.status != Status::Lost(lost::MISSING) {
+            runs.push(ListedRun { session_id, state });
+        }
+    }
+    Some(runs)
+}
+
+pub fn hex_dump(answer: &str) -> Option<Vec<u8>> {
+    hex::decode(answer.split_ascii_whitespace().collect::<String>()).ok()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseAnswer {
+    Held { token: u64 },
+    Busy,
+    Lost,
+    Released,
+}
+
+pub fn lease(answer: &str) -> Option<LeaseAnswer> {
+    match answer.trim() {
+        "BUSY" => Some(LeaseAnswer::Busy),
+        "LOST" => Some(LeaseAnswer::Lost),
+        "RELEASED" => Some(LeaseAnswer::Released),
+        line => whole_number(line.strip_prefix("HELD ")?).map(|token| LeaseAnswer::Held { token }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn admissions_match_by_whole_word() {
+        assert_eq!(
+            admission(" ADMITTED  42 \n"),
+            Some(Admission::Admitted("42"))
+        );
+        assert_eq!(admission("CLAIMED 7"), Some(Admission::Claimed("7")));
+        assert_eq!(admission("CONFLICT\n"), Some(Admission::Conflict));
+        assert_eq!(admission("UNUSABLE\n"), Some(Admission::Unusable));
+        for odd in [
+            "",
+            "ADMITTED",
+            "ADMITTED \n",
+            "ADMITTED7",
+            "CONFLICT 1",
+            "x\nADMITTED 1",
+        ] {
+            assert_eq!(admission(odd), None, "{odd}");
+        }
+    }
+
+    #[test]
+    fn statuses_are_those_of_the_shared_format() {
+        let cases = [
+            ("EXIT 0\n", Status::Exited(0)),
+            ("EXIT  7x", Status::Exited(7)),
+            ("EXIT -1", Status::Exited(-1)),
+            ("EXIT x7", Status::Lost(lost::UNREADABLE)),
+            ("EXIT -", Status::Lost(lost::UNREADABLE)),
+            ("EXIT 9007199254740992", Status::Lost(lost::UNREADABLE)),
+            ("RUNNING", Status::Running),
+            ("MISSING", Status::Lost(lost::MISSING)),
+            ("LOST sandbox-restarted", Status::Lost(lost::RESTARTED)),
+            ("LOST pid-reused", Status::Lost(lost::PID_REUSED)),
+            ("LOST", Status::Lost(lost::PROCESS_GONE)),
+        ];
+        for (line, expected) in cases {
+            assert_eq!(status(line), Some(expected), "{line}");
+        }
+        for why in ["starttime-unreadable", "not-permitted", "not-admitted"] {
+            assert!(matches!(
+                status(&format!("UNKNOWN {why}")),
+                Some(Status::Unknown(_))
+            ));
+        }
+        for odd in [
+            "",
+            "EXIT",
+            "EXIT \n",
+            "UNKNOWN other",
+            "RUNNING 1",
+            "running",
+        ] {
+            assert_eq!(status(odd), None, "{odd}");
+        }
+    }
+
+    #[test]
+    fn a_sighting_has_a_size_a_pid_and_an_ending() {
+        let state = RunState {
+            command_id: "42".to_owned(),
+            ending: Ending::TimedOut,
+            status: Status::Exited(143),
+        };
+        assert_eq!(
+            sighting("9 42 timed-out EXIT 143\n"),
+            Some(Sighting {
+                log_bytes: Some(9),
+                state
+            })
+        );
+        assert_eq!(
+            sighting("irregular - exited RUNNING").map(|seen| seen.log_bytes),
+            Some(None)
+        );
+        for odd in [
+            "-1 42 exited RUNNING",
+            "+1 42 exited RUNNING",
+            "9 42 won EXIT 0",
+            "9 42 exited",
+        ] {
+            assert_eq!(sighting(odd), None, "{odd}");
+        }
+    }
+
+    #[test]
+    fn a_listing_is_whole_or_nothing() {
+        let long = "é".repeat(30);
+        let (hashed, recorded) = (session::directory_name(&long), session::encode(&long));
+        let lines = format!(
+            "a%2Fb - 1 exited RUNNING\n{hashed} {recorded} 2 killed EXIT 143\n{hashed} - 3 exited LOST\n\
+             %zz - 4 exited RUNNING\nremoved - - exited MISSING\n"
+        );
+        let ids: Vec<_> = listing(&format!("{lines}END\n"))
+            .unwrap()
+            .into_iter()
+            .map(|run| run.session_id)
+            .collect();
+        assert_eq!(ids, [Some("a/b".to_owned()), Some(long), None]);
+        assert_eq!(listing(&lines), None);
+        assert_eq!(listing("a - 1\nEND"), None);
+    }
+
+    #[test]
+    fn dumps_and_leases_are_strict() {
+        assert_eq!(hex_dump(" 00 ff\n 0a\n"), Some(vec![0, 255, 10]));
+        assert_eq!(hex_dump("00\n*\n"), None);
+        assert_eq!(lease("HELD 3\n"), Some(LeaseAnswer::Held { token: 3 }));
+        assert_eq!(lease("HELD 9007199254740992"), None);
+    }
+
+    proptest! {
+        #[test]
+        fn no_answer_panics_or_invents_a_result(
+            answer in "(EXIT |LOST|HELD |ADMITTED |END|exited |[-+% \n]|[0-9]{1,20}|.){0,12}",
+        ) {
+            let _ = (admission(&answer), sighting(&answer), listing(&answer), hex_dump(&answer));
+            if let Some(Status::Exited(code)) = status(&answer) {
+                prop_assert!(answer.trim().starts_with("EXIT ") && answer.contains(&code.unsigned_abs().to_string()));
+            }
+            if let Some(LeaseAnswer::Held { token }) = lease(&answer) {
+                prop_assert!(answer.trim().ends_with(&token.to_string()));
+            }
+        }
+    }
+}
