@@ -1,4 +1,4 @@
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { FLAVOURS, GATE, SCRIPTS, faultBefore, openGate, pidOf, startGuest, until, type Guest } from "./guest";
@@ -95,6 +95,24 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
     openGate(guest);
     expect(await guest.outcome("a")).toBe("exited EXIT 6");
     await isIdle(guest);
+  });
+
+  test("neither a deadline nor a slow kill reaches a run that took the id since", async () => {
+    const guest = await startGuest(flavour);
+    const held = (marker: string) => faultBefore(SCRIPTS.kill, marker, `echo >>"${guest.home}/held"; until [ -e "${guest.home}/go" ]; do sleep .05; done`);
+    const pid = pidOf(await guest.admit("a", "echo up", { extra: ["", "", "1", held("trap '' USR2")], script: faultBefore(SCRIPTS.admit, "-USR2", "sleep 999") }));
+    await isUp(guest, "a");
+    await guest.say(`kill -9 ${pid}`);
+    await guest.settles("a", "LOST process-gone");
+    const slow = guest.say(held("if survey"), [guest.dir("a"), "/proc", "killed", "0"]);
+    await until(() => expect(readFileSync(join(guest.home, "held"), "utf8")).toBe("\n\n"));
+    expect(await remove(guest, "a")).toBe("REMOVED");
+    await guest.admit("a", "echo up; sleep 301");
+    await isUp(guest, "a");
+    openGate(guest);
+    await slow;
+    await until(async () => expect((await guest.processes()).join()).not.toContain("timed-out 200 1"));
+    expect(await sleepers(guest)).toHaveLength(1);
   });
 
   test("remove refuses a live run, and frees the id of a finished one", async () => {

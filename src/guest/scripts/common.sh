@@ -33,5 +33,7 @@ unlock() { rm -f "$flag"; }
 # shellcheck disable=SC3067
 own() {
   [ -d "$1" ] || { mkdir -p "${1%/*}" && (umask 077; mkdir -p "$1") && { sync "$1" "${1%/*}" || sync; }; }
-  [ -d "$1" ] && [ ! -h "$1" ] && [ -O "$1" ]
+  [ -d "$1" ] && [ ! -h "$1" ] && [ -O "$1" ] && return
+  echo "$1 is not a folder that this user owns" >&2
+  return 1
 }

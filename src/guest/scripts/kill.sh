@@ -11,6 +11,7 @@ if [ -n "$5" ]; then
     wait $!
   done
   trap '' USR2
+  [ /proc/$$/fd/9 -ef "$dir/stop" ] || exit
 fi
 
 # Adds a process to $tree if it is the run's. The wrapper's helpers hold `stop` on descriptor 9.
@@ -56,6 +57,9 @@ while state "$dir" "$proc"; [ "$s$pid" = RUNNING ]; do
   nap .1
 done
 case $s in MISSING | UNKNOWN*) echo "$s"; exit ;; EXIT*) [ -z "$5" ] || exit ;; esac
+# From here on, a new run that takes the session id is out of reach.
+cd -- "$dir" || { echo MISSING; exit; }
+dir=.
 restarted "$dir" "$proc" && { echo GONE; exit; }
 get "$dir/start"
 cgroup=${proc%/proc}/sys/fs/cgroup/msb-run-$pid-$v

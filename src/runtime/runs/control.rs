@@ -1,0 +1,165 @@
+//! Waiting for a run, ending it, and removing its record.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::RunRef;
+use super::record::check_session_id;
+use crate::error::{Error, Result};
+use crate::guest::calls::{self, Watch};
+use crate::guest::verdict::{self, Ending, Status, lost};
+use crate::runtime::Runtime;
+use crate::runtime::retry::{Retry, is_out_of_reach};
+use crate::runtime::staging::SCRIPT_PATIENCE;
+
+/// Nobody is waiting for the answer, so the guest need not look often.
+const AWAKE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub exit_code: i64,
+    pub ending: Ending,
+}
+
+/// The runs that are keeping their sandboxes awake.
+#[derive(Default)]
+pub struct Awake(Mutex<HashSet<RunRef>>);
+
+/// The answer of a script that either acts on a run or says what state kept it from doing so.
+fn done_or_status(answer: &str, done: &str) -> Option<Option<Status>> {
+    if answer.trim() == done {
+        Some(None)
+    } else {
+        verdict::status(answer).map(Some)
+    }
+}
+
+impl Runtime {
+    /// # Cancel safety
+    /// Dropping it ends the watcher in the guest, and leaves the run alone.
+    pub async fn wait_run(self: &Arc<Self>, run: &RunRef) -> Result<Outcome> {
+        check_session_id(&run.session_id)?;
+        self.until_closed(self.outcome(run, None)).await
+    }
+
+    /// # Cancel safety
+    /// Once the guest has the request, it carries it through.
+    pub async fn kill_run(self: &Arc<Self>, run: &RunRef, grace: Duration) -> Result<()> {
+        check_session_id(&run.session_id)?;
+        let failed = |why: &str| {
+            Error::Other(format!(
+                "Run \"{}\" could not be killed: {why}",
+                run.session_id
+            ))
+        };
+        let kill = |guest| async {
+            let record = self.probed(guest, run).await?;
+            let argv = calls::kill(&record.dir, &self.settings.shell, grace);
+            let parse = |answer: &str| match answer.trim() {
+                "SURVIVED" => Some(Err(failed(
+                    "some of its processes outlived SIGKILL, or belong to another user",
+                ))),
+                answer => done_or_status(answer, "GONE").map(Ok),
+            };
+            record.ask(argv, grace, parse).await?
+        };
+        if let Some(status) = self
+            .retrying(&run.sandbox, Retry::Persistently, kill)
+            .await?
+        {
+            run.exit_code(status)?;
+        }
+        // The wrapper records the result once the tree is gone. A poll after this call must see it.
+        match timeout(SCRIPT_PATIENCE, self.outcome(run, None)).await {
+            Ok(Ok(_) | Err(Error::RunLost { .. })) => Ok(()),
+            Ok(Err(error)) => Err(error),
+            Err(_) => Err(failed("it is still running")),
+        }
+    }
+
+    /// Succeeds if there is no record. It is sent once, since a repeat could meet a new run.
+    pub async fn remove_run(self: &Arc<Self>, run: &RunRef) -> Result<()> {
+        check_session_id(&run.session_id)?;
+        let record = self
+            .retrying(&run.sandbox, Retry::Briefly, |guest| {
+                self.probed(guest, run)
+            })
+            .await?;
+        let parse = |answer: &str| done_or_status(answer, "REMOVED");
+        match record
+            .ask(calls::remove(&record.dir), Duration::ZERO, parse)
+            .await?
+        {
+            None | Some(Status::Lost(lost::MISSING)) => Ok(()),
+            Some(status) => {
+                run.exit_code(status)?;
+                let glance = Watch {
+                    hold: Duration::ZERO,
+                    ..record.until_over()
+                };
+                Err(run
+                    .with_command_id(&record.watch(glance).await?.state.command_id)
+                    .not_finished())
+            }
+        }
+    }
+
+    /// A sandbox is not idle while a request is open, so this holds one for as long as the run
+    /// lasts. The task belongs to no call, and so does not keep Node alive.
+    pub(super) fn keep_awake(self: &Arc<Self>, run: RunRef) {
+        if !self.awake.0.lock().insert(run.clone()) {
+            return;
+        }
+        let runtime = self.clone();
+        tokio::spawn(async move {
+            while let Err(error) = runtime
+                .until_closed(runtime.outcome(&run, Some(AWAKE_INTERVAL)))
+                .await
+            {
+                if matches!(error, Error::Closed | Error::RunLost { .. }) || is_out_of_reach(&error)
+                {
+                    break;
+                }
+                sleep(AWAKE_INTERVAL).await;
+            }
+            runtime.awake.0.lock().remove(&run);
+        });
+    }
+
+    async fn outcome(
+        self: &Arc<Self>,
+        run: &RunRef,
+        interval: Option<Duration>,
+    ) -> Result<Outcome> {
+        // The id may be freed and taken between two requests, and the new run's result is not ours.
+        let mut first_seen = None;
+        let watch = |guest| async {
+            let record = self.probed(guest, run).await?;
+            let mut watch = record.until_over();
+            watch.interval = interval.unwrap_or(watch.interval);
+            Ok(record.watch(watch).await?.state)
+        };
+        loop {
+            let state = self
+                .retrying(&run.sandbox, Retry::Persistently, watch)
+                .await?;
+            if !state.command_id.is_empty() {
+                first_seen.get_or_insert_with(|| run.with_command_id(&state.command_id));
+            }
+            let seen = first_seen.as_ref().unwrap_or(run);
+            if first_seen.is_some() && seen.command_id != state.command_id {
+                return Err(seen.lost(lost::MISSING));
+            }
+            if let Some(exit_code) = seen.exit_code(state.status)? {
+                return Ok(Outcome {
+                    exit_code,
+                    ending: state.ending,
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Starts a durable run, or adopts the one that has its session id.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::RunRef;
+use super::record::{answer, check_session_id, complaint, unusable_folder};
+use crate::budget::Budget;
+use crate::error::{Error, Result};
+use crate::guest::calls::{self, CommandSource};
+use crate::guest::session::MAX_ID_BYTES;
+use crate::guest::verdict::{self, Admission};
+use crate::provider::{ExecRequest, Pairs, needs_native};
+use crate::runtime::Runtime;
+use crate::runtime::retry::Retry;
+use crate::runtime::staging::{MAX_ARGUMENT_BYTES, check_command_size};
+
+#[derive(Default)]
+pub struct Submission {
+    pub command: String,
+    pub session_id: Option<String>,
+    pub cwd: Option<String>,
+    pub env: Pairs,
+    /// Always refused: it would limit the admission and not the run.
+    pub timeout: Option<Budget>,
+    pub kill_after: Option<Duration>,
+    pub keep_awake: bool,
+}
+
+#[derive(Debug)]
+pub struct Submitted {
+    pub run: RunRef,
+    /// Whether the run was there already.
+    pub reconciled: bool,
+}
+
+impl Runtime {
+    /// The admission is sent once. If its answer is lost, the caller finds out by submitting again.
+    pub async fn submit(
+        self: &Arc<Self>,
+        name: &str,
+        mut submission: Submission,
+    ) -> Result<Submitted> {
+        let session_id = (submission.session_id.take())
+            .unwrap_or_else(|| format!("run-{name}-{}", Uuid::new_v4()));
+        self.check_submission(&session_id, &submission)?;
+        let (guest, state_dir) = self
+            .retrying(name, Retry::Briefly, |guest| async {
+                let state_dir = self.state_dir(guest.as_ref()).await?;
+                Ok((guest, state_dir))
+            })
+            .await?;
+
+        let mut staged = None;
+        if submission.command.len() > MAX_ARGUMENT_BYTES {
+            let file = self.stage(&guest).await?;
+            file.fill(
+                guest.as_ref(),
+                std::mem::take(&mut submission.command).into(),
+            )
+            .await?;
+            staged = Some(file);
+        }
+        let path = staged.as_ref().map(|file| file.path());
+        let command = path.as_deref().map_or(
+            CommandSource::Inline(&submission.command),
+            CommandSource::File,
+        );
+        let argv = calls::admit(
+            command,
+            &state_dir,
+            &session_id,
+            &self.settings.shell,
+            submission.kill_after,
+        );
+        let request = ExecRequest {
+            cwd: submission.cwd,
+            env: submission.env,
+            ..self.script(argv)
+        };
+        let output = guest.exec(request).await?;
+
+        let answer = answer(&output);
+        let (command_id, reconciled) = match verdict::admission(&answer) {
+            Some(Admission::Admitted(pid)) => (pid, false),
+            Some(Admission::Claimed(pid)) => (pid, true),
+            Some(Admission::Conflict) => return Err(Error::SessionConflict { session_id }),
+            Some(Admission::Unusable) => return Err(unusable_folder(&state_dir, &output)),
+            None => {
+                let code = output
+                    .code
+                    .map_or("unknown".to_owned(), |code| code.to_string());
+                return Err(Error::Other(format!(
+                    "The admission of run \"{session_id}\" returned no verdict (exit {code}): {}",
+                    complaint(&output)
+                )));
+            }
+        };
+        let run = RunRef {
+            sandbox: name.to_owned(),
+            session_id,
+            command_id: command_id.to_owned(),
+        };
+        if submission.keep_awake {
+            self.keep_awake(run.clone());
+        }
+        Ok(Submitted { run, reconciled })
+    }
+
+    fn check_submission(&self, session_id: &str, submission: &Submission) -> Result<()> {
+        if let Some(timeout) = submission.timeout {
+            return Err(Error::RunTimeoutUnsupported {
+                session_id: session_id.to_owned(),
+                timeout_ms: timeout.ms,
+            });
+        }
+        check_session_id(session_id)?;
+        if session_id.len() > MAX_ID_BYTES {
+            return Err(Error::invalid(
+                "sessionId",
+                format!("must be at most {MAX_ID_BYTES} bytes"),
+            ));
+        }
+        // A call that stayed open in an injected SDK would keep the process alive.
+        if submission.keep_awake && !self.provider.is_native() {
+            return Err(needs_native("keepAwake"));
+        }
+        check_command_size(&submission.command)
+    }
+}
