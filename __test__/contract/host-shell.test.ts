@@ -61,6 +61,13 @@ describe("a large command", { timeout: 60_000 }, () => {
   });
 });
 
+test("killAfterMs ends a run that was submitted through an injected SDK", { timeout: 60_000 }, async () => {
+  const { runtime } = onHostShell();
+  const { sessionId, commandId } = await runtime.startExec(BOX, "sleep 40", { killAfterMs: 100 });
+  const { exitCode } = await vi.waitFor(() => runtime.getExecLogs(BOX, sessionId, commandId), PATIENTLY);
+  expect(exitCode).toBeGreaterThan(0);
+});
+
 describe("the exported scripts, run directly with a made-up procfs", { timeout: 60_000 }, () => {
   function scripts() {
     const root = temporaryFolder();
