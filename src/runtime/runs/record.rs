@@ -18,6 +18,8 @@ use super::RunRef;
 const HOLD: Duration = Duration::from_secs(60);
 /// An injected SDK cannot cancel a request, and makes other calls on the sandbox wait behind it.
 const INJECTED_HOLD: Duration = Duration::from_millis(400);
+/// The agent's code for a death by any signal.
+const KILLED: i64 = -1;
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The empty id would name the state folder itself.
@@ -147,6 +149,13 @@ impl Record<'_> {
             .exec(request)
             .await
             .map_err(|error| run.probe_rejected(error))?;
+        // A stopping sandbox signals its requests. Asking again finds out whether that was it.
+        if output.code == Some(KILLED) && self.guest.agent().is_some() {
+            return Err(run.probe_rejected(Error::LinkLost {
+                name: run.sandbox.clone(),
+                detail: "the probe was killed by a signal".to_owned(),
+            }));
+        }
         if let Some(code) = output.code.filter(|code| *code != 0) {
             let detail = format!("the probe exited {code}: {}", complaint(&output));
             return Err(run.probe_failed(ProbeFailure::Transport, detail, None));

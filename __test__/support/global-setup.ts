@@ -1,0 +1,27 @@
+// Starts the provider's backend, and fails the run if a test has left a sandbox behind.
+
+export default async function setup() {
+  let cloud;
+  if (process.env.TESTBED_PROVIDER !== "microvm") {
+    const { startCloud } = await import("../../testbed/cloud/index.mjs");
+    cloud = await startCloud();
+    process.env.TESTBED_BACKEND = JSON.stringify(cloud.backend);
+  } else if (!process.env.TESTBED_MSB) {
+    throw new Error("These tests need microVMs: run them through `node testbed/microvm.mjs`");
+  }
+
+  return async () => {
+    const { newRuntime, SHARED_LABELS } = await import("./provider.mjs");
+    const runtime = newRuntime({ sdk: undefined });
+    const everyState = { states: null, owned: true };
+    for (const handle of await runtime.findAllByLabels(SHARED_LABELS, everyState)) await runtime.destroy(handle);
+    const left = await runtime.findAllByLabels({}, everyState);
+    for (const handle of left) await runtime.destroy(handle);
+    await cloud?.close();
+    if (left.length > 0) {
+      // Vitest prints a teardown's error, but does not fail on it.
+      process.exitCode = 1;
+      throw new Error(`The tests left sandboxes behind: ${left.map((handle) => handle.id).join(", ")}`);
+    }
+  };
+}

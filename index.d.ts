@@ -1,0 +1,629 @@
+// Generated from ts/index.ts by `npm run build:types`.
+/// <reference types="node" />
+/// <reference lib="esnext.disposable" />
+
+import { Buffer } from 'node:buffer';
+
+/** The name is the sandbox's identity, so it is refused rather than shortened. */
+export declare class MicrosandboxNameTooLongError extends Error {
+	readonly name = "MicrosandboxNameTooLongError";
+	readonly sandboxName: string;
+	readonly byteLength: number;
+	readonly maxByteLength = 128;
+	constructor(sandboxName: string, byteLength: number);
+}
+/** `createTimeoutSeconds` passed before the sandbox had booted. */
+export declare class MicrosandboxCreateTimeoutError extends Error {
+	readonly name = "MicrosandboxCreateTimeoutError";
+	readonly sandboxName: string;
+	readonly timeoutMs: number;
+	constructor(sandboxName: string, timeoutMs: number);
+}
+/** A label lookup passed its deadline. No partial result is given. */
+export declare class MicrosandboxLookupTimeoutError extends Error {
+	readonly name = "MicrosandboxLookupTimeoutError";
+	readonly timeoutMs: number;
+	constructor(timeoutMs: number, description: string);
+}
+/** A listing could not be read to an end that can be trusted. */
+export declare class MicrosandboxPaginationError extends Error {
+	readonly name = "MicrosandboxPaginationError";
+	readonly pages: number;
+	constructor(pages: number, detail: string);
+}
+/** With an injected `sdk`, calls on another backend held the gate too long. It is safe to retry. */
+export declare class MicrosandboxBackendBusyError extends Error {
+	readonly name = "MicrosandboxBackendBusyError";
+	readonly waitedMs: number;
+	constructor(waitedMs: number);
+}
+/** An injected `sdk` failed to restore its default backend, so no later call can know where it would go. */
+export declare class MicrosandboxBackendPoisonedError extends Error {
+	readonly name = "MicrosandboxBackendPoisonedError";
+	constructor(cause: unknown);
+}
+/** The session id already belongs to another command. */
+export declare class MicrosandboxSessionConflictError extends Error {
+	readonly name = "MicrosandboxSessionConflictError";
+	readonly sessionId: string;
+	constructor(sessionId: string);
+}
+/** A durable run will never give an exit code. */
+export declare class MicrosandboxRunLostError extends Error {
+	readonly name = "MicrosandboxRunLostError";
+	readonly sessionId: string;
+	readonly commandId: string;
+	readonly reason: string;
+	constructor(sessionId: string, commandId: string, reason: string);
+}
+/** The call needs a run that has ended, and this one has not. */
+export declare class MicrosandboxRunNotFinishedError extends Error {
+	readonly name = "MicrosandboxRunNotFinishedError";
+	readonly sessionId: string;
+	readonly commandId: string;
+	constructor(sessionId: string, commandId: string);
+}
+/** An injected `sdk` gave no exit code for a command. */
+export declare class MicrosandboxUnknownOutcomeError extends Error {
+	readonly name = "MicrosandboxUnknownOutcomeError";
+	readonly sandboxName: string;
+	constructor(sandboxName: string);
+}
+/** Asking for a run's status taught nothing. The run is untouched, so ask again. */
+export declare class MicrosandboxStatusProbeError extends Error {
+	readonly name = "MicrosandboxStatusProbeError";
+	readonly sessionId: string;
+	readonly commandId: string;
+	/** Whether the probe failed, or gave an answer that the protocol does not have. */
+	readonly reason: "transport" | "unrecognized";
+	readonly retryable = true;
+	constructor(sessionId: string, commandId: string, reason: "transport" | "unrecognized", detail: string, cause?: unknown);
+}
+/** A run's log could not be read, which is not the same as an empty log. */
+export declare class MicrosandboxLogReadError extends Error {
+	readonly name = "MicrosandboxLogReadError";
+	readonly sessionId: string;
+	readonly path: string;
+	constructor(sessionId: string, path: string, detail: string, cause?: unknown);
+}
+/** A durable run was given `timeoutMs`, which could only have limited its submission. */
+export declare class MicrosandboxRunTimeoutUnsupportedError extends Error {
+	readonly name = "MicrosandboxRunTimeoutUnsupportedError";
+	readonly sessionId: string;
+	readonly timeoutMs: number;
+	constructor(sessionId: string, timeoutMs: number);
+}
+/** The backend or the injected `sdk` cannot do this. Nothing was created or run. */
+export declare class MicrosandboxUnsupportedError extends Error {
+	readonly name = "MicrosandboxUnsupportedError";
+	readonly code = "unsupported";
+	/** The option or method. */
+	readonly feature: string;
+	constructor(feature: string, reason: string);
+}
+/** The lease was released, or it expired and has passed to another holder. */
+export declare class MicrosandboxLeaseLostError extends Error {
+	readonly name = "MicrosandboxLeaseLostError";
+	readonly sandboxName: string;
+	readonly token: number;
+	constructor(sandboxName: string, token: number);
+}
+/** Names a sandbox. Only `id` identifies it, so a handle can be stored as JSON and used elsewhere. */
+export interface RuntimeHandle {
+	id: string;
+	/** `"STARTED"` or `"STOPPED"`, as of the call that gave the handle. */
+	state?: string;
+	createdAt?: string;
+	updatedAt?: string;
+	/** Never set by this runtime. */
+	lastActivityAt?: string;
+	homeDir?: string;
+	/** Where commands run when they give no `cwd`. */
+	workdir?: string;
+}
+export type IsolationLevel = "none" | "process" | "strong" | "unknown";
+export interface RuntimeCapabilities {
+	pty: boolean;
+	snapshots: boolean;
+	isolation: IsolationLevel;
+	persistentHandle: boolean;
+	streamingLogs: boolean;
+}
+export interface LaunchOptions {
+	env?: Record<string, string>;
+	/** Stored as the label `label`. It has no effect on the name. */
+	label?: string;
+	/** At most 128 bytes. Defaults to `namePrefix` and a UUID. */
+	name?: string;
+	labels?: Record<string, string>;
+	workdir?: string;
+	/** Past this the launch rejects, and a sandbox that boots later is destroyed. */
+	createTimeoutSeconds?: number;
+}
+export interface ExecOptions {
+	cwd?: string;
+	env?: Record<string, string>;
+	/** Kills the command, and rejects with `code: "execTimeout"`. A durable run takes `killAfterMs` instead. */
+	timeoutMs?: number;
+}
+export interface ExecResult {
+	/** stdout, then stderr. */
+	output: string;
+	exitCode: number;
+	/** Present when the start of the output was dropped. */
+	truncated?: boolean;
+}
+export type RunScriptResult = {
+	output: string;
+	stdout?: string;
+	stderr?: string;
+	exitCode: number | null;
+	cmdId?: string;
+	truncated?: boolean;
+};
+export type AsyncRunStartResult = {
+	sessionId: string;
+	commandId: string;
+	/** Present when the session already held this command, which was not started again. */
+	reconciled?: true;
+};
+/** `exitCode` is `null` while the run goes on. */
+export type AsyncRunStatus = {
+	exitCode: number | null;
+};
+export type AsyncExecStartResult = AsyncRunStartResult;
+export type AsyncExecStatus = AsyncRunStatus;
+type ListingOptions = {
+	/** Defaults to `["STARTED"]`. `null` means any state. */
+	states?: readonly string[] | null;
+	/** The page size and, for `findAllByLabels`, the most results. */
+	limit?: number;
+	pageSize?: number;
+	/** For the whole listing. Defaults to `lookupTimeoutMs`. */
+	timeoutMs?: number;
+};
+export type SandboxLookupOptions = ListingOptions & {
+	/** Takes ownership of the results, so that `start`, `stop` and `destroy` act on them. */
+	owned?: boolean;
+	excludeIds?: readonly string[];
+};
+export type SandboxCountOptions = ListingOptions & {
+	/** Stops counting here. */
+	maxCount?: number;
+};
+export type BundleFile = {
+	/** A string is a path on the host. A Buffer is the content. */
+	source: string | Buffer;
+	destination: string;
+};
+type PortLaunchOptions = Pick<LaunchOptions, "name" | "env" | "labels" | "createTimeoutSeconds">;
+type PortScriptOptions = {
+	command: string;
+	sessionId?: string;
+	timeoutMs?: number;
+	env?: Record<string, string>;
+};
+/** The orchestration port of `@agent-relay/sandbox`. */
+export type SandboxRuntime = {
+	readonly id: string;
+	readonly declaredCapabilities?: {
+		readonly warmLease?: boolean;
+		readonly lifecycle?: boolean;
+	};
+	findByLabels(labels: Record<string, string>, options?: SandboxLookupOptions): Promise<RuntimeHandle | null>;
+	findAllByLabels(labels: Record<string, string>, options?: SandboxLookupOptions): Promise<RuntimeHandle[]>;
+	countByLabels(labels: Record<string, string>, options?: SandboxCountOptions): Promise<number>;
+	launch(options?: PortLaunchOptions): Promise<RuntimeHandle>;
+	launchDetached?(options?: PortLaunchOptions): Promise<RuntimeHandle>;
+	getById?(id: string, options?: Pick<SandboxLookupOptions, "states" | "owned">): Promise<RuntimeHandle | null>;
+	uploadBundle(handle: RuntimeHandle, options: {
+		files: BundleFile[];
+	}): Promise<void>;
+	runScript(handle: RuntimeHandle, options: PortScriptOptions): Promise<RunScriptResult>;
+	startScript?(handle: RuntimeHandle, options: PortScriptOptions & {
+		suppressInputEcho?: boolean;
+	}): Promise<AsyncRunStartResult>;
+	getScriptStatus?(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncRunStatus>;
+	getScriptLogs?(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<RunScriptResult>;
+	start?(handle: RuntimeHandle): Promise<RuntimeHandle>;
+	stop?(handle: RuntimeHandle): Promise<void>;
+	destroy(handle: RuntimeHandle): Promise<void>;
+};
+export type GetByIdOptions = {
+	/** Defaults to any state. */
+	states?: readonly string[] | null;
+	owned?: boolean;
+	/** Copied to the handle, as is `workdir`. */
+	homeDir?: string;
+	workdir?: string;
+};
+/** The workflow port of `@agent-relay/sandbox`. */
+export interface WorkflowRuntime {
+	readonly id: string;
+	readonly capabilities: RuntimeCapabilities;
+	launch(options?: LaunchOptions): Promise<RuntimeHandle>;
+	launchDetached?(options?: LaunchOptions): Promise<RuntimeHandle>;
+	getById?(id: string, options?: GetByIdOptions): Promise<RuntimeHandle | null>;
+	findAllByLabels?(labels: Record<string, string>, options?: Pick<SandboxLookupOptions, "states" | "limit" | "pageSize">): Promise<RuntimeHandle[]>;
+	exec(handle: RuntimeHandle, command: string, options?: ExecOptions): Promise<ExecResult>;
+	startExec?(handle: RuntimeHandle, command: string, options?: ExecOptions & {
+		sessionId?: string;
+	}): Promise<AsyncExecStartResult>;
+	getExecStatus?(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncExecStatus>;
+	getExecLogs?(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<ExecResult>;
+	uploadFile(handle: RuntimeHandle, source: string | Buffer, destination: string): Promise<void>;
+	downloadFile(handle: RuntimeHandle, source: string, destination?: string): Promise<Buffer | void>;
+	getHomeDir(handle: RuntimeHandle): Promise<string>;
+	start?(handle: RuntimeHandle): Promise<RuntimeHandle>;
+	stop?(handle: RuntimeHandle): Promise<void>;
+	destroy(handle: RuntimeHandle): Promise<void>;
+}
+/** Where sandboxes run. There is no default, since `"local"` runs workloads on this machine. */
+export type MicrosandboxBackend = "local" | {
+	kind: "cloud"; /** Defaults to the hosted service. */
+	url?: string;
+	apiKey: string;
+} | {
+	kind: "cloud"; /** A profile in microsandbox's `config.json`. */
+	profile: string;
+};
+export type MicrosandboxStatus = "running" | "stopped" | "crashed" | "draining";
+/** The part of the `microsandbox` module that an injected `sdk` must have. */
+export type MicrosandboxSdk = {
+	Sandbox: {
+		builder(name: string): SdkSandboxBuilder;
+		get(name: string): Promise<SdkHandle | null>;
+		listWith(configure: (b: SdkListBuilder) => SdkListBuilder): Promise<{
+			sandboxes: SdkHandle[];
+			nextCursor?: string;
+		}>;
+	};
+	withDefaultBackend<T>(backend: MicrosandboxBackend, fn: () => Promise<T> | T): Promise<T>;
+};
+type SdkSandboxBuilder = {
+	image(image: string): SdkSandboxBuilder;
+	fromSnapshot(pathOrName: string): SdkSandboxBuilder;
+	cpus(n: number): SdkSandboxBuilder;
+	memory(mib: number): SdkSandboxBuilder;
+	workdir(path: string): SdkSandboxBuilder;
+	envs(vars: Record<string, string>): SdkSandboxBuilder;
+	labels(labels: Record<string, string>): SdkSandboxBuilder;
+	detached(enabled: boolean): SdkSandboxBuilder;
+	idleTimeout(secs: number): SdkSandboxBuilder;
+	maxDuration(secs: number): SdkSandboxBuilder;
+	replace(): SdkSandboxBuilder;
+	create(): Promise<SdkSandbox>;
+};
+type SdkListBuilder = {
+	limit(limit: number): SdkListBuilder;
+	cursor(cursor: string): SdkListBuilder;
+	labels(labels: Record<string, string>): SdkListBuilder;
+};
+type SdkHandle = {
+	readonly name: string;
+	readonly status: MicrosandboxStatus;
+	readonly createdAt?: Date | null;
+	readonly updatedAt?: Date | null;
+	connect(): Promise<SdkSandbox>;
+	connectWithTimeout(timeoutMs: number): Promise<SdkSandbox>;
+	start(): Promise<SdkSandbox>;
+	startDetached(): Promise<SdkSandbox>;
+	stop(): Promise<void>;
+	kill(): Promise<void>;
+	remove(): Promise<void>;
+};
+type SdkSandbox = {
+	readonly name: string;
+	exec(cmd: string, args?: Iterable<string>): Promise<SdkExecOutput>;
+	execWith(cmd: string, configure: (b: SdkExecBuilder) => SdkExecBuilder): Promise<SdkExecOutput>;
+	fs(): SdkFs;
+	detach?(): Promise<void>;
+};
+type SdkExecBuilder = {
+	args(args: string[]): SdkExecBuilder;
+	cwd(cwd: string): SdkExecBuilder;
+	envs(vars: Record<string, string>): SdkExecBuilder;
+	timeout(ms: number): SdkExecBuilder;
+	tty(enabled: boolean): SdkExecBuilder;
+};
+type SdkExecOutput = {
+	readonly code: number;
+	readonly success: boolean;
+	stdout(): string;
+	stderr(): string;
+};
+type SdkFs = {
+	write(path: string, data: Uint8Array | string): Promise<void>;
+	read(path: string): Promise<Uint8Array>;
+	readToString(path: string): Promise<string>;
+	mkdir(path: string): Promise<void>;
+	exists(path: string): Promise<boolean>;
+	copyFromHost(hostPath: string, guestPath: string): Promise<void>;
+	copyToHost(guestPath: string, hostPath: string): Promise<void>;
+};
+export interface AbortOptions {
+	/** Aborting rejects the call with the signal's reason. */
+	signal?: AbortSignal;
+}
+/** `"none"` gives no network interface. `allow` lists domains, `*.` suffixes and CIDRs, and denies the rest. */
+export type NetworkPolicy = "none" | {
+	allow: readonly string[];
+};
+/** The guest sees a placeholder in `env`. The value replaces it only in requests to `hosts`. */
+export interface SandboxSecret {
+	env: string;
+	value: string;
+	/** Domains and `*.` suffixes. */
+	hosts: readonly string[];
+}
+/** Settings of a runtime that a launch may replace. */
+export interface SandboxSettings {
+	/** An OCI image. */
+	image?: string;
+	workdir?: string;
+	cpus?: number;
+	memoryMiB?: number;
+	/** The size of the writable disk. Defaults to 4096. */
+	diskMiB?: number;
+	/** Who runs commands: a name, a uid or `uid:gid`. Defaults to the image's user. */
+	user?: string;
+	/** Credentials for pulling `image` from a private registry. */
+	registryAuth?: {
+		username: string;
+		password: string;
+	};
+	/** Unset, the guest reaches the public internet but no private address. */
+	network?: NetworkPolicy;
+	secrets?: readonly SandboxSecret[];
+}
+export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSettings> & {
+	backend: MicrosandboxBackend;
+	/** A local snapshot to boot, in place of `image`. One of the two is required. */
+	snapshot?: string;
+	/** The home directory in the guest, which `getHomeDir` reports. */
+	homeDir: string;
+	idleTimeoutSeconds?: number;
+	maxDurationSeconds?: number;
+	/** Lets a launch destroy whichever sandbox holds its name. Local only. Defaults to `false`. */
+	replaceExisting?: boolean;
+	/** Starts each generated name. */
+	namePrefix?: string;
+	/** The guest folder for the records of durable runs. Defaults to `/tmp/microsandbox-run`. */
+	runStateDir?: string;
+	/** Defaults to `/bin/sh`. */
+	shell?: string;
+	/** Defaults to 10,000. */
+	connectTimeoutMs?: number;
+	/** For a whole label lookup. Defaults to 10,000. */
+	lookupTimeoutMs?: number;
+	/** Defaults to 100, which is also the most. */
+	listPageSize?: number;
+	/** With an injected `sdk`, how long a call waits for another backend's calls. Defaults to 30,000. */
+	backendQueueTimeoutMs?: number;
+	/** How much of the end of each stream a command returns. Defaults to 64 MiB. */
+	maxOutputBytes?: number;
+	/** A double or a wrapper of the npm SDK, called in place of the built-in provider. */
+	sdk?: MicrosandboxSdk;
+	/** Hears of a sandbox that no caller received, and that may still exist. What it throws is ignored. */
+	onReclaimFailure?: (sandboxName: string, error: unknown) => void;
+	/** Receives this runtime's log records. What it throws is ignored. */
+	logger?: (record: LogRecord) => void;
+};
+/** Never holds a command, an env value or a key. */
+export interface LogRecord {
+	level: "trace" | "debug" | "info" | "warn" | "error";
+	message: string;
+	/** The method whose call caused the record. */
+	operation?: string;
+	sandbox?: string;
+	durationMs?: number;
+}
+export interface MicrosandboxLaunchOptions extends LaunchOptions, SandboxSettings, AbortOptions {
+	/** If it throws, the launch is aborted with that error. */
+	onProgress?: (progress: LaunchProgress) => void;
+}
+/** The first three stages come only when the local backend has to pull the image. */
+export interface LaunchProgress {
+	stage: "resolving" | "pulling" | "unpacking" | "booting" | "ready";
+	/** While pulling, over all layers, as is `totalBytes` if the registry gives it. */
+	downloadedBytes?: number;
+	totalBytes?: number;
+}
+export interface CommandOptions extends ExecOptions, AbortOptions {
+	/** At most 256 MiB, followed by end of file. */
+	stdin?: string | Buffer;
+	/** Gets output as it arrives, never splitting a character. If it throws, the command is killed and the call rejects. */
+	onStdout?: (text: string) => void;
+	onStderr?: (text: string) => void;
+	/** Replaces the runtime's value. */
+	maxOutputBytes?: number;
+}
+/** Aborting stops the wait for the submission. The run may have started, so submit again to find out. */
+export interface DurableRunOptions extends ExecOptions, AbortOptions {
+	/** Submitting the same command under the same id adopts the run rather than starting another. */
+	sessionId?: string;
+	/** The guest kills the run's process tree after this long, with no client connected. */
+	killAfterMs?: number;
+	/** Holds off `idleTimeoutSeconds` until the run ends, for as long as this process lives. */
+	keepAwake?: boolean;
+}
+export interface DirectoryOptions extends AbortOptions {
+	/** Globs. One without a `/` matches a name at any depth; one with a `/`, a path from the top folder. */
+	exclude?: readonly string[];
+	/** If it throws, the transfer stops and the call rejects. */
+	onProgress?: (progress: TransferProgress) => void;
+}
+export interface DownloadDirectoryOptions extends DirectoryOptions {
+	/** Rejects rather than write more than this. Defaults to 4 GiB. */
+	maxBytes?: number;
+	/** Rejects rather than take more files, links and folders than this. Defaults to 100,000. */
+	maxEntries?: number;
+}
+export interface TransferProgress {
+	/** Files, links and folders so far. */
+	entries: number;
+	bytes: number;
+}
+export interface LeaseOptions extends AbortOptions {
+	/** How long the lease lasts, from its grant and from each renewal, on the guest's clock. */
+	ttlMs: number;
+}
+/** A durable run. It holds no state, so any process can make one with `getRun`. */
+export interface Run {
+	readonly sessionId: string;
+	/** The run's stdout and stderr, as one stream. Nothing is read ahead of the consumer. */
+	output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
+	/** Like `output`, as text that never splits a character. Offsets are still bytes. */
+	text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined>;
+	/** Rejects with `MicrosandboxRunLostError` if the run can give no outcome. Aborting leaves the run alone. */
+	wait(options?: AbortOptions): Promise<RunOutcome>;
+	/** Sends TERM to the run's process tree, then KILL after `graceMs`, and resolves once the tree is gone. */
+	kill(options?: {
+		graceMs?: number;
+	}): Promise<void>;
+	/** Deletes an ended run's record, which frees its session id. Refuses a live run. */
+	remove(): Promise<void>;
+}
+export interface RunOutputOptions extends AbortOptions {
+	/** A byte offset, such as an earlier chunk's `nextOffset`. Defaults to 0. */
+	from?: number;
+	/** Goes on until the run has ended and all of its output is delivered. */
+	follow?: boolean;
+}
+export interface RunChunk<Data> {
+	data: Data;
+	/** Where to resume, in this process or another. */
+	nextOffset: number;
+}
+export interface RunOutcome {
+	exitCode: number;
+	reason: "exited" | "killed" | "timed-out";
+}
+export interface RunInfo {
+	/** `null` for a long id whose record, written by `@agent-relay/sandbox`, holds only its hash. */
+	sessionId: string | null;
+	commandId: string;
+	state: "running" | "exited" | "killed" | "timed-out" | "lost";
+	exitCode: number | null;
+}
+/** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
+export interface Lease extends AsyncDisposable {
+	readonly handle: RuntimeHandle;
+	/** Rises with each holder of this sandbox. */
+	readonly token: number;
+	/** ISO 8601, on the guest's clock. `renew` moves it. */
+	readonly expiresAt: string;
+	/** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
+	renew(): Promise<void>;
+	/** Harmless if this is no longer the holder. */
+	release(): Promise<void>;
+}
+/** Counters run from the sandbox's last boot. */
+export interface SandboxMetrics {
+	sampledAt: string;
+	uptimeMs: number;
+	cpuPercent: number;
+	cpuTimeMs: number;
+	memoryBytes: number;
+	memoryLimitBytes: number;
+	diskReadBytes: number;
+	diskWriteBytes: number;
+	/** Of the writable disk, if the guest reports it, as is `diskFreeBytes`. */
+	diskUsedBytes?: number;
+	diskFreeBytes?: number;
+	networkReceivedBytes: number;
+	networkSentBytes: number;
+}
+export interface SnapshotInfo {
+	/** Usable as the `snapshot` option. */
+	name: string;
+	image: string;
+	createdAt: string;
+	sizeBytes?: number;
+}
+/**
+ * Runs commands in microsandbox microVMs, local or cloud.
+ *
+ * A runtime owns the sandboxes that it launched, and those that it looked up with `owned: true`.
+ * `start`, `stop` and `destroy` leave every other sandbox alone.
+ */
+export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, AsyncDisposable {
+	#private;
+	readonly id = "microsandbox";
+	/** Snapshots and `"strong"` isolation are claimed for the local backend only. */
+	readonly capabilities: RuntimeCapabilities;
+	readonly declaredCapabilities: {
+		readonly warmLease: true;
+		readonly lifecycle: true;
+	};
+	/** Loads no native code and does no I/O. */
+	constructor(options: MicrosandboxRuntimeOptions);
+	/** Boots a sandbox. A local one lives until it is stopped or destroyed, or this process ends. */
+	launch(options?: MicrosandboxLaunchOptions): Promise<RuntimeHandle>;
+	/** Boots a sandbox that outlives this process. */
+	launchDetached(options?: MicrosandboxLaunchOptions): Promise<RuntimeHandle>;
+	/** The first sandbox that has all of these labels. */
+	findByLabels(labels: Record<string, string>, options?: SandboxLookupOptions & AbortOptions): Promise<RuntimeHandle | null>;
+	/** Every sandbox that has all of these labels, or an error: never a part of the list. */
+	findAllByLabels(labels: Record<string, string>, options?: SandboxLookupOptions & AbortOptions): Promise<RuntimeHandle[]>;
+	countByLabels(labels: Record<string, string>, options?: SandboxCountOptions & AbortOptions): Promise<number>;
+	getById(id: string, options?: GetByIdOptions & AbortOptions): Promise<RuntimeHandle | null>;
+	/** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
+	acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null>;
+	/** Runs a shell command. A non-zero exit is a result, not an error. */
+	exec(handle: RuntimeHandle, command: string, options?: CommandOptions): Promise<ExecResult>;
+	/** Like `exec`, with stdout and stderr apart as well. `sessionId` has no effect. */
+	runScript(handle: RuntimeHandle, options: CommandOptions & {
+		command: string;
+		sessionId?: string;
+	}): Promise<RunScriptResult>;
+	/** Submits a durable run, whose command runs at most once for its session id. `suppressInputEcho` has no effect. */
+	startScript(handle: RuntimeHandle, options: DurableRunOptions & {
+		command: string;
+		suppressInputEcho?: boolean;
+	}): Promise<AsyncRunStartResult>;
+	/** `startScript`, with the command as an argument. */
+	startExec(handle: RuntimeHandle, command: string, options?: DurableRunOptions): Promise<AsyncExecStartResult>;
+	getScriptStatus(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncRunStatus>;
+	getExecStatus(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncExecStatus>;
+	/** The last 200,000 bytes of a run's output so far. `exitCode` is always `null`. */
+	getScriptLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<RunScriptResult>;
+	/** The exit code and the last 200,000 bytes of a run that has ended. */
+	getExecLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<ExecResult>;
+	/** A durable run, to await, follow, kill or remove. This does no I/O. */
+	getRun(handle: RuntimeHandle, sessionId: string): Run;
+	listRuns(handle: RuntimeHandle, options?: AbortOptions): Promise<RunInfo[]>;
+	/** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
+	uploadFile(handle: RuntimeHandle, source: string | Buffer, destination: string, options?: AbortOptions): Promise<void>;
+	/** Has the effect of `uploadFile` on each file in turn, up to the first that fails. */
+	uploadBundle(handle: RuntimeHandle, options: {
+		files: BundleFile[];
+	} & AbortOptions): Promise<void>;
+	/** Gives the file as a Buffer, or writes it to `destination` on the host. */
+	downloadFile(handle: RuntimeHandle, source: string, destination?: undefined, options?: AbortOptions): Promise<Buffer>;
+	downloadFile(handle: RuntimeHandle, source: string, destination?: string, options?: AbortOptions): Promise<Buffer | void>;
+	/** Copies a folder's contents into `guestDir`, keeping modes, links and empty folders. */
+	uploadDirectory(handle: RuntimeHandle, hostDir: string, guestDir: string, options?: DirectoryOptions): Promise<TransferProgress>;
+	/** Copies a folder's contents into `hostDir`. Whatever the guest sends, nothing is written outside it. */
+	downloadDirectory(handle: RuntimeHandle, guestDir: string, hostDir: string, options?: DownloadDirectoryOptions): Promise<TransferProgress>;
+	/** The handle's `homeDir`, else the runtime's. */
+	getHomeDir(handle: RuntimeHandle): Promise<string>;
+	getLabels(handle: RuntimeHandle): Promise<Record<string, string>>;
+	/** Local only. */
+	getMetrics(handle: RuntimeHandle): Promise<SandboxMetrics>;
+	/** Boots an owned sandbox again. */
+	start(handle: RuntimeHandle): Promise<RuntimeHandle>;
+	/** Shuts an owned sandbox down, and keeps its disk. */
+	stop(handle: RuntimeHandle): Promise<void>;
+	/** Stops and removes an owned sandbox. If this fails the sandbox stays owned, so call it again. */
+	destroy(handle: RuntimeHandle): Promise<void>;
+	/** Saves the disk of an owned, stopped, local sandbox. */
+	createSnapshot(handle: RuntimeHandle, name: string): Promise<SnapshotInfo>;
+	listSnapshots(): Promise<SnapshotInfo[]>;
+	removeSnapshot(name: string): Promise<void>;
+	/** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */
+	close(): Promise<void>;
+	[Symbol.asyncDispose](): Promise<void>;
+}
+
+export {};

@@ -1,0 +1,83 @@
+// Builds the package in place: dist/, the type declarations and this platform's addon.
+//
+//   node scripts/build.mjs [--debug] [--js-only] [--types]
+//
+// --types rewrites the committed declarations, which is slow and needed only when the API changes.
+
+import { spawnSync } from "node:child_process";
+import { copyFileSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { parseArgs } from "node:util";
+import { build } from "esbuild";
+
+const root = fileURLToPath(new URL("..", import.meta.url));
+const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+const ENTRIES = ["index", "internal"];
+
+/** Both entries and both module systems share one bundle, and so one set of classes and one gate. */
+async function buildJavaScript() {
+  const dist = join(root, "dist");
+  mkdirSync(dist, { recursive: true });
+  const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20", write: false };
+  const options = {
+    ...common,
+    loader: { ".sh": "text" },
+    define: {
+      PACKAGE_VERSION: JSON.stringify(manifest.version),
+      MSB_VERSION: JSON.stringify(manifest.devDependencies.microsandbox),
+    },
+  };
+  const contents = ENTRIES.map((entry) => `export * from "./ts/${entry}";`).join("\n");
+  const bundle = await build({ ...options, format: "cjs", stdin: { contents, resolveDir: root } });
+  replaceFile(join(dist, "core.js"), bundle.outputFiles[0].text);
+
+  for (const entry of ENTRIES) {
+    const { metafile } = await build({ ...options, format: "esm", entryPoints: [`ts/${entry}.ts`], metafile: true });
+    const names = Object.values(metafile.outputs)[0].exports;
+    const assignments = names.map((name) => `exports.${name} = core.${name};\n`).join("");
+    replaceFile(join(dist, `${entry}.js`), `"use strict";\nconst core = require("./core.js");\n${assignments}`);
+    replaceFile(join(dist, `${entry}.mjs`), `import core from "./core.js";\nexport const { ${names.join(", ")} } = core;\n`);
+  }
+}
+
+async function buildDeclarations() {
+  const { generateDtsBundle } = await import("dts-bundle-generator");
+  const output = { noBanner: true, exportReferencedTypes: false };
+  const entries = ENTRIES.map((entry) => ({ filePath: join(root, "ts", `${entry}.ts`), output }));
+  const texts = generateDtsBundle(entries, { preferredConfigPath: join(root, "tsconfig.json") });
+  const references = { index: '/// <reference types="node" />\n/// <reference lib="esnext.disposable" />\n', internal: "" };
+  ENTRIES.forEach((entry, index) => {
+    const banner = `// Generated from ts/${entry}.ts by \`npm run build:types\`.\n${references[entry]}\n`;
+    replaceFile(join(root, `${entry}.d.ts`), banner + texts[index]);
+    replaceFile(join(root, `${entry}.d.mts`), `export * from "./${entry}.js";\n`);
+  });
+}
+
+/** @param {boolean} debug */
+function buildAddon(debug) {
+  // With `--tests` the debug addon shares its dependencies' builds with `cargo test`.
+  const args = ["build", "--locked", "--lib", debug ? "--tests" : "--release"];
+  const cargo = spawnSync("cargo", args, { cwd: root, stdio: "inherit" });
+  if (cargo.error) throw new Error("The addon is built with Rust, and `cargo` could not be run", { cause: cargo.error });
+  if (cargo.status !== 0) process.exit(cargo.status ?? 1);
+
+  const library = { darwin: "librelay_core.dylib", win32: "relay_core.dll" }[process.platform] ?? "librelay_core.so";
+  const abi = { linux: "-gnu", win32: "-msvc" }[process.platform] ?? "";
+  const built = join(process.env.CARGO_TARGET_DIR ?? join(root, "target"), debug ? "debug" : "release", library);
+  const addon = join(root, `microsandbox.${process.platform}-${process.arch}${abi}.node`);
+  copyFileSync(built, `${addon}.${process.pid}.node`);
+  renameSync(`${addon}.${process.pid}.node`, addon);
+}
+
+/** Renames into place, so that a running process never sees half a file. @param {string} path @param {string} text */
+function replaceFile(path, text) {
+  writeFileSync(`${path}.${process.pid}`, text);
+  renameSync(`${path}.${process.pid}`, path);
+}
+
+const flag = { type: "boolean", default: false };
+const { values } = parseArgs({ options: { debug: flag, "js-only": flag, types: flag } });
+await buildJavaScript();
+if (values.types) await buildDeclarations();
+if (!values["js-only"]) buildAddon(values.debug);

@@ -1,0 +1,277 @@
+//! Every way that a call can fail. The binding turns each variant into its JavaScript class.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A variant with a JavaScript class of its own gets its full message from that class.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// `TypeError`. The problem never quotes the value, which may be a secret.
+    #[error("`{field}` {problem}")]
+    InvalidArgument { field: String, problem: String },
+    /// `RangeError`.
+    #[error("`{field}` is {bytes} bytes, over the limit of {} MiB ({limit_bytes} bytes)", limit_bytes >> 20)]
+    TooLarge {
+        field: String,
+        bytes: usize,
+        limit_bytes: usize,
+    },
+
+    #[error("the sandbox name is too long")]
+    NameTooLong { name: String },
+    #[error("the create of sandbox \"{name}\" timed out")]
+    CreateTimeout { name: String, timeout_ms: f64 },
+    #[error("timed out {description}")]
+    LookupTimeout {
+        timeout_ms: f64,
+        description: &'static str,
+    },
+    #[error("the listing failed on page {pages}: {detail}")]
+    Pagination { pages: u32, detail: String },
+    #[error("the backend gate is busy")]
+    BackendBusy { waited_ms: f64 },
+    #[error("the backend gate is poisoned: {cause}")]
+    BackendPoisoned { cause: Box<Error> },
+    #[error("session \"{session_id}\" holds a different command")]
+    SessionConflict { session_id: String },
+    #[error("run \"{session_id}\" is lost: {reason}")]
+    RunLost {
+        session_id: String,
+        command_id: String,
+        reason: &'static str,
+    },
+    #[error("run \"{session_id}\" has not finished")]
+    RunNotFinished {
+        session_id: String,
+        command_id: String,
+    },
+    #[error("a command in sandbox \"{name}\" gave no exit code")]
+    UnknownOutcome { name: String },
+    #[error("the status probe of run \"{session_id}\" failed: {detail}")]
+    StatusProbe {
+        session_id: String,
+        command_id: String,
+        reason: ProbeFailure,
+        detail: String,
+        cause: Option<Box<Error>>,
+    },
+    #[error("the log of run \"{session_id}\" could not be read: {detail}")]
+    LogRead {
+        session_id: String,
+        path: String,
+        detail: String,
+        cause: Option<Box<Error>>,
+    },
+    #[error("a durable run takes no `timeoutMs`")]
+    RunTimeoutUnsupported { session_id: String, timeout_ms: f64 },
+    #[error("the lease on sandbox \"{name}\" is lost")]
+    LeaseLost { name: String, token: u64 },
+    /// `feature` is the option or method as the caller wrote it.
+    #[error("`{feature}` is not supported: {reason}")]
+    Unsupported {
+        feature: &'static str,
+        reason: &'static str,
+    },
+
+    /// A failure with the `name` and `code` that the npm SDK gives it.
+    #[error("{message}")]
+    Sdk { class: SdkClass, message: String },
+    #[error("exec timed out after {timeout_ms}ms")]
+    ExecTimeout {
+        timeout_ms: f64,
+        stdout: String,
+        stderr: String,
+    },
+    /// The agent connection ended under a request, which may or may not have taken effect.
+    #[error(
+        "runtime error: the connection to sandbox \"{name}\" ended before its reply ({detail}), so the outcome is unknown"
+    )]
+    LinkLost { name: String, detail: String },
+    /// What an injected SDK threw. JavaScript gets the very same value back.
+    #[error("{}", .0.message)]
+    Thrown(Arc<Thrown>),
+
+    #[error("Sandbox \"{name}\" is no longer available")]
+    NoLongerAvailable { name: String },
+    #[error("This MicrosandboxRuntime is closed")]
+    Closed,
+    /// JavaScript replaces this with the reason of the caller's signal.
+    #[error("The call was aborted")]
+    Aborted,
+    /// A plain `Error`.
+    #[error("{0}")]
+    Other(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeFailure {
+    Transport,
+    Unrecognized,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SdkClass {
+    pub name: &'static str,
+    pub code: &'static str,
+}
+
+impl SdkClass {
+    pub const IO: Self = Self::new("IoError", "io");
+    pub const RUNTIME: Self = Self::new("RuntimeError", "runtime");
+    pub const PROTOCOL: Self = Self::new("ProtocolError", "protocol");
+    pub const FS: Self = Self::new("SandboxFsOpsError", "sandboxFsOps");
+    pub const NOT_FOUND: Self = Self::new("SandboxNotFoundError", "sandboxNotFound");
+    pub const NOT_RUNNING: Self = Self::new("SandboxNotRunningError", "sandboxNotRunning");
+    pub const REPLACED: Self = Self::new("SandboxReplacedError", "sandboxReplaced");
+    pub const UNSUPPORTED: Self = Self::new("UnsupportedError", "unsupported");
+    /// What the npm SDK gives a failure that it has no class for.
+    pub const GENERIC: Self = Self::new("Error", "GenericFailure");
+
+    pub const fn new(name: &'static str, code: &'static str) -> Self {
+        Self { name, code }
+    }
+
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error::Sdk {
+            class: self,
+            message: message.into(),
+        }
+    }
+}
+
+/// A JavaScript value that stays in JavaScript, which keeps it until this is dropped.
+pub trait Foreign: std::fmt::Debug + Send + Sync {
+    fn id(&self) -> u32;
+}
+
+#[derive(Debug)]
+pub struct Thrown {
+    pub value: Box<dyn Foreign>,
+    /// A thrown string or `null` matches no class, whatever it says.
+    pub is_object: bool,
+    pub code: Option<String>,
+    pub name: Option<String>,
+    pub message: String,
+}
+
+impl Error {
+    pub fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self::InvalidArgument {
+            field: field.into(),
+            problem: problem.into(),
+        }
+    }
+
+    pub fn host_io(path: &std::path::Path, error: impl Display) -> Self {
+        SdkClass::IO.error(format!("io error: {}: {error}", path.display()))
+    }
+
+    /// Whether an idempotent request may be sent again, on a new connection.
+    pub fn is_link_lost(&self) -> bool {
+        matches!(self, Self::LinkLost { .. })
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.traits().is_some_and(|traits| match traits.code {
+            Some(code) => code == SdkClass::NOT_FOUND.code,
+            None => {
+                traits.name == Some(SdkClass::NOT_FOUND.name)
+                    || mentions(traits.message, "sandbox not found")
+            }
+        })
+    }
+
+    /// Whether the sandbox that was meant has gone, though its name may have a new holder.
+    pub fn is_gone(&self) -> bool {
+        self.is_not_found()
+            || matches!(self, Self::Sdk { class, .. } if *class == SdkClass::REPLACED)
+    }
+
+    /// The SDK has no code for this, so the message decides.
+    pub fn is_already_stopped(&self) -> bool {
+        self.traits().is_some_and(|traits| {
+            mentions(traits.message, "already stopped") || mentions(traits.message, "not running")
+        })
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        self.traits().is_some_and(|traits| match traits.code {
+            Some(code) => matches!(code, "unsupported" | "unsupportedOperation"),
+            None => matches!(
+                traits.name,
+                Some("UnsupportedError" | "UnsupportedOperationError")
+            ),
+        })
+    }
+
+    fn traits(&self) -> Option<Traits<'_>> {
+        match self {
+            Self::Sdk { class, message } => Some(Traits {
+                code: Some(class.code),
+                name: Some(class.name),
+                message,
+            }),
+            Self::Thrown(thrown) if thrown.is_object => Some(Traits {
+                code: thrown.code.as_deref(),
+                name: thrown.name.as_deref(),
+                message: &thrown.message,
+            }),
+            _ => None,
+        }
+    }
+}
+
+struct Traits<'a> {
+    code: Option<&'a str>,
+    name: Option<&'a str>,
+    message: &'a str,
+}
+
+/// Finds a lower-case phrase, whatever the message's case and spacing.
+fn mentions(message: &str, phrase: &str) -> bool {
+    let words: Vec<&str> = message.split_whitespace().collect();
+    words.join(" ").to_ascii_lowercase().contains(phrase)
+}
+
+/// Guest output as an error quotes it: trimmed, and cut to 200 UTF-16 units.
+pub fn summary(text: &str) -> String {
+    const MAX_UNITS: usize = 200;
+    let text = text.trim();
+    if text.is_empty() {
+        return "(no output)".to_owned();
+    }
+    let mut units = 0;
+    for (index, character) in text.char_indices() {
+        units += character.len_utf16();
+        if units > MAX_UNITS {
+            return format!("{}…", &text[..index]);
+        }
+    }
+    text.to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_decides_not_found_alone() {
+        assert!(SdkClass::NOT_FOUND.error("gone").is_not_found());
+        assert!(!SdkClass::IO.error("sandbox not found").is_not_found());
+    }
+
+    #[test]
+    fn already_stopped_ignores_case_and_spacing() {
+        assert!(SdkClass::IO.error("is NOT\n running").is_already_stopped());
+        assert!(!SdkClass::IO.error("still running").is_already_stopped());
+    }
+
+    #[test]
+    fn a_summary_is_cut_on_a_character() {
+        assert_eq!(summary(" \n"), "(no output)");
+        assert_eq!(summary(&"x".repeat(200)), "x".repeat(200));
+        assert_eq!(summary(&"😀".repeat(101)), format!("{}…", "😀".repeat(100)));
+    }
+}

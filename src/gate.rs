@@ -1,0 +1,262 @@
+//! Guards an injected SDK's default backend, which is one slot for the whole environment.
+//!
+//! Fairness: calls on the backend that holds the slot share its scope while nobody waits. Once
+//! anyone waits, all who come later queue behind. A scope that closes hands the gate to the oldest
+//! waiter alone, who opens a scope of their own.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::budget::Budget;
+use crate::error::{Error, Result};
+
+#[derive(Default)]
+pub struct Gate {
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    scope: Option<Arc<Scope>>,
+    queue: VecDeque<Waiter>,
+    /// The waiter who has been handed the gate and has not yet woken to take it.
+    reserved_for: Option<u64>,
+    poison: Option<Error>,
+    tickets: u64,
+}
+
+struct Waiter {
+    ticket: u64,
+    wake: oneshot::Sender<()>,
+}
+
+/// One call of `withDefaultBackend`.
+struct Scope {
+    backend: String,
+    /// Changed only under the gate's lock. A scope that has emptied is closing and takes nobody.
+    seats: Mutex<usize>,
+    emptied: CancellationToken,
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone)]
+enum Phase {
+    Opening,
+    Open,
+    Closed(Result<()>),
+}
+
+/// A place in a scope. Dropping it leaves.
+pub struct Seat {
+    gate: Arc<Gate>,
+    scope: Arc<Scope>,
+}
+
+/// The duty to open a new scope, and to report how that goes.
+pub struct Opener {
+    gate: Arc<Gate>,
+    scope: Arc<Scope>,
+}
+
+pub enum ScopeEnd {
+    Restored,
+    /// The slot was never changed, so nothing is in doubt.
+    NeverEntered(Error),
+    /// The slot now holds an unknown backend.
+    RestoreFailed(Error),
+}
+
+/// The waiters whom a poisoning turned away. They hear of it, in order, when this is dropped.
+#[must_use]
+pub struct TurnedAway(#[expect(dead_code, reason = "dropping a waiter wakes it")] VecDeque<Waiter>);
+
+impl Gate {
+    /// Takes a seat in a scope for `backend`, waiting at most `budget` for the gate.
+    ///
+    /// # Cancel safety
+    /// A dropped waiter leaves the queue, and passes on the gate if it had been handed it.
+    pub async fn enter(
+        self: &Arc<Self>,
+        backend: &str,
+        budget: Budget,
+    ) -> Result<(Seat, Option<Opener>)> {
+        let (place, woken) = {
+            let mut state = self.state.lock();
+            state.check_poison()?;
+            if state.queue.is_empty() && state.reserved_for.is_none() {
+                match &state.scope {
+                    None => return Ok(self.open(&mut state, backend)),
+                    Some(scope) if scope.backend == backend && !scope.emptied.is_cancelled() => {
+                        return Ok((self.seat(scope), None));
+                    }
+                    Some(_) => {}
+                }
+            }
+            state.tickets += 1;
+            let ticket = state.tickets;
+            let (wake, woken) = oneshot::channel();
+            state.queue.push_back(Waiter { ticket, wake });
+            (Place { gate: self, ticket }, woken)
+        };
+
+        let was_woken = budget.limit(woken).await.is_some();
+        let mut state = self.state.lock();
+        state.check_poison()?;
+        if !was_woken || state.reserved_for != Some(place.ticket) {
+            return Err(Error::BackendBusy {
+                waited_ms: budget.ms,
+            });
+        }
+        state.reserved_for = None;
+        Ok(self.open(&mut state, backend))
+    }
+
+    /// A waiter who has been handed the gate is not counted.
+    pub fn waiter_count(&self) -> usize {
+        self.state.lock().queue.len()
+    }
+
+    /// For tests of poisoning, which nothing else undoes. Waiters are forgotten, not woken.
+    pub fn reset(&self) {
+        let mut state = self.state.lock();
+        let fresh = State {
+            tickets: state.tickets,
+            ..State::default()
+        };
+        // Dropping a waiter would wake it.
+        std::mem::forget(std::mem::replace(&mut *state, fresh).queue);
+    }
+
+    fn open(self: &Arc<Self>, state: &mut State, backend: &str) -> (Seat, Option<Opener>) {
+        let scope = Arc::new(Scope {
+            backend: backend.to_owned(),
+            seats: Mutex::new(0),
+            emptied: CancellationToken::new(),
+            phase: watch::Sender::new(Phase::Opening),
+        });
+        state.scope = Some(scope.clone());
+        let seat = self.seat(&scope);
+        let gate = self.clone();
+        (seat, Some(Opener { gate, scope }))
+    }
+
+    fn seat(self: &Arc<Self>, scope: &Arc<Scope>) -> Seat {
+        *scope.seats.lock() += 1;
+        Seat {
+            gate: self.clone(),
+            scope: scope.clone(),
+        }
+    }
+}
+
+impl State {
+    fn check_poison(&self) -> Result<()> {
+        match &self.poison {
+            None => Ok(()),
+            Some(cause) => Err(Error::BackendPoisoned {
+                cause: Box::new(cause.clone()),
+            }),
+        }
+    }
+
+    fn hand_over(&mut self) {
+        let next = self.queue.pop_front();
+        self.reserved_for = next.as_ref().map(|waiter| waiter.ticket);
+        if let Some(waiter) = next {
+            // If the waiter is being dropped, its `Place` passes the gate on.
+            let _ = waiter.wake.send(());
+        }
+    }
+}
+
+struct Place<'a> {
+    gate: &'a Gate,
+    ticket: u64,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut state = self.gate.state.lock();
+        state.queue.retain(|waiter| waiter.ticket != self.ticket);
+        if state.reserved_for == Some(self.ticket) {
+            state.hand_over();
+        }
+    }
+}
+
+impl Seat {
+    /// Waits until the SDK has switched to this seat's backend. Only then may a call be made.
+    pub async fn entered(&self) -> Result<()> {
+        let phase = self.scope.reach(|phase| !matches!(phase, Phase::Opening));
+        match phase.await {
+            Phase::Closed(outcome) => outcome,
+            _ => Ok(()),
+        }
+    }
+
+    /// Leaves, then waits for the scope to close, so that every participant hears of a failed restore.
+    pub async fn leave(self) -> Result<()> {
+        let scope = self.scope.clone();
+        drop(self);
+        match scope.reach(|phase| matches!(phase, Phase::Closed(_))).await {
+            Phase::Closed(outcome) => outcome,
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let _state = self.gate.state.lock();
+        let mut seats = self.scope.seats.lock();
+        *seats -= 1;
+        if *seats == 0 {
+            self.scope.emptied.cancel();
+        }
+    }
+}
+
+impl Scope {
+    async fn reach(&self, is_reached: impl Fn(&Phase) -> bool) -> Phase {
+        let mut phases = self.phase.subscribe();
+        // The sender lives in `self`, so the wait cannot fail.
+        let _ = phases.wait_for(is_reached).await;
+        self.phase.borrow().clone()
+    }
+}
+
+impl Opener {
+    pub fn mark_entered(&self) {
+        self.scope.phase.send_replace(Phase::Open);
+    }
+
+    /// Waits until the last participant has left.
+    pub async fn emptied(&self) {
+        self.scope.emptied.cancelled().await;
+    }
+
+    pub fn close(self, end: ScopeEnd) -> Option<TurnedAway> {
+        let (outcome, poison) = match end {
+            ScopeEnd::Restored => (Ok(()), None),
+            ScopeEnd::NeverEntered(error) => (Err(error), None),
+            ScopeEnd::RestoreFailed(error) => (Err(error.clone()), Some(error)),
+        };
+        self.scope.phase.send_replace(Phase::Closed(outcome));
+
+        let mut state = self.gate.state.lock();
+        // After a reset, the gate is no longer this scope's to free.
+        state
+            .scope
+            .take_if(|scope| Arc::ptr_eq(scope, &self.scope))?;
+        if poison.is_none() {
+            state.hand_over();
+            return None;
+        }
+        state.poison = poison;
+        Some(TurnedAway(std::mem::take(&mut state.queue)))
+    }
+}

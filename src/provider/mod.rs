@@ -1,0 +1,200 @@
+//! What the runtime needs from a backend. A provider carries calls and decides nothing.
+
+mod guest;
+pub mod injected;
+#[cfg(test)]
+pub mod memory;
+pub mod native;
+mod spec;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+
+pub use guest::*;
+pub use spec::*;
+
+use crate::budget::Budget;
+use crate::error::{Error, Result};
+
+/// String pairs in the caller's order.
+pub type Pairs = Vec<(String, String)>;
+
+/// Tells one holder of a name from another. An injected SDK gives none.
+pub type Identity = Option<String>;
+
+/// Runs work that must go on after its caller has stopped waiting.
+pub type Spawner = Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
+
+/// A create that has passed its last chance to be withdrawn. It must be polled to its end.
+pub type Creating = BoxFuture<'static, std::result::Result<Created, CreateFailure>>;
+
+/// Has no `Debug`, so that the key cannot be printed by mistake.
+#[derive(Clone)]
+pub enum BackendConfig {
+    Local,
+    Cloud {
+        url: Option<String>,
+        api_key: String,
+    },
+    Profile(String),
+}
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// Whether this is the built-in provider, whose sandboxes have identities and an [`Agent`].
+    fn is_native(&self) -> bool;
+
+    /// Does all that comes before the create itself, such as refusing and queueing.
+    ///
+    /// # Cancel safety
+    /// Dropping this future, or the unpolled [`Creating`], creates nothing.
+    async fn prepare_create(&self, spec: CreateSpec) -> Result<Creating>;
+
+    /// `None` if nothing holds the name.
+    async fn get(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>>;
+
+    async fn list(&self, query: PageQuery<'_>) -> Result<Page>;
+
+    /// `feature` names the caller's method, for the refusal.
+    fn snapshots(&self, feature: &'static str) -> Result<&dyn Snapshots> {
+        Err(needs_native(feature))
+    }
+}
+
+/// The holder of a name at the time of a `get`. Where it has an identity, every call here
+/// reaches that sandbox or none.
+#[async_trait]
+pub trait Sandbox: Send + Sync {
+    fn entry(&self) -> &Entry;
+
+    /// `launched_with` is what this runtime's own create learnt, which a backend need not repeat.
+    async fn connect(
+        &self,
+        timeout: Budget,
+        launched_with: Option<Arc<ExecDefaults>>,
+    ) -> Result<Arc<dyn Guest>>;
+
+    /// Gives a guest if starting also connects.
+    async fn start(&self) -> Result<Option<Arc<dyn Guest>>>;
+    async fn stop(&self) -> Result<()>;
+    async fn kill(&self) -> Result<()>;
+    async fn remove(&self) -> Result<()>;
+
+    async fn labels(&self) -> Result<Pairs> {
+        Err(needs_native("getLabels"))
+    }
+
+    async fn metrics(&self) -> Result<Metrics> {
+        Err(needs_native("getMetrics"))
+    }
+}
+
+#[async_trait]
+pub trait Snapshots: Send + Sync {
+    async fn create(&self, sandbox: &str, name: &str) -> Result<SnapshotInfo>;
+    async fn list(&self) -> Result<Vec<SnapshotInfo>>;
+    async fn remove(&self, name: &str) -> Result<()>;
+}
+
+pub fn needs_native(feature: &'static str) -> Error {
+    Error::Unsupported {
+        feature,
+        reason: "an injected `sdk` has no call for it; leave `sdk` out to use the built-in provider",
+    }
+}
+
+pub struct Created {
+    pub identity: Identity,
+    pub guest: Option<Arc<dyn Guest>>,
+    pub exec_defaults: Option<Arc<ExecDefaults>>,
+}
+
+pub struct CreateFailure {
+    pub error: Error,
+    pub residue: Residue,
+}
+
+/// What a failed create may have left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Residue {
+    Nothing,
+    /// Perhaps a sandbox with the create's label. It may appear as late as `may_land_for` on.
+    Labelled {
+        may_land_for: Duration,
+    },
+    /// A sandbox that no further call can reach.
+    Stranded,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    pub name: String,
+    pub identity: Identity,
+    /// The backend's own word. Empty if it gave none.
+    pub status: String,
+    /// ISO 8601, as are all times here.
+    pub created_at: Option<String>,
+    pub updated_at: Option<String>,
+}
+
+impl Entry {
+    pub fn state(&self) -> &'static str {
+        if self.status == "running" {
+            "STARTED"
+        } else {
+            "STOPPED"
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct PageQuery<'a> {
+    pub labels: &'a Pairs,
+    /// At most 100. Otherwise as configured, so perhaps not a usable number.
+    pub limit: f64,
+    pub cursor: Option<&'a str>,
+}
+
+/// A page as it arrived. The drain judges it.
+#[derive(Clone, Debug)]
+pub enum Page {
+    NotAnObject,
+    NotAList,
+    /// An entry that is not an object is `None`.
+    Listed {
+        entries: Vec<Option<Entry>>,
+        next: Cursor,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Cursor {
+    End,
+    Next(String),
+    NotAString,
+}
+
+pub struct Metrics {
+    pub sampled_at: String,
+    pub uptime: Duration,
+    pub cpu_percent: f64,
+    pub cpu_time: Duration,
+    pub memory_bytes: u64,
+    pub memory_limit_bytes: u64,
+    pub disk_read_bytes: u64,
+    pub disk_write_bytes: u64,
+    pub disk_used_bytes: Option<u64>,
+    pub disk_free_bytes: Option<u64>,
+    pub network_received_bytes: u64,
+    pub network_sent_bytes: u64,
+}
+
+pub struct SnapshotInfo {
+    pub name: String,
+    pub image: String,
+    pub created_at: String,
+    pub size_bytes: Option<u64>,
+}

@@ -1,0 +1,120 @@
+//! Gives the crate's errors the names and codes that the npm SDK gives them.
+
+use microsandbox::{AgentClientError, MicrosandboxError};
+
+use crate::error::{Error, SdkClass};
+
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+pub fn convert(error: &MicrosandboxError, secrets: &[&str]) -> Error {
+    let (class, mut message) = match class_of(error) {
+        Some(class) => (class, error.to_string()),
+        None => (
+            SdkClass::GENERIC,
+            format!("[{}] {error}", variant_of(error)),
+        ),
+    };
+    // reqwest says only "error sending request"; why is at the end of the chain.
+    if let MicrosandboxError::Http(http) = error {
+        let first: &dyn std::error::Error = http;
+        if let Some(root) = std::iter::successors(first.source(), |cause| cause.source()).last() {
+            message = format!("{message}: {root}");
+        }
+    }
+    class.error(redact(message, secrets))
+}
+
+/// Adds what the user can do about an error.
+pub fn advise(error: Error, advice: &str) -> Error {
+    match error {
+        Error::Sdk { class, message } => class.error(format!("{message}. {advice}")),
+        other => other,
+    }
+}
+
+fn redact(mut message: String, secrets: &[&str]) -> String {
+    let mut secrets: Vec<&str> = secrets.iter().copied().filter(|s| !s.is_empty()).collect();
+    // Longest first, or one secret inside another would leave the rest of that one showing.
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    for secret in secrets {
+        let quoted = serde_json::Value::from(secret).to_string();
+        for form in [secret, &quoted[1..quoted.len() - 1]] {
+            message = message.replace(form, "[redacted]");
+        }
+    }
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    message
+}
+
+fn class_of(error: &MicrosandboxError) -> Option<SdkClass> {
+    use MicrosandboxError as E;
+    let class = SdkClass::new;
+    Some(match error {
+        E::Io(_) => SdkClass::IO,
+        E::Http(_) => class("HttpError", "http"),
+        E::CloudHttp { .. } => class("CloudHttpError", "cloudHttp"),
+        E::LibkrunfwNotFound(_) => class("LibkrunfwNotFoundError", "libkrunfwNotFound"),
+        E::Database(_) => class("DatabaseError", "database"),
+        E::InvalidConfig(_) => class("InvalidConfigError", "invalidConfig"),
+        E::NoDefaultCommand => class("NoDefaultCommandError", "noDefaultCommand"),
+        E::SandboxNotFound(_) => SdkClass::NOT_FOUND,
+        E::SandboxAlreadyExists(_) => class("SandboxAlreadyExistsError", "sandboxAlreadyExists"),
+        E::SandboxReplaced { .. } => SdkClass::REPLACED,
+        E::SandboxStillRunning(_) => class("SandboxStillRunningError", "sandboxStillRunning"),
+        E::SandboxNotRunning(_) => SdkClass::NOT_RUNNING,
+        E::Runtime(_) => SdkClass::RUNTIME,
+        E::Json(_) => class("JsonError", "json"),
+        E::Protocol(_) => SdkClass::PROTOCOL,
+        #[cfg(unix)]
+        E::Nix(_) => class("NixError", "nix"),
+        E::ExecTimeout(_) => class("ExecTimeoutError", "execTimeout"),
+        E::Terminal(_) => class("TerminalError", "terminal"),
+        E::SandboxFsOps(_) => SdkClass::FS,
+        E::ImageNotFound(_) => class("ImageNotFoundError", "imageNotFound"),
+        E::ImageInUse(_) => class("ImageInUseError", "imageInUse"),
+        E::VolumeNotFound(_) => class("VolumeNotFoundError", "volumeNotFound"),
+        E::VolumeAlreadyExists(_) => class("VolumeAlreadyExistsError", "volumeAlreadyExists"),
+        E::Image(_) => class("ImageError", "image"),
+        E::PatchFailed(_) => class("PatchFailedError", "patchFailed"),
+        E::MetricsDisabled(_) => class("MetricsDisabledError", "metricsDisabled"),
+        E::MetricsUnavailable(_) => class("MetricsUnavailableError", "metricsUnavailable"),
+        E::Unsupported { .. } => SdkClass::UNSUPPORTED,
+        E::AgentClient(AgentClientError::UnsupportedOperation { .. }) => {
+            class("UnsupportedOperationError", "unsupportedOperation")
+        }
+        E::Custom(_) => class("CustomError", "custom"),
+        _ => return None,
+    })
+}
+
+fn variant_of(error: &MicrosandboxError) -> String {
+    let debug = format!("{error:?}");
+    debug
+        .chars()
+        .take_while(char::is_ascii_alphanumeric)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_without_a_class_is_generic_and_names_its_variant() {
+        let error = convert(&MicrosandboxError::SnapshotNotFound("s".into()), &[]);
+        let Error::Sdk { class, message } = error else {
+            panic!("not an SDK error");
+        };
+        assert_eq!(class, SdkClass::GENERIC);
+        assert_eq!(message, "[SnapshotNotFound] snapshot not found: s");
+    }
+
+    #[test]
+    fn secrets_are_blanked_in_plain_and_in_json_form() {
+        let message = r#"bad key-1234 in {"v":"a\"b"}"#.to_owned();
+        assert_eq!(
+            redact(message, &["key", "key-1234", "a\"b", ""]),
+            r#"bad [redacted] in {"v":"[redacted]"}"#
+        );
+    }
+}

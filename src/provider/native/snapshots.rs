@@ -1,0 +1,55 @@
+//! Snapshots in the local home.
+
+use async_trait::async_trait;
+use microsandbox::{MicrosandboxResult, Snapshot, SnapshotHandle};
+
+use super::NativeProvider;
+use super::sandbox::iso_time;
+use crate::error::Result;
+use crate::provider::{SnapshotInfo, Snapshots};
+
+impl NativeProvider {
+    async fn in_scope<T>(&self, work: impl Future<Output = MicrosandboxResult<T>>) -> Result<T> {
+        let backend = self.backend().await?;
+        backend
+            .scoped(work)
+            .await
+            .map_err(|error| backend.error(&error))
+    }
+}
+
+#[async_trait]
+impl Snapshots for NativeProvider {
+    async fn create(&self, sandbox: &str, name: &str) -> Result<SnapshotInfo> {
+        let create = async {
+            Snapshot::builder(name)
+                .from_sandbox(sandbox)
+                .create()
+                .await?;
+            Snapshot::get(name).await
+        };
+        Ok(info_of(&self.in_scope(create).await?))
+    }
+
+    async fn list(&self) -> Result<Vec<SnapshotInfo>> {
+        Ok(self
+            .in_scope(Snapshot::list())
+            .await?
+            .iter()
+            .map(info_of)
+            .collect())
+    }
+
+    async fn remove(&self, name: &str) -> Result<()> {
+        self.in_scope(Snapshot::remove(name, false)).await
+    }
+}
+
+fn info_of(snapshot: &SnapshotHandle) -> SnapshotInfo {
+    SnapshotInfo {
+        name: snapshot.name().unwrap_or(snapshot.digest()).to_owned(),
+        image: snapshot.image_ref().to_owned(),
+        created_at: iso_time(snapshot.created_at().and_utc()),
+        size_bytes: snapshot.size_bytes(),
+    }
+}

@@ -1,0 +1,93 @@
+//! From a sandbox's name to a connected guest.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, WeakShared};
+
+use super::Runtime;
+use crate::error::{Error, Result, SdkClass};
+use crate::provider::{Guest, Sandbox};
+use crate::registry::Reach;
+
+/// A dial that several calls share. It ends when the last of them stops waiting.
+pub(super) type Connecting = WeakShared<BoxFuture<'static, Result<Arc<dyn Guest>>>>;
+
+impl Runtime {
+    /// The cached guest while its link is up, else a new one, found as a fresh process would find it.
+    pub(super) async fn connect(self: &Arc<Self>, name: &str) -> Result<Arc<dyn Guest>> {
+        if let Some(guest) = self.registry.guest(name) {
+            return Ok(guest);
+        }
+        // An injected SDK sees one lookup for each call, as its users' tests expect.
+        if !self.provider.is_native() {
+            return self.dial(name).await;
+        }
+        let shared = {
+            let mut connecting = self.connecting.lock();
+            let under_way = connecting.get(name).and_then(WeakShared::upgrade);
+            under_way.unwrap_or_else(|| {
+                let dial = SharedDial {
+                    runtime: self.clone(),
+                    name: name.to_owned(),
+                };
+                let shared = dial.run().boxed().shared();
+                connecting.extend(shared.downgrade().map(|weak| (name.to_owned(), weak)));
+                shared
+            })
+        };
+        shared.await
+    }
+
+    async fn dial(&self, name: &str) -> Result<Arc<dyn Guest>> {
+        let sandbox = self.require(name).await?;
+        let Reach::Allowed(launched_with) = self.registry.reach(name, &sandbox.entry().identity)
+        else {
+            return Err(replaced(name));
+        };
+        let timeout = self.settings.connect_timeout;
+        let guest = sandbox.connect(timeout, launched_with).await?;
+        self.cache(name, guest.clone());
+        Ok(guest)
+    }
+
+    pub(super) fn cache(&self, name: &str, guest: Arc<dyn Guest>) {
+        if self.check_open().is_ok() {
+            self.registry.cache_guest(name, guest);
+        }
+    }
+
+    pub(super) async fn require(&self, name: &str) -> Result<Box<dyn Sandbox>> {
+        let sandbox = self.provider.get(name).await?;
+        sandbox.ok_or_else(|| Error::NoLongerAvailable {
+            name: name.to_owned(),
+        })
+    }
+}
+
+pub(super) fn replaced(name: &str) -> Error {
+    SdkClass::REPLACED.error(format!(
+        "Sandbox \"{name}\" is no longer available: it was removed, and another sandbox now has its name. Look the name up again to use that one"
+    ))
+}
+
+struct SharedDial {
+    runtime: Arc<Runtime>,
+    name: String,
+}
+
+impl SharedDial {
+    async fn run(self) -> Result<Arc<dyn Guest>> {
+        // Another dial may have finished since the caller looked.
+        match self.runtime.registry.guest(&self.name) {
+            Some(guest) => Ok(guest),
+            None => self.runtime.dial(&self.name).await,
+        }
+    }
+}
+
+impl Drop for SharedDial {
+    fn drop(&mut self) {
+        self.runtime.connecting.lock().remove(&self.name);
+    }
+}

@@ -1,0 +1,41 @@
+//! Moving files in and out of a sandbox.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Runtime;
+use crate::error::Result;
+use crate::provider::Content;
+
+pub struct BundleFile {
+    pub content: Content,
+    pub destination: String,
+}
+
+impl Runtime {
+    /// Writes the files in order, and stops at the first that fails.
+    pub async fn upload(self: &Arc<Self>, name: &str, files: &[BundleFile]) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let guest = self.connect(name).await?;
+        for file in files {
+            guest.write_file(&file.destination, &file.content).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn read_file(self: &Arc<Self>, name: &str, source: &str) -> Result<Vec<u8>> {
+        self.connect(name).await?.read_file(source).await
+    }
+
+    pub async fn download_file(
+        self: &Arc<Self>,
+        name: &str,
+        source: &str,
+        destination: &Path,
+    ) -> Result<()> {
+        let guest = self.connect(name).await?;
+        guest.download_file(source, destination).await
+    }
+}

@@ -1,0 +1,45 @@
+//! Snapshots of owned, stopped sandboxes.
+
+use super::Runtime;
+use crate::error::{Error, Result};
+use crate::provider::SnapshotInfo;
+
+impl Runtime {
+    pub async fn create_snapshot(&self, sandbox: &str, name: &str) -> Result<SnapshotInfo> {
+        let snapshots = self.provider.snapshots("createSnapshot")?;
+        check_name(name)?;
+        let Some(source) = self.require_owned(sandbox).await? else {
+            return Err(Error::Other(format!(
+                "Sandbox \"{sandbox}\" is not owned by this runtime, so it cannot be snapshotted. Launch it here, or look it up with `owned: true`"
+            )));
+        };
+        let status = &source.entry().status;
+        if !matches!(status.as_str(), "stopped" | "crashed") {
+            return Err(Error::Other(format!(
+                "Sandbox \"{sandbox}\" is {status}, and only a stopped sandbox can be snapshotted. Call `stop` first"
+            )));
+        }
+        snapshots.create(sandbox, name).await
+    }
+
+    pub async fn list_snapshots(&self) -> Result<Vec<SnapshotInfo>> {
+        self.provider.snapshots("listSnapshots")?.list().await
+    }
+
+    pub async fn remove_snapshot(&self, name: &str) -> Result<()> {
+        let snapshots = self.provider.snapshots("removeSnapshot")?;
+        check_name(name)?;
+        snapshots.remove(name).await
+    }
+}
+
+/// The backend would take a path or a digest for a name, and remove what that points to.
+fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() || name.starts_with(['.', '~']) || name.contains(['/', '\\', ':']) {
+        return Err(Error::invalid(
+            "name",
+            "must be a plain name: not empty, not starting with . or ~, and without / \\ or :",
+        ));
+    }
+    Ok(())
+}

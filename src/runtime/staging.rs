@@ -1,0 +1,124 @@
+//! Carries what is too large for an argument or a pipe into the guest, as a private file.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use uuid::Uuid;
+
+use super::Runtime;
+use crate::error::{Error, Result, summary};
+use crate::provider::{Content, ExecRequest, Guest, Spawner};
+
+/// The kernel's limit on one argument.
+pub(super) const MAX_ARGUMENT_BYTES: usize = 131_071;
+pub(super) const MAX_COMMAND_BYTES: usize = 8 << 20;
+/// How long a script of ours that does little may take.
+pub(super) const SCRIPT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// `/tmp` comes second, since it is a small tmpfs.
+const BASES: [&str; 2] = ["/var/tmp", "/tmp"];
+
+/// The sandbox's user makes the file, so it stays theirs and private when root fills it.
+const MAKE_FILE: &str = r#"umask 077; PATH=$PATH:/usr/bin:/bin; folder=$1; shift
+for base do mkdir "$base/$folder" && true >"$base/$folder/data" && echo "$base" && exit; done; exit 1"#;
+
+pub(super) fn check_command_size(command: &str) -> Result<()> {
+    if command.len() > MAX_COMMAND_BYTES {
+        return Err(Error::TooLarge {
+            field: "command".to_owned(),
+            bytes: command.len(),
+            limit_bytes: MAX_COMMAND_BYTES,
+        });
+    }
+    Ok(())
+}
+
+/// A file that only the sandbox's user can read, in a folder of its own.
+/// Dropping it removes the folder, unless [`Staged::forget`] says that the guest has.
+pub(super) struct Staged {
+    /// Holds nothing that a shell would need quoted.
+    pub folder: String,
+    clean_up: Option<CleanUp>,
+}
+
+struct CleanUp {
+    guest: Arc<dyn Guest>,
+    shell: String,
+    spawn: Spawner,
+}
+
+impl Staged {
+    pub fn path(&self) -> String {
+        format!("{}/data", self.folder)
+    }
+
+    /// A shell command that removes the folder, whatever `PATH` is, and changes no variable.
+    pub fn removal(&self) -> String {
+        format!("PATH=/usr/bin:/bin:$PATH rm -rf {}", self.folder)
+    }
+
+    pub async fn fill(&self, guest: &dyn Guest, content: Bytes) -> Result<()> {
+        guest
+            .write_file(&self.path(), &Content::Bytes(content))
+            .await
+    }
+
+    pub fn forget(mut self) {
+        self.clean_up = None;
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let Some(CleanUp {
+            guest,
+            shell,
+            spawn,
+        }) = self.clean_up.take()
+        else {
+            return;
+        };
+        let request = script(&shell, &self.removal(), &[]);
+        spawn(async move { drop(guest.exec(request).await) }.boxed());
+    }
+}
+
+impl Runtime {
+    /// Makes an empty private file.
+    pub(super) async fn stage(&self, guest: &Arc<dyn Guest>) -> Result<Staged> {
+        let folder = format!("msb-stage-{}", Uuid::new_v4().simple());
+        let args = ["msb-stage", &folder, BASES[0], BASES[1]];
+        let made = guest
+            .exec(script(&self.settings.shell, MAKE_FILE, &args))
+            .await?;
+        let Some(base) = BASES
+            .iter()
+            .find(|base| made.stdout.trim_ascii() == base.as_bytes())
+        else {
+            return Err(Error::Other(format!(
+                "A large command or stdin needs a temporary file, and none could be made in /var/tmp or /tmp: {}",
+                summary(&String::from_utf8_lossy(&made.stderr))
+            )));
+        };
+        Ok(Staged {
+            folder: format!("{base}/{folder}"),
+            clean_up: Some(CleanUp {
+                guest: guest.clone(),
+                shell: self.settings.shell.clone(),
+                spawn: self.spawn.clone(),
+            }),
+        })
+    }
+}
+
+fn script(shell: &str, text: &str, args: &[&str]) -> ExecRequest {
+    let args = ["-c", text].into_iter().chain(args.iter().copied());
+    ExecRequest {
+        program: shell.to_owned(),
+        args: args.map(str::to_owned).collect(),
+        patience: Some(SCRIPT_PATIENCE),
+        ..ExecRequest::default()
+    }
+}

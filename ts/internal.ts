@@ -1,0 +1,21 @@
+// oxlint-disable-next-line typescript/triple-slash-reference -- the declaration bundler reads only what is referenced
+/// <reference path="./shell-scripts.d.ts" />
+import admitScript from "../src/guest/scripts/admit.sh";
+import logScript from "../src/guest/scripts/log.sh";
+import statusScript from "../src/guest/scripts/status.sh";
+import { portIfOpen } from "./port";
+
+/** The guest scripts, exactly as an injected `sdk` gets them after `-c`. */
+export const MICROSANDBOX_RUN_ADMIT_SCRIPT: string = admitScript;
+export const MICROSANDBOX_RUN_STATUS_SCRIPT: string = statusScript;
+export const MICROSANDBOX_RUN_LOG_SCRIPT: string = logScript;
+
+/** Clears the gate's scope, queue and poison, without waking anyone. */
+export function __resetBackendGateForTests(): void {
+  portIfOpen()?.native.resetGate();
+}
+
+/** How many calls are queued at the gate now. */
+export function __backendGateWaiterCountForTests(): number {
+  return portIfOpen()?.native.gateWaiterCount() ?? 0;
+}

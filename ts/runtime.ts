@@ -1,0 +1,272 @@
+import type { Buffer } from "node:buffer";
+import { Core } from "./core";
+import { type Grant, HeldLease } from "./lease";
+import { DurableRun } from "./run";
+import type {
+  AbortOptions,
+  CommandOptions,
+  DirectoryOptions,
+  DownloadDirectoryOptions,
+  DurableRunOptions,
+  LeaseOptions,
+  MicrosandboxLaunchOptions,
+  MicrosandboxRuntimeOptions,
+  TransferProgress,
+} from "./types/options";
+import type {
+  AsyncExecStartResult,
+  AsyncExecStatus,
+  AsyncRunStartResult,
+  AsyncRunStatus,
+  BundleFile,
+  ExecResult,
+  GetByIdOptions,
+  RunScriptResult,
+  RuntimeCapabilities,
+  RuntimeHandle,
+  SandboxCountOptions,
+  SandboxLookupOptions,
+  SandboxRuntime,
+  WorkflowRuntime,
+} from "./types/ports";
+import type { Lease, Run, RunInfo, SandboxMetrics, SnapshotInfo } from "./types/results";
+
+/**
+ * Runs commands in microsandbox microVMs, local or cloud.
+ *
+ * A runtime owns the sandboxes that it launched, and those that it looked up with `owned: true`.
+ * `start`, `stop` and `destroy` leave every other sandbox alone.
+ */
+export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, AsyncDisposable {
+  readonly id = "microsandbox";
+  /** Snapshots and `"strong"` isolation are claimed for the local backend only. */
+  readonly capabilities: RuntimeCapabilities;
+  readonly declaredCapabilities: { readonly warmLease: true; readonly lifecycle: true };
+  readonly #core: Core;
+
+  /** Loads no native code and does no I/O. */
+  constructor(options: MicrosandboxRuntimeOptions) {
+    const isLocal = options.backend === "local";
+    if (!options.image && !options.snapshot) {
+      throw new Error("MicrosandboxRuntime requires either `image` or `snapshot` to boot from");
+    }
+    if (options.image && options.snapshot) {
+      throw new Error("MicrosandboxRuntime takes `image` or `snapshot`, not both");
+    }
+    if (options.snapshot && !isLocal) {
+      throw new Error(
+        'A `snapshot` is host-local, so a cloud backend cannot boot it. Use `backend: "local"`, or give an `image` instead',
+      );
+    }
+    this.capabilities = {
+      pty: false,
+      snapshots: isLocal,
+      isolation: isLocal ? "strong" : "unknown",
+      persistentHandle: true,
+      streamingLogs: false,
+    };
+    this.declaredCapabilities = { warmLease: true, lifecycle: true };
+    this.#core = new Core(options);
+  }
+
+  /** Boots a sandbox. A local one lives until it is stopped or destroyed, or this process ends. */
+  async launch(options: MicrosandboxLaunchOptions = {}): Promise<RuntimeHandle> {
+    return withHomeDirKey(await this.#core.call("launch", { options }));
+  }
+
+  /** Boots a sandbox that outlives this process. */
+  async launchDetached(options: MicrosandboxLaunchOptions = {}): Promise<RuntimeHandle> {
+    return withHomeDirKey(await this.#core.call("launchDetached", { options }));
+  }
+
+  /** The first sandbox that has all of these labels. */
+  async findByLabels(
+    labels: Record<string, string>,
+    options: SandboxLookupOptions & AbortOptions = {},
+  ): Promise<RuntimeHandle | null> {
+    return await this.#core.call("findByLabels", { labels, options });
+  }
+
+  /** Every sandbox that has all of these labels, or an error: never a part of the list. */
+  async findAllByLabels(
+    labels: Record<string, string>,
+    options: SandboxLookupOptions & AbortOptions = {},
+  ): Promise<RuntimeHandle[]> {
+    return await this.#core.call("findAllByLabels", { labels, options });
+  }
+
+  async countByLabels(labels: Record<string, string>, options: SandboxCountOptions & AbortOptions = {}): Promise<number> {
+    return await this.#core.call("countByLabels", { labels, options });
+  }
+
+  async getById(id: string, options: GetByIdOptions & AbortOptions = {}): Promise<RuntimeHandle | null> {
+    return await this.#core.call("getById", { id, options });
+  }
+
+  /** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
+  async acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null> {
+    const grant = await this.#core.call<Grant | null>("acquireLease", { labels, options });
+    return grant && new HeldLease(this.#core, grant);
+  }
+
+  /** Runs a shell command. A non-zero exit is a result, not an error. */
+  async exec(handle: RuntimeHandle, command: string, options: CommandOptions = {}): Promise<ExecResult> {
+    return await this.#core.call("exec", { handle, command, options });
+  }
+
+  /** Like `exec`, with stdout and stderr apart as well. `sessionId` has no effect. */
+  async runScript(
+    handle: RuntimeHandle,
+    options: CommandOptions & { command: string; sessionId?: string },
+  ): Promise<RunScriptResult> {
+    return await this.#core.call("runScript", { handle, options });
+  }
+
+  /** Submits a durable run, whose command runs at most once for its session id. `suppressInputEcho` has no effect. */
+  async startScript(
+    handle: RuntimeHandle,
+    options: DurableRunOptions & { command: string; suppressInputEcho?: boolean },
+  ): Promise<AsyncRunStartResult> {
+    return withGivenSessionId(options?.sessionId, await this.#core.call("startScript", { handle, options }));
+  }
+
+  /** `startScript`, with the command as an argument. */
+  async startExec(handle: RuntimeHandle, command: string, options: DurableRunOptions = {}): Promise<AsyncExecStartResult> {
+    return withGivenSessionId(options?.sessionId, await this.#core.call("startExec", { handle, command, options }));
+  }
+
+  async getScriptStatus(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncRunStatus> {
+    return await this.#core.call("getScriptStatus", { handle, sessionId, commandId });
+  }
+
+  async getExecStatus(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncExecStatus> {
+    return await this.#core.call("getExecStatus", { handle, sessionId, commandId });
+  }
+
+  /** The last 200,000 bytes of a run's output so far. `exitCode` is always `null`. */
+  async getScriptLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<RunScriptResult> {
+    return await this.#core.call("getScriptLogs", { handle, sessionId, commandId });
+  }
+
+  /** The exit code and the last 200,000 bytes of a run that has ended. */
+  async getExecLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<ExecResult> {
+    return await this.#core.call("getExecLogs", { handle, sessionId, commandId });
+  }
+
+  /** A durable run, to await, follow, kill or remove. This does no I/O. */
+  getRun(handle: RuntimeHandle, sessionId: string): Run {
+    return new DurableRun(this.#core, handle, sessionId);
+  }
+
+  async listRuns(handle: RuntimeHandle, options: AbortOptions = {}): Promise<RunInfo[]> {
+    return await this.#core.call("listRuns", { handle, options });
+  }
+
+  /** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
+  async uploadFile(
+    handle: RuntimeHandle,
+    source: string | Buffer,
+    destination: string,
+    options: AbortOptions = {},
+  ): Promise<void> {
+    await this.#core.call("uploadFile", { handle, source, destination, options });
+  }
+
+  /** Has the effect of `uploadFile` on each file in turn, up to the first that fails. */
+  async uploadBundle(handle: RuntimeHandle, options: { files: BundleFile[] } & AbortOptions): Promise<void> {
+    await this.#core.call("uploadBundle", { handle, options });
+  }
+
+  /** Gives the file as a Buffer, or writes it to `destination` on the host. */
+  downloadFile(handle: RuntimeHandle, source: string, destination?: undefined, options?: AbortOptions): Promise<Buffer>;
+  downloadFile(handle: RuntimeHandle, source: string, destination?: string, options?: AbortOptions): Promise<Buffer | void>;
+  async downloadFile(
+    handle: RuntimeHandle,
+    source: string,
+    destination?: string,
+    options: AbortOptions = {},
+  ): Promise<Buffer | void> {
+    return await this.#core.call("downloadFile", { handle, source, destination, options });
+  }
+
+  /** Copies a folder's contents into `guestDir`, keeping modes, links and empty folders. */
+  async uploadDirectory(
+    handle: RuntimeHandle,
+    hostDir: string,
+    guestDir: string,
+    options: DirectoryOptions = {},
+  ): Promise<TransferProgress> {
+    return await this.#core.call("uploadDirectory", { handle, hostDir, guestDir, options });
+  }
+
+  /** Copies a folder's contents into `hostDir`. Whatever the guest sends, nothing is written outside it. */
+  async downloadDirectory(
+    handle: RuntimeHandle,
+    guestDir: string,
+    hostDir: string,
+    options: DownloadDirectoryOptions = {},
+  ): Promise<TransferProgress> {
+    return await this.#core.call("downloadDirectory", { handle, guestDir, hostDir, options });
+  }
+
+  /** The handle's `homeDir`, else the runtime's. */
+  async getHomeDir(handle: RuntimeHandle): Promise<string> {
+    return await this.#core.call("getHomeDir", { handle });
+  }
+
+  async getLabels(handle: RuntimeHandle): Promise<Record<string, string>> {
+    return Object.fromEntries(await this.#core.call<Array<[string, string]>>("getLabels", { handle }));
+  }
+
+  /** Local only. */
+  async getMetrics(handle: RuntimeHandle): Promise<SandboxMetrics> {
+    return await this.#core.call("getMetrics", { handle });
+  }
+
+  /** Boots an owned sandbox again. */
+  async start(handle: RuntimeHandle): Promise<RuntimeHandle> {
+    return (await this.#core.call<boolean>("start", { handle })) ? { ...handle, state: "STARTED" } : handle;
+  }
+
+  /** Shuts an owned sandbox down, and keeps its disk. */
+  async stop(handle: RuntimeHandle): Promise<void> {
+    await this.#core.call("stop", { handle });
+  }
+
+  /** Stops and removes an owned sandbox. If this fails the sandbox stays owned, so call it again. */
+  async destroy(handle: RuntimeHandle): Promise<void> {
+    await this.#core.call("destroy", { handle });
+  }
+
+  /** Saves the disk of an owned, stopped, local sandbox. */
+  async createSnapshot(handle: RuntimeHandle, name: string): Promise<SnapshotInfo> {
+    return await this.#core.call("createSnapshot", { handle, name });
+  }
+
+  async listSnapshots(): Promise<SnapshotInfo[]> {
+    return await this.#core.call("listSnapshots");
+  }
+
+  async removeSnapshot(name: string): Promise<void> {
+    await this.#core.call("removeSnapshot", { name });
+  }
+
+  /** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */
+  async close(): Promise<void> {
+    await this.#core.call("close");
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.close();
+  }
+}
+
+/** A launch's handle has this key even if the runtime was given no `homeDir`. */
+function withHomeDirKey({ id, state, homeDir, ...rest }: RuntimeHandle): RuntimeHandle {
+  return { id, state, homeDir, ...rest };
+}
+
+/** The core sees a lone surrogate as U+FFFD, and the caller's id must come back as it was. */
+function withGivenSessionId(sessionId: string | undefined, started: AsyncRunStartResult): AsyncRunStartResult {
+  return { ...started, sessionId: sessionId ?? started.sessionId };
+}
