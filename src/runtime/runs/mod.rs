@@ -8,8 +8,8 @@ mod submit;
 #[cfg(test)]
 mod tests;
 
-pub use control::{Awake, Outcome};
+pub use control::Awake;
 pub use output::{Chunk, Extent, Reading};
-pub use poll::{LogTail, RunRef};
+pub use poll::RunRef;
 pub(super) use record::{answer, complaint};
-pub use submit::{Submission, Submitted};
+pub use submit::Submission;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 use tokio::time::{Instant, sleep};
 
-use super::{Chunk, Outcome, Reading, RunRef, Submission};
+use super::control::Outcome;
+use super::{Chunk, Reading, RunRef, Submission};
 use crate::error::{Error, Result};
 use crate::guest::verdict::{Ending, lost};
 use crate::runtime::{Lookup, Runtime};
