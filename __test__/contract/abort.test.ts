@@ -76,6 +76,30 @@ describe.each([
   });
 });
 
+test.each([
+  ["exec", (signal: unknown) => ["c", { signal }]],
+  ["runScript", (signal: unknown) => [{ command: "c", signal }]],
+  ["startScript", (signal: unknown) => [{ command: "c", signal }]],
+])("%s with a signal already aborted runs nothing", async (method, args) => {
+  const { runtime, double } = await launched();
+  expect(await rejection(runtime[method](BOX, ...args(AbortSignal.abort(reason))))).toBe(reason);
+  await quiesce();
+  expect(double.timeline).toStrictEqual([]);
+});
+
+test("one signal aborts many calls, also after another of its calls has finished", async () => {
+  const { runtime } = setup();
+  const controller = new AbortController();
+  const { signal } = controller;
+  await runtime.getById("finished", { signal });
+  await holdGate();
+  const calls = Array.from({ length: 20 }, () => rejection(runtime.getById("a", { signal })));
+  await until(() => waiters() === 20);
+  controller.abort(reason);
+  expect(new Set(await Promise.all(calls))).toStrictEqual(new Set([reason]));
+  expect([waiters(), listeners(signal)]).toStrictEqual([0, []]);
+});
+
 describe("an aborted launch", () => {
   async function abortedInBoot() {
     const onReclaimFailure = vi.fn<(name: string, error: unknown) => void>();

@@ -4,6 +4,7 @@ import { execOutput, failWith } from "./double";
 import { BOX, cloud, holdGate, launched, rejection, setup } from "./support";
 
 const CHANGES = ["create", "execWith", "write", "copyFromHost", "copyToHost"];
+const PAST_32_BITS = [2 ** 32 + 1, 1e300, Infinity];
 
 /** The call fails with an error of ours that names the field, and changes nothing. */
 async function expectRefusal(field: string, runtimeOptions: object, method: string, args: unknown[]) {
@@ -71,7 +72,7 @@ describe("an odd value arrives unchanged, or is refused by name", () => {
   }
 
   describe.each([["cpus", "cpus"], ["memoryMiB", "memory"], ["idleTimeoutSeconds", "idleTimeout"], ["maxDurationSeconds", "maxDuration"]])("%s", (field, step) => {
-    test.each([NaN, -1, 1.5, 257, 2 ** 32 + 1, 1e300, Infinity])("%d", async (value) => {
+    test.each([NaN, -1, 1.5, 257, 2 ** 32 - 1, ...(field.endsWith("Seconds") ? [] : PAST_32_BITS)])("%d", async (value) => {
       await expectIntactOrRefused(field, { [field]: value }, (runtime) => runtime.launch(), (calls) => expect(calls).toContainEqual([step, value]));
     });
   });
@@ -102,6 +103,12 @@ describe("an odd value arrives unchanged, or is refused by name", () => {
     await runtime.exec(BOX, "c", { env: JSON.parse('{"Z":"1","__proto__":"2","A":"3"}') });
     expect(Object.entries(double.execs[0].envs!)).toStrictEqual([["Z", "1"], ["__proto__", "2"], ["A", "3"]]);
   });
+});
+
+test.each(PAST_32_BITS)("a lifetime of %d seconds is no limit, never a wrapped one", async (seconds) => {
+  const { runtime, double } = setup({ idleTimeoutSeconds: seconds, maxDurationSeconds: seconds });
+  await runtime.launch();
+  expect(double.names).toStrictEqual(["builder", "image", "create"]);
 });
 
 describe("secrets", () => {

@@ -94,10 +94,16 @@ describe("defaults", () => {
     expect(double.execs[0].args[3]).toBe(path);
   });
 
-  test.each([0, 1, 1.5, 2500, 2 ** 32 + 1])("connectTimeoutMs %d is forwarded unchanged", async (connectTimeoutMs) => {
+  test.each([0, 1, 1.5, 2500, 2 ** 32 - 1])("connectTimeoutMs %d is forwarded unchanged", async (connectTimeoutMs) => {
     const { runtime, double } = setup({ connectTimeoutMs });
     await runtime.exec(BOX, "true");
     expect(double.argsOf("connectWithTimeout")).toStrictEqual([["box", connectTimeoutMs]]);
+  });
+
+  test.each([2 ** 32 + 1, Infinity])("connectTimeoutMs %d, which the SDK would wrap, is the longest that it takes", async (connectTimeoutMs) => {
+    const { runtime, double } = setup({ connectTimeoutMs });
+    await runtime.exec(BOX, "true");
+    expect(double.argsOf("connectWithTimeout")).toStrictEqual([["box", 2 ** 32 - 1]]);
   });
 });
 

@@ -19,8 +19,9 @@ describe.each(Object.entries(CALLERS))("%s", (_method, run) => {
     ["the handle's homeDir", { homeDir: "/home" }, {}, []],
     ["an empty env", {}, { env: {} }, []],
     ["a sessionId", {}, { sessionId: "" }, []],
-    ...[0.5, 1500.25, 2 ** 32 + 1].map((timeoutMs) => [`a timeout of ${timeoutMs}`, {}, { timeoutMs }, [["timeout", timeoutMs]]]),
-    ...[0, -1, NaN, null].map((timeoutMs) => [`a timeout of ${timeoutMs}`, {}, { timeoutMs }, []]),
+    ...[0.5, 1500.25, 2 ** 32 - 1].map((timeoutMs) => [`a timeout of ${timeoutMs}`, {}, { timeoutMs }, [["timeout", timeoutMs]]]),
+    // The SDK would wrap the last two, to 1 ms and to 0.
+    ...[0, -1, NaN, null, 2 ** 32 + 1, Infinity].map((timeoutMs) => [`a timeout of ${timeoutMs}`, {}, { timeoutMs }, []]),
   ] as [string, object, object, unknown[]][])("configures the call for %s", async (_title, fields, options, steps) => {
     const { runtime, double } = await launched({ shell: "/bin/bash", workdir: "/runtime" });
     await run(runtime, { id: "box", ...fields }, "echo 'a' \"$B\"\n", options);

@@ -59,10 +59,13 @@ describe("a failed restore", () => {
     expect([other.double.timeline, waiters()]).toStrictEqual([[], 0]);
   });
 
-  test("is heard by a launch in place of its handle", async () => {
-    const { runtime, double } = setup();
+  test("is heard by a launch in place of its handle, and the stranded sandbox is reported", async () => {
+    const reported: string[] = [];
+    const { runtime, double } = setup({ onReclaimFailure: (name: string) => reported.push(name) });
     double.on.restore = failWith(failure);
-    expect(await rejection(runtime.launch())).toBe(failure);
+    expect(await rejection(runtime.launch({ name: "box" }))).toBe(failure);
+    await until(() => reported.length > 0);
+    expect(reported).toStrictEqual(["box"]);
   });
 
   test("thrown on the callback's own stack poisons, and the operation is not run", async () => {

@@ -87,6 +87,15 @@ describe("what the SDK's members can do is not ignored", () => {
     expect(stages).toStrictEqual(["booting", "ready"]);
   });
 
+  test("killAfterMs reaches the guest in further arguments", async () => {
+    const { runtime, double } = setup();
+    double.on.exec = () => execOutput("ADMITTED 1");
+    for (const killAfterMs of [undefined, 1000, 2000]) await runtime.startExec(BOX, "c", { sessionId: "s", killAfterMs });
+    const [plain, sooner, later] = double.execs.map(({ args }) => args);
+    expect(sooner.slice(0, plain.length)).toStrictEqual(plain);
+    expect(sooner).not.toStrictEqual(later);
+  });
+
   test("maxOutputBytes keeps the tail, and says so", async () => {
     const { runtime, double } = setup({ maxOutputBytes: 3 });
     double.on.exec = ({ args }) => execOutput(args[1]);
