@@ -152,7 +152,7 @@ describe("an aborted launch", () => {
     const launch = track(runtime.launch({ name: "box", signal: controller.signal }));
     await boot.reached;
     boot.release();
-    for (let step = 0; step < microtasks; step++) await null;
+    for (let step = 0; step < microtasks; step++) await Promise.resolve();
     controller.abort(reason);
     const returned = (await launch.done) !== reason;
     await (returned ? quiesce() : until(() => double.names.includes("remove")));
