@@ -269,12 +269,13 @@ export type MicrosandboxBackend = "local" | {
 };
 export type MicrosandboxStatus = "running" | "stopped" | "crashed" | "draining";
 /** The part of the `microsandbox` module that an injected `sdk` must have. */
-export type MicrosandboxSdk = {
+export type MicrosandboxSdk = SdkModule<MicrosandboxStatus>;
+type SdkModule<Status extends string> = {
 	Sandbox: {
 		builder(name: string): SdkSandboxBuilder;
-		get(name: string): Promise<SdkHandle | null>;
+		get(name: string): Promise<SdkHandle<Status> | null>;
 		listWith(configure: (b: SdkListBuilder) => SdkListBuilder): Promise<{
-			sandboxes: SdkHandle[];
+			sandboxes: SdkHandle<Status>[];
 			nextCursor?: string;
 		}>;
 	};
@@ -299,9 +300,9 @@ type SdkListBuilder = {
 	cursor(cursor: string): SdkListBuilder;
 	labels(labels: Record<string, string>): SdkListBuilder;
 };
-type SdkHandle = {
+type SdkHandle<Status extends string = MicrosandboxStatus> = {
 	readonly name: string;
-	readonly status: MicrosandboxStatus;
+	readonly status: Status;
 	readonly createdAt?: Date | null;
 	readonly updatedAt?: Date | null;
 	connect(): Promise<SdkSandbox>;
@@ -556,6 +557,10 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 		readonly warmLease: true;
 		readonly lifecycle: true;
 	};
+	/** Takes the npm SDK's module as `sdk`, which has more statuses than `MicrosandboxSdk` lists. */
+	constructor(options: Omit<MicrosandboxRuntimeOptions, "sdk"> & {
+		sdk: SdkModule<string>;
+	});
 	/** Loads no native code and does no I/O. */
 	constructor(options: MicrosandboxRuntimeOptions);
 	/** Boots a sandbox. A local one lives until it is stopped or destroyed, or this process ends. */

@@ -55,6 +55,11 @@ pub async fn drain(
     })
 }
 
+/// JavaScript counts a byte-order mark as white space too.
+fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c.is_whitespace() || c == '\u{FEFF}')
+}
+
 /// Judges the whole page before any of it is used.
 fn validate(
     page: Page,
@@ -70,10 +75,10 @@ fn validate(
         .enumerate()
         .map(|(index, entry)| match entry {
             None => Err(format!("entry {index} is not a sandbox object")),
-            Some(entry) if entry.name.trim().is_empty() => {
+            Some(entry) if is_blank(&entry.name) => {
                 Err(format!("entry {index} has no usable sandbox name"))
             }
-            Some(entry) if entry.status.trim().is_empty() => {
+            Some(entry) if is_blank(&entry.status) => {
                 Err(format!("entry {index} came without a usable status"))
             }
             Some(entry) => Ok(entry),

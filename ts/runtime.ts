@@ -30,6 +30,7 @@ import type {
   WorkflowRuntime,
 } from "./types/ports";
 import type { Lease, Run, RunInfo, SandboxMetrics, SnapshotInfo } from "./types/results";
+import type { SdkModule } from "./types/sdk";
 
 /**
  * Runs commands in microsandbox microVMs, local or cloud.
@@ -44,8 +45,11 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   readonly declaredCapabilities: { readonly warmLease: true; readonly lifecycle: true };
   readonly #core: Core;
 
+  /** Takes the npm SDK's module as `sdk`, which has more statuses than `MicrosandboxSdk` lists. */
+  constructor(options: Omit<MicrosandboxRuntimeOptions, "sdk"> & { sdk: SdkModule<string> });
   /** Loads no native code and does no I/O. */
-  constructor(options: MicrosandboxRuntimeOptions) {
+  constructor(options: MicrosandboxRuntimeOptions);
+  constructor(options: Omit<MicrosandboxRuntimeOptions, "sdk">) {
     const isLocal = options.backend === "local";
     if (!options.image && !options.snapshot) {
       throw new Error("MicrosandboxRuntime requires either `image` or `snapshot` to boot from");

@@ -1,11 +1,12 @@
-import { MicrosandboxRuntime, type MicrosandboxSdk } from "@agent-relay/microsandbox";
+import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
 import * as npmSdk from "microsandbox";
 
 export const runtime = new MicrosandboxRuntime({ backend: "local", image: "alpine", homeDir: "/root", sdk: npmSdk });
 
-export const twoMembers: MicrosandboxSdk = { Sandbox: npmSdk.Sandbox, withDefaultBackend: npmSdk.withDefaultBackend };
+const twoMembers = { Sandbox: npmSdk.Sandbox, withDefaultBackend: npmSdk.withDefaultBackend };
+export const fromTwoMembers = new MicrosandboxRuntime({ backend: "local", image: "alpine", homeDir: "/root", sdk: twoMembers });
 
 // @ts-expect-error the gate needs withDefaultBackend
-export const noScope: MicrosandboxSdk = { Sandbox: npmSdk.Sandbox };
+new MicrosandboxRuntime({ backend: "local", image: "a", homeDir: "/", sdk: { Sandbox: npmSdk.Sandbox } });
 // @ts-expect-error a volume is no sandbox
-export const wrongClass: MicrosandboxSdk = { ...twoMembers, Sandbox: npmSdk.Volume };
+new MicrosandboxRuntime({ backend: "local", image: "a", homeDir: "/", sdk: { ...twoMembers, Sandbox: npmSdk.Volume } });

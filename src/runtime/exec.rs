@@ -26,6 +26,8 @@ pub struct Command {
     pub timeout: Option<Budget>,
     pub stdin: Option<Bytes>,
     pub max_output_bytes: Option<usize>,
+    /// Whether the caller gave a signal, and so expects an abort to kill the command.
+    pub is_abortable: bool,
     /// With the name of an option that asked for it.
     pub on_output: Option<(&'static str, OnOutput)>,
 }
@@ -69,6 +71,9 @@ impl Runtime {
     ) -> Result<CommandResult> {
         check_command_size(&command.text)?;
         if !self.provider.is_native() {
+            if command.is_abortable {
+                return Err(needs_native("signal"));
+            }
             if command.stdin.is_some() {
                 return Err(needs_native("stdin"));
             }

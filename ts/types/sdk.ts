@@ -7,11 +7,15 @@ export type MicrosandboxBackend =
 export type MicrosandboxStatus = "running" | "stopped" | "crashed" | "draining";
 
 /** The part of the `microsandbox` module that an injected `sdk` must have. */
-export type MicrosandboxSdk = {
+export type MicrosandboxSdk = SdkModule<MicrosandboxStatus>;
+
+export type SdkModule<Status extends string> = {
   Sandbox: {
     builder(name: string): SdkSandboxBuilder;
-    get(name: string): Promise<SdkHandle | null>;
-    listWith(configure: (b: SdkListBuilder) => SdkListBuilder): Promise<{ sandboxes: SdkHandle[]; nextCursor?: string }>;
+    get(name: string): Promise<SdkHandle<Status> | null>;
+    listWith(
+      configure: (b: SdkListBuilder) => SdkListBuilder,
+    ): Promise<{ sandboxes: SdkHandle<Status>[]; nextCursor?: string }>;
   };
   withDefaultBackend<T>(backend: MicrosandboxBackend, fn: () => Promise<T> | T): Promise<T>;
 };
@@ -37,9 +41,9 @@ export type SdkListBuilder = {
   labels(labels: Record<string, string>): SdkListBuilder;
 };
 
-export type SdkHandle = {
+export type SdkHandle<Status extends string = MicrosandboxStatus> = {
   readonly name: string;
-  readonly status: MicrosandboxStatus;
+  readonly status: Status;
   readonly createdAt?: Date | null;
   readonly updatedAt?: Date | null;
   connect(): Promise<SdkSandbox>;

@@ -71,6 +71,7 @@ fn command(args: &Input, text: &Input, caller: &Caller) -> Result<Command> {
             .get("stdin")?
             .optional(|stdin| stdin.bytes(MAX_STDIN_BYTES))?,
         max_output_bytes: max_output_bytes(&options)?,
+        is_abortable: options.get("signal")?.is_given(),
         on_output: on_output(&options, caller.clone())?,
     })
 }
