@@ -1,0 +1,177 @@
+// What this package costs its own process, on the loopback cloud. Each measure has a process to itself.
+//
+//   node bench/costs.mjs MEASURE CLOUD_URL
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, readdirSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
+import { connectCloud } from "../testbed/cloud/index.mjs";
+import { BUSYBOX } from "../testbed/images.mjs";
+import { checkout } from "../testbed/setup.mjs";
+import { median, quantile, rounded } from "./stats.mjs";
+import { bundleOf, timed } from "./work.mjs";
+
+/** @typedef {{ title: string, result: string, target: string, isMet: boolean }} Row */
+
+const GIB = 2 ** 30;
+const MIB = 2 ** 20;
+const cloud = await connectCloud(process.argv[3]);
+const runtime = new MicrosandboxRuntime({ backend: cloud.backend, image: BUSYBOX, homeDir: "/root", lookupTimeoutMs: 60_000 });
+
+/** @param {number} count @param {() => Promise<number> | number} sample */
+async function collect(count, sample) {
+  const samples = [];
+  while (samples.length < count) samples.push(await sample());
+  return samples;
+}
+
+/** @param {(handle: { id: string }, folder: string) => Promise<Row>} measure @returns {() => Promise<Row>} */
+const withSandbox = (measure) => async () => {
+  const handle = await runtime.launch();
+  const folder = mkdtempSync(join(tmpdir(), "msb-bench-"));
+  try {
+    await runtime.exec(handle, "true");
+    return await measure(handle, folder);
+  } finally {
+    rmSync(folder, { recursive: true });
+    await runtime.destroy(handle);
+  }
+};
+
+/** @param {string} title @param {() => Promise<unknown>} work @returns {Promise<Row>} */
+async function extraMemory(title, work) {
+  const before = process.memoryUsage.rss();
+  const ms = await timed(work);
+  const extraMiB = (process.resourceUsage().maxRSS * 1024 - before) / MIB;
+  return { title, result: `${rounded(extraMiB)} MiB more memory, in ${rounded(ms / 1000)} s`, target: "under 64 MiB", isMet: extraMiB < 64 };
+}
+
+/** @param {string} title @param {number} smallMs @param {number} largeMs @returns {Row} */
+function growth(title, smallMs, largeMs) {
+  const ratio = largeMs / smallMs;
+  const result = `${rounded(smallMs)} ms and ${rounded(largeMs)} ms: ${rounded(ratio)}× for 10× the work`;
+  return { title, result, target: "10× at most", isMet: ratio <= 10 };
+}
+
+/** @type {Record<string, () => Promise<Row>>} */
+const MEASURES = {
+  async import() {
+    /** @param {string} work */
+    const inFreshProcess = (work) => {
+      const source = `const start = performance.now(); ${work}; console.log(String(performance.now() - start))`;
+      return Number(execFileSync(process.execPath, ["--input-type=module", "-e", source], { cwd: checkout }));
+    };
+    const construct = 'new (await import("@agent-relay/microsandbox")).MicrosandboxRuntime({ backend: "local", image: "x" })';
+    const pairs = Array.from({ length: 25 }, () => [inFreshProcess('await import("microsandbox")'), inFreshProcess(construct)]);
+    const [sdk, ours] = [0, 1].map((side) => median(pairs.map((pair) => pair[side])));
+    const result = `${rounded(ours)} ms against ${rounded(sdk)} ms for the SDK's import: ${rounded(sdk / ours)}×`;
+    return { title: "Import and construct", result, target: "5×", isMet: sdk / ours >= 5 };
+  },
+
+  loop: withSandbox(async (handle) => {
+    const busy = await collect(1100, async () => {
+      const before = performance.eventLoopUtilization();
+      await runtime.exec(handle, "true");
+      return performance.eventLoopUtilization(before).active;
+    });
+    const warm = busy.slice(100);
+    const p99 = quantile(warm, 0.99);
+    const result = `${rounded(p99)} ms at p99, ${rounded(median(warm))} ms at the median`;
+    return { title: "Event loop busy for a warm exec, all its steps together", result, target: "under 1 ms at p99", isMet: p99 < 1 };
+  }),
+
+  upload: withSandbox((handle, folder) => {
+    const path = join(folder, "large");
+    writeFileSync(path, "");
+    truncateSync(path, GIB);
+    return extraMemory("Upload of 1 GiB by path", () => runtime.uploadFile(handle, path, "/var/tmp/large"));
+  }),
+
+  download: withSandbox(async (handle, folder) => {
+    await runtime.exec(handle, `truncate -s ${GIB} /var/tmp/large`);
+    const path = join(folder, "large");
+    const row = await extraMemory("Download of 1 GiB by path", () => runtime.downloadFile(handle, "/var/tmp/large", path));
+    assert.equal(statSync(path).size, GIB);
+    return row;
+  }),
+
+  follow: withSandbox(async (handle) => {
+    const { sessionId } = await runtime.startScript(handle, { command: `dd if=/dev/zero bs=${MIB} count=1024 2>/dev/null` });
+    return extraMemory("Following 1 GiB of a run's output, with a 2 s stall", async () => {
+      let bytes = 0;
+      for await (const { data } of runtime.getRun(handle, sessionId).output({ follow: true })) {
+        if (bytes === 0) await sleep(2000);
+        bytes += data.length;
+      }
+      assert.equal(bytes, GIB);
+    });
+  }),
+
+  wait: withSandbox(async (handle) => {
+    await runtime.exec(handle, "mkfifo /var/tmp/go");
+    const delays = await collect(20, async () => {
+      const { sessionId } = await runtime.startScript(handle, { command: "read -r line </var/tmp/go" });
+      const waiting = runtime.getRun(handle, sessionId).wait();
+      await sleep(300 + Math.random() * 300);
+      return timed(() => Promise.all([runtime.exec(handle, "echo >/var/tmp/go"), waiting]));
+    });
+    const worst = Math.max(...delays);
+    const result = `${rounded(median(delays))} ms at the median, ${rounded(worst)} ms at worst`;
+    return { title: "From telling a run to exit until `wait` answers", result, target: "under 200 ms", isMet: worst < 200 };
+  }),
+
+  async drain() {
+    const times = [];
+    for (const count of [1000, 10_000]) {
+      const labels = { drain: String(count) };
+      await cloud.seed(count, labels, { prefix: `drain-${count}` });
+      const drain = () => timed(() => runtime.findAllByLabels(labels), (found) => assert.equal(found.length, count));
+      times.push(median(await collect(5, drain)));
+    }
+    return growth("Drain of 1,000 and of 10,000 sandboxes", times[0], times[1]);
+  },
+
+  bundles: withSandbox(async (handle) => {
+    const times = [];
+    for (const count of [200, 2000]) {
+      const upload = (files = bundleOf(count)) => timed(() => runtime.uploadBundle(handle, { files }));
+      times.push(median(await collect(5, upload)));
+    }
+    return growth("Bundles of 200 and of 2,000 files", times[0], times[1]);
+  }),
+
+  async fleet() {
+    const handles = (await cloud.seed(500, {}, { prefix: "fleet", boot: true })).map((id) => ({ id }));
+    const runs = [];
+    while (runs.length < handles.length) {
+      const batch = handles.slice(runs.length, runs.length + 50);
+      runs.push(...(await Promise.all(batch.map((handle) => runtime.startScript(handle, { command: "sleep 86400" })))));
+    }
+    let [polls, errors] = [0, 0];
+    const start = performance.now();
+    const polling = handles.map(async (handle, index) => {
+      for (let second = 0; second < 60; second++, polls++) {
+        await sleep(Math.max(0, start + second * 1000 + index * 2 - performance.now()));
+        await runtime.getScriptStatus(handle, runs[index].sessionId, runs[index].commandId).catch(() => errors++);
+      }
+    });
+    const usage = () => ({ mib: process.memoryUsage.rss() / MIB, descriptors: readdirSync("/proc/self/fd").length });
+    const early = await sleep(20_000).then(usage);
+    await Promise.all(polling);
+    const [late, seconds] = [usage(), (performance.now() - start) / 1000];
+    return {
+      title: "500 sandboxes, each polled every second, for a minute",
+      result:
+        `${errors} errors in ${polls.toLocaleString("en-US")} polls over ${rounded(seconds)} s. From second 20 to the end: ` +
+        `${rounded(early.mib)} to ${rounded(late.mib)} MiB, ${early.descriptors} to ${late.descriptors} descriptors`,
+      target: "no error; memory within 10%; no more descriptors",
+      isMet: errors === 0 && late.mib < early.mib * 1.1 && late.descriptors <= early.descriptors,
+    };
+  },
+};
+
+console.log(JSON.stringify(await MEASURES[process.argv[2]]()));

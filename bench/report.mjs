@@ -1,0 +1,84 @@
+// The results as Markdown tables and as a chart.
+
+import { median, quantile, rounded } from "./stats.mjs";
+import { WORK } from "./work.mjs";
+
+/**
+ * @typedef {Record<string, { sdk: number[], ours: number[] }>} Samples
+ * @typedef {"microvm" | "cloud"} Place
+ * @typedef {{ machine: string, microvm?: Samples, cloud?: Samples, costs: import("./costs.mjs").Row[] }} Results
+ */
+
+export const RTT_MS = 20;
+/** @type {Record<Place, { title: string, colour: string }>} */
+const PLACES = {
+  microvm: { title: "Real microVM", colour: "#d97706" },
+  cloud: { title: `Loopback cloud, ${RTT_MS} ms round trip`, colour: "#2563eb" },
+};
+const places = /** @type {Place[]} */ (Object.keys(PLACES));
+
+/** @param {{ sdk: number[], ours: number[] }} samples */
+const ratioOf = ({ sdk, ours }) => median(sdk) / median(ours);
+/** @param {number[]} samples */
+const spread = (samples) => `${rounded(median(samples))} (${rounded(quantile(samples, 0.25))}–${rounded(quantile(samples, 0.75))})`;
+/** @param {string} target @param {boolean} isMet */
+const verdict = (target, isMet) => (isMet ? target : `${target}: **missed**`);
+/** @param {string[]} head @param {string[][]} rows */
+const table = (head, rows) => [head, head.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |`).join("\n");
+
+/** @param {Results} results @returns {string} */
+export function markdown(results) {
+  const sections = [results.machine];
+  for (const place of places) {
+    const rows = Object.entries(results[place] ?? {}).map(([name, samples]) => {
+      const [ratio, target] = [ratioOf(samples), WORK[name].target[place]];
+      const cells = [WORK[name].title, String(samples.ours.length), spread(samples.sdk), spread(samples.ours)];
+      return [...cells, `**${rounded(ratio)}×**`, verdict(`${target}×`, ratio >= target)];
+    });
+    const head = ["Work", "Samples", "npm SDK, ms", "This package, ms", "Ratio", "Target"];
+    if (rows.length > 0) sections.push(`### ${PLACES[place].title}`, table(head, rows));
+  }
+  const costs = results.costs.map(({ title, result, target, isMet }) => [title, result, verdict(target, isMet)]);
+  if (costs.length > 0) sections.push("### Costs to the calling process", table(["Measure", "Result", "Target"], costs));
+  return sections.join("\n\n");
+}
+
+/** Bars on a logarithmic scale, from 1×. @param {Results} results @returns {string} */
+export function chart(results) {
+  const [left, top, rowHeight, decade] = [290, 64, 40, 165];
+  /** @param {number} ratio */
+  const x = (ratio) => Number((left + Math.log10(ratio) * decade).toFixed(1));
+  /** @param {number} at @param {number} y @param {string} content @param {string} [anchor] */
+  const text = (at, y, content, anchor = "start") => `<text x="${at}" y="${y}" text-anchor="${anchor}">${content}</text>`;
+  const bottom = top + Object.keys(WORK).length * rowHeight;
+
+  const grid = [1, 3, 10, 30, 100, 300].flatMap((ratio) => [
+    `<path d="M${x(ratio)} ${top - 6}V${bottom}" stroke="${ratio === 1 ? "#111" : "#ddd"}"/>`,
+    text(x(ratio), bottom + 16, `${ratio}×`, "middle"),
+  ]);
+  const legend = places.flatMap((place, index) => [
+    `<rect x="${left + index * 140}" y="34" width="12" height="12" fill="${PLACES[place].colour}"/>`,
+    text(left + index * 140 + 18, 45, PLACES[place].title),
+  ]);
+  const bars = Object.entries(WORK).flatMap(([name, { title }], row) => [
+    text(left - 40, top + row * rowHeight + 20, title, "end"),
+    ...places.flatMap((place, index) => {
+      const samples = results[place]?.[name];
+      if (!samples) return [];
+      const [end, y] = [x(ratioOf(samples)), top + row * rowHeight + index * 16];
+      return [
+        `<path d="M${left} ${y}H${end}v14H${left}z" fill="${PLACES[place].colour}"/>`,
+        text(Math.max(end, left) + 5, y + 12, `${rounded(ratioOf(samples))}×`),
+      ];
+    }),
+  ]);
+  return [
+    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 ${bottom + 28}" font-family="sans-serif" font-size="13">`,
+    '<rect width="100%" height="100%" fill="#fff"/>',
+    text(left, 22, "Times as fast as the npm SDK (log scale)"),
+    ...grid,
+    ...legend,
+    ...bars,
+    "</svg>\n",
+  ].join("\n");
+}

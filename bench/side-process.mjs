@@ -1,0 +1,19 @@
+// One side, in a process of its own: it does a round of work whenever its parent asks.
+
+import { WORK } from "./work.mjs";
+
+const setting = JSON.parse(process.argv[3]);
+const { open } = await import(`./sides/${process.argv[2]}.mjs`);
+const side = await open(setting);
+
+process.on("message", async (/** @type {string} */ name) => {
+  const { repeats, sample } = WORK[name];
+  // The other side's turn may have been long enough for a connection to close as idle.
+  await side.exec("true");
+  if (repeats > 1) await sample(side, setting);
+  const samples = [];
+  while (samples.length < repeats) samples.push(await sample(side, setting));
+  process.send?.(samples);
+});
+process.on("disconnect", () => process.exit());
+process.send?.("ready");
