@@ -1,0 +1,34 @@
+// npm run lint: formatting, lints and types, on all code, tests too.
+
+import { execFileSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { checkout, ensureDebianPackages } from "../testbed/setup.mjs";
+import { ensureNodeModules } from "./bootstrap.mjs";
+import { runLanes, tool } from "./steps.mjs";
+
+await ensureNodeModules();
+if (process.platform === "linux") ensureDebianPackages(["shellcheck"]);
+
+/** @param {string[]} patterns */
+function files(...patterns) {
+  const listed = execFileSync("git", ["ls-files", "-z", "-co", "--exclude-standard", ...patterns], { cwd: checkout, encoding: "utf8" });
+  return listed.split("\0").filter((file) => file && existsSync(join(checkout, file)));
+}
+
+const rustSteps = files("Cargo.toml", "*/Cargo.toml").flatMap((manifest) => {
+  const crate = ["--manifest-path", manifest];
+  return [
+    { name: `rustfmt ${manifest}`, command: ["cargo", "fmt", ...crate, "--check"] },
+    {
+      name: `clippy ${manifest}`,
+      command: ["cargo", "clippy", ...crate, "--target-dir", "target", "--locked", "--all-targets", "--quiet", "--", "-D", "warnings"],
+    },
+  ];
+});
+
+await runLanes(rustSteps, [
+  { name: "tsc", command: tool("typescript/bin/tsc") },
+  { name: "oxlint", command: tool("oxlint/bin/oxlint", "--deny-warnings") },
+  { name: "shellcheck", command: ["shellcheck", ...files("*.sh", ".ci/run")] },
+]);
