@@ -204,39 +204,33 @@ impl<'js> Input<'js> {
             .collect()
     }
 
+    /// An object's own enumerable string keys.
+    pub fn keys(&self) -> Result<Vec<String>> {
+        let keys = self.object()?.get_all_property_names(
+            KeyCollectionMode::OwnOnly,
+            KeyFilter::Enumerable,
+            KeyConversion::NumbersToStrings,
+        );
+        let keys = keys.map_err(|_| self.invalid("could not be read"))?;
+        let keys = Self::at(Some(keys.to_unknown()), self.path.clone());
+        let unless_symbol = |key: &Self| key.is_string().then(|| key.string()).transpose();
+        let keys = keys.list(unless_symbol).map_err(|_| {
+            self.invalid("has a key that contains a NUL character or a lone surrogate")
+        })?;
+        Ok(keys.into_iter().flatten().collect())
+    }
+
     /// An object's own strings. Empty if not given.
     pub fn pairs(&self) -> Result<Pairs> {
         if !self.is_given() {
             return Ok(Pairs::new());
         }
-        let (object, problem) = (self.object()?, "must be a plain object of strings");
         // A Map or a Set has no keys of its own, and would pass for an empty filter.
-        let is_collection = object.get_named_property_unchecked::<Unknown<'_>>("entries");
-        let is_collection = is_collection.and_then(|entries| entries.get_type());
-        if is_collection.is_ok_and(|kind| kind == ValueType::Function) {
-            return Err(self.invalid(problem));
+        if self.get("entries")?.kind == ValueType::Function {
+            return Err(self.invalid("must be a plain object of strings"));
         }
-        let keys = object
-            .get_all_property_names(
-                KeyCollectionMode::OwnOnly,
-                KeyFilter::Enumerable,
-                KeyConversion::NumbersToStrings,
-            )
-            .map_err(|_| self.invalid(problem))?;
-        let keys = Self::at(
-            Some(keys.to_unknown()),
-            format!("the keys of {}", self.path),
-        );
-        let pairs = keys.list(|key| {
-            let key = key.is_string().then(|| key.string()).transpose()?;
-            key.map(|key| Ok((self.get(&key)?.string()?, key)))
-                .transpose()
-        })?;
-        Ok(pairs
-            .into_iter()
-            .flatten()
-            .map(|(value, key)| (key, value))
-            .collect())
+        let pair = |key: String| Ok((key.clone(), self.get(&key)?.string()?));
+        self.keys()?.into_iter().map(pair).collect()
     }
 
     /// Environment variables. Empty if not given.
