@@ -1,22 +1,23 @@
 // Builds the package in place: dist/, the type declarations and this platform's addon.
 //
-//   node scripts/build.mjs [--debug] [--js-only] [--types]
+//   node scripts/build.mjs [--debug] [--js-only] [--types] [--out FILE]
 //
+// --out writes the addon to FILE, and leaves the checkout's own as it is.
 // --types rewrites the committed declarations, which is slow and needed only when the API changes.
 
 import { spawnSync } from "node:child_process";
-import { copyFileSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
-import { fileURLToPath } from "node:url";
+import { copyFileSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { build } from "esbuild";
+import { ensureNodeModules, readJson, root } from "./bootstrap.mjs";
+import { ADDON_FILE } from "./platform.mjs";
 
-const root = fileURLToPath(new URL("..", import.meta.url));
-const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+const manifest = readJson(root, "package.json");
 const ENTRIES = ["index", "internal"];
 
 /** Both entries and both module systems share one bundle, and so one set of classes and one gate. */
 async function buildJavaScript() {
+  const { build } = await import("esbuild");
   const dist = join(root, "dist");
   mkdirSync(dist, { recursive: true });
   const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20", write: false };
@@ -54,8 +55,8 @@ async function buildDeclarations() {
   });
 }
 
-/** @param {boolean} debug */
-function buildAddon(debug) {
+/** @param {boolean} debug @param {string} addon where it goes */
+function buildAddon(debug, addon) {
   // With `--tests` the debug addon shares its dependencies' builds with `cargo test`.
   const args = ["build", "--locked", "--lib", debug ? "--tests" : "--release"];
   const cargo = spawnSync("cargo", args, { cwd: root, stdio: "inherit" });
@@ -63,9 +64,8 @@ function buildAddon(debug) {
   if (cargo.status !== 0) process.exit(cargo.status ?? 1);
 
   const library = { darwin: "librelay_core.dylib", win32: "relay_core.dll" }[process.platform] ?? "librelay_core.so";
-  const abi = { linux: "-gnu", win32: "-msvc" }[process.platform] ?? "";
-  const built = join(process.env.CARGO_TARGET_DIR ?? join(root, "target"), debug ? "debug" : "release", library);
-  const addon = join(root, `microsandbox.${process.platform}-${process.arch}${abi}.node`);
+  const built = resolve(root, process.env.CARGO_TARGET_DIR ?? "target", debug ? "debug" : "release", library);
+  mkdirSync(dirname(addon), { recursive: true });
   copyFileSync(built, `${addon}.${process.pid}.node`);
   renameSync(`${addon}.${process.pid}.node`, addon);
 }
@@ -77,7 +77,8 @@ function replaceFile(path, text) {
 }
 
 const flag = { type: "boolean", default: false };
-const { values } = parseArgs({ options: { debug: flag, "js-only": flag, types: flag } });
+const { values } = parseArgs({ options: { debug: flag, "js-only": flag, types: flag, out: { type: "string" } } });
+ensureNodeModules();
 await buildJavaScript();
 if (values.types) await buildDeclarations();
-if (!values["js-only"]) buildAddon(values.debug);
+if (!values["js-only"]) buildAddon(values.debug, resolve(values.out ?? join(root, ADDON_FILE)));
