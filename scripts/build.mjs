@@ -10,7 +10,7 @@ import { copyFileSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { ensureNodeModules, readJson, root } from "./bootstrap.mjs";
-import { ADDON_FILE } from "./platform.mjs";
+import { ADDON_FILE, PLATFORMS } from "./platform.mjs";
 
 const manifest = readJson(root, "package.json");
 const ENTRIES = ["index", "internal"];
@@ -27,6 +27,7 @@ async function buildJavaScript() {
     define: {
       PACKAGE_VERSION: JSON.stringify(manifest.version),
       MSB_VERSION: JSON.stringify(manifest.devDependencies.microsandbox),
+      PLATFORMS: JSON.stringify(PLATFORMS),
     },
   };
   const contents = ENTRIES.map((entry) => `export * from "./ts/${entry}";`).join("\n");
@@ -38,7 +39,11 @@ async function buildJavaScript() {
     const names = Object.values(metafile.outputs)[0].exports;
     const assignments = names.map((name) => `exports.${name} = core.${name};\n`).join("");
     replaceFile(join(dist, `${entry}.js`), `"use strict";\nconst core = require("./core.js");\n${assignments}`);
-    replaceFile(join(dist, `${entry}.mjs`), `import core from "./core.js";\nexport const { ${names.join(", ")} } = core;\n`);
+    const exported = `export const { ${names.join(", ")} } = core;\n`;
+    // Importing CommonJS makes Node scan it for exports, which doubles the cost of loading the package.
+    const required = 'import { createRequire } from "node:module";\nconst core = createRequire(import.meta.url)("./core.js");\n';
+    replaceFile(join(dist, `${entry}.mjs`), required + exported);
+    replaceFile(join(dist, `${entry}.bundler.mjs`), `import core from "./core.js";\n${exported}`);
   }
 }
 

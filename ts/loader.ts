@@ -1,56 +1,86 @@
 // Finds the addon and `msb`. Nothing here runs before a runtime's first call.
 
+import { existsSync, readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { dirname, join, resolve } from "node:path";
 import type { Addon, MsbLocation } from "./addon";
 import { messageOf } from "./errors";
 
 /** Set by the build. */
 declare const PACKAGE_VERSION: string;
 declare const MSB_VERSION: string;
+declare const PLATFORMS: string[];
 
-function platform(): string {
-  const abi: Partial<Record<NodeJS.Platform, string>> = { linux: "-gnu", win32: "-msvc" };
-  return `${process.platform}-${process.arch}${abi[process.platform] ?? ""}`;
+function currentPlatform(): string {
+  const base = `${process.platform}-${process.arch}`;
+  if (process.platform === "linux") return `${base}-${usesMusl() ? "musl" : "gnu"}`;
+  return process.platform === "win32" ? `${base}-msvc` : base;
 }
 
+function usesMusl(): boolean {
+  try {
+    return readFileSync("/proc/self/maps", "latin1").includes("/ld-musl-");
+  } catch {
+    return false;
+  }
+}
+
+const platform = currentPlatform();
+const addonPackage = `@agent-relay/microsandbox-${platform}`;
+const addonFile = `microsandbox.${platform}.node`;
+
+/** An ES module bundle has no `__filename`, and is then most likely the program itself. */
+const ownFile = typeof __filename === "string" ? __filename : resolve(process.argv[1] ?? "index.js");
 /** A `require` that bundlers leave alone. */
-function ownRequire(): NodeJS.Require {
-  return (require("node:module") as typeof import("node:module")).createRequire(__filename);
-}
+const ownRequire = createRequire(ownFile);
 
 export function loadAddon(): Addon {
-  const platformPackage = `@agent-relay/microsandbox-${platform()}`;
   const override = process.env.MICROSANDBOX_ADDON_PATH;
-  const candidates = override ? [override] : [`../microsandbox.${platform()}.node`, platformPackage];
-  const attempts: string[] = [];
-  let cause: unknown;
-  for (const candidate of candidates) {
+  // Beside this file in a bundle or an install from git, and one folder up in a checkout.
+  const built = [".", ".."].map((folder) => join(dirname(ownFile), folder, addonFile)).filter((path) => existsSync(path));
+  const failures: Array<{ source: string; error: unknown }> = [];
+  for (const source of override ? [resolve(override)] : [...built, addonPackage]) {
     try {
-      const addon = ownRequire()(candidate) as Addon;
-      if (addon.VERSION === PACKAGE_VERSION) return addon;
-      throw new Error(`it is version ${addon.VERSION}, and ${PACKAGE_VERSION} is needed`);
+      const addon = ownRequire(source === addonPackage ? findInPackage(source, addonFile, PACKAGE_VERSION) : source) as Addon;
+      checkVersion(addon.VERSION, PACKAGE_VERSION);
+      return addon;
     } catch (error) {
-      cause = error;
-      attempts.push(`\n  ${candidate}: ${messageOf(error).split("\n")[0]}`);
+      failures.push({ source, error });
     }
   }
-  throw new Error(
-    `@agent-relay/microsandbox could not load its native addon for ${platform()}. ` +
-      `Run \`npm install ${platformPackage}@${PACKAGE_VERSION}\`. Tried:${attempts.join("")}`,
-    { cause },
-  );
+  const tried = failures.map(({ source, error }) => `\n  ${source}: ${messageOf(error).split("\n")[0]}`).join("");
+  const fix = override ? `Unset MICROSANDBOX_ADDON_PATH, or point it at the addon of ${addonPackage}@${PACKAGE_VERSION}` : installAdvice();
+  const message = `@agent-relay/microsandbox could not load its native addon for ${platform}. ${fix}. Tried:${tried}`;
+  throw Object.assign(new Error(message, { cause: failures[0]?.error }), { code: "addonUnavailable" });
+}
+
+function installAdvice(): string {
+  if (PLATFORMS.includes(platform)) return `Run \`npm install ${addonPackage}@${PACKAGE_VERSION}\``;
+  return `There is no ${addonPackage}, so run on one of ${PLATFORMS.join(", ")}`;
 }
 
 export function locateMsb(): MsbLocation {
-  const msbPackage = `@superradcompany/microsandbox-${platform()}`;
+  const msbPackage = `@superradcompany/microsandbox-${platform}`;
   const installCommand = `npm install ${msbPackage}@${MSB_VERSION}`;
   try {
-    const manifest = ownRequire().resolve(`${msbPackage}/package.json`);
-    const { version } = ownRequire()(manifest) as { version: string };
-    if (version !== MSB_VERSION) return { installCommand };
-    const { dirname, join } = require("node:path") as typeof import("node:path");
-    return { path: join(dirname(manifest), "bin", process.platform === "win32" ? "msb.exe" : "msb"), installCommand };
+    const path = findInPackage(msbPackage, process.platform === "win32" ? "bin/msb.exe" : "bin/msb", MSB_VERSION);
+    return { path, installCommand };
   } catch {
     // The core looks for an installed `msb`, and says what to do if there is none.
     return { installCommand };
   }
+}
+
+/**
+ * Node remembers a manifest that it has read or missed, and cannot unload an addon. So the manifest
+ * is read directly and first, and a later call sees a package that has been installed since.
+ */
+function findInPackage(name: string, file: string, version: string): string {
+  const manifest = ownRequire.resolve(`${name}/package.json`);
+  checkVersion(JSON.parse(readFileSync(manifest, "utf8")).version, version);
+  return join(dirname(manifest), file);
+}
+
+function checkVersion(found: unknown, needed: string): void {
+  if (found !== needed) throw new Error(`it is version ${String(found)}, and ${needed} is needed`);
 }
