@@ -89,6 +89,11 @@ pub enum Error {
         "runtime error: the connection to sandbox \"{name}\" ended before its reply ({detail}), so the outcome is unknown"
     )]
     LinkLost { name: String, detail: String },
+    /// We ended the connection, since the agent had stopped answering.
+    #[error(
+        "runtime error: the connection to sandbox \"{name}\" was given up ({detail}), so the outcome is unknown"
+    )]
+    LinkSilent { name: String, detail: String },
     /// What an injected SDK threw. JavaScript gets the very same value back.
     #[error("{}", .0.message)]
     Thrown(Arc<Thrown>),
@@ -170,7 +175,7 @@ impl Error {
 
     /// Whether an idempotent request may be sent again, on a new connection.
     pub fn is_link_lost(&self) -> bool {
-        matches!(self, Self::LinkLost { .. })
+        matches!(self, Self::LinkLost { .. } | Self::LinkSilent { .. })
     }
 
     pub fn is_not_found(&self) -> bool {

@@ -101,7 +101,9 @@ pub fn describe(error: &Error) -> Value {
         }
         Error::TooLarge { field, .. } => built_in("RangeError", error, argument_fields(field)),
         Error::Sdk { class, .. } => built_in("Error", error, sdk_fields(class)),
-        Error::LinkLost { .. } => built_in("Error", error, sdk_fields(SdkClass::RUNTIME)),
+        Error::LinkLost { .. } | Error::LinkSilent { .. } => {
+            built_in("Error", error, sdk_fields(SdkClass::RUNTIME))
+        }
         Error::ExecTimeout {
             timeout_ms,
             stdout,

@@ -14,6 +14,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A request that was held this long before its link dropped did reach the guest.
 const HELD: Duration = Duration::from_millis(250);
+/// A request that was held this long before a silence had its link's probes answered.
+const HELD_PAST_A_SILENCE: Duration = Duration::from_secs(150);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Retry {
@@ -59,6 +61,7 @@ impl Runtime {
         };
         let mut reached = None;
         let mut failures = 0;
+        let mut was_silent = false;
         loop {
             let (error, is_passing) = match self.connect(name).await {
                 Ok(guest) => {
@@ -73,9 +76,15 @@ impl Runtime {
                     if retry == Retry::Persistently && is_native && sent.elapsed() >= HELD {
                         failures = 0;
                     }
+                    // One silence may be the network's. Two in a row are a frozen guest's.
+                    let is_silent = matches!(cause_of(&error), Error::LinkSilent { .. });
+                    if is_silent && was_silent && sent.elapsed() < HELD_PAST_A_SILENCE {
+                        return Err(error);
+                    }
+                    was_silent = is_silent;
                     // An injected SDK has no way to say that it was the link.
-                    let is_passing =
-                        matches!(cause_of(&error), Error::LinkLost { .. } | Error::Thrown(_));
+                    let is_passing = cause_of(&error).is_link_lost()
+                        || matches!(cause_of(&error), Error::Thrown(_));
                     (error, is_passing)
                 }
                 Err(error) => {

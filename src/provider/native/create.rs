@@ -1,18 +1,22 @@
 //! Turns a [`CreateSpec`] into the crate's create, and says what a failure may have left.
 
+mod network;
+
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use microsandbox::sandbox::{RootfsSource, SandboxBuilder};
-use microsandbox::{MicrosandboxError, NetworkPolicy, RegistryAuth, Sandbox, SandboxConfig};
-use microsandbox_network::policy::{self, Rule};
+use microsandbox::sandbox::{IntoImage, RootfsSource, SandboxBuilder};
+use microsandbox::{MicrosandboxError, RegistryAuth, Sandbox, SandboxConfig};
+use microsandbox_image::Reference;
 
+use self::network::with_egress;
 use super::backend::{Backend, Place};
 use super::errors::advise;
 use super::guest::exec_defaults_of;
 use super::{host, local_only, pull};
-use crate::egress::{Destination, Egress, Network};
+use crate::egress::Secret;
 use crate::error::{Error, Result};
 use crate::provider::{
     CREATE_LABEL, CreateFailure, CreateSpec, Created, Creating, DETACHED_LABEL, OWN_LABELS,
@@ -23,15 +27,22 @@ use crate::provider::{
 const CLOUD_CREATE_WINDOW: Duration = Duration::from_secs(95);
 /// A shorter env value is too likely to be an ordinary word of the message.
 const SHORTEST_HIDDEN_ENV_VALUE: usize = 6;
+/// The journal alone takes 64 MiB, and the formatter counts 4 KiB blocks in 32 bits.
+const LOCAL_DISK_MIB: RangeInclusive<u32> = 80..=16_000_000;
+const BLOCK_GROUP_MIB: u32 = 128;
+/// Holds a block group's own tables on the largest disk.
+const SMALLEST_BLOCK_GROUP_MIB: u32 = 12;
 
 pub async fn prepare(backend: Arc<Backend>, spec: CreateSpec) -> Result<Creating> {
+    refuse_clashes(&spec)?;
     refuse_what_the_backend_lacks(&backend, &spec)?;
     let fail = |error| explain(&backend, &spec, &error);
-    let config = backend.scoped(async { builder_for(&spec)?.build().await.map_err(fail) });
-    let config = config.await?;
+    let config = async { builder_for(&backend, &spec)?.build().await.map_err(fail) };
+    let config = backend.scoped(config).await?;
 
     if let (Place::Local(host), Some(local)) = (&backend.place, backend.inner.as_local()) {
         host.check(local.config()).await?;
+        super::orphan::clear(&backend, local, &spec.name).await;
         if let (Source::Image(_), RootfsSource::Oci(image)) = (&spec.source, &config.spec.image) {
             let pulled = pull::pull(local, &image.reference, registry_auth(&spec), &spec);
             pulled.await.map_err(fail)?;
@@ -113,7 +124,7 @@ fn explain(backend: &Backend, spec: &CreateSpec, cause: &MicrosandboxError) -> E
     }
 }
 
-fn refuse_what_the_backend_lacks(backend: &Backend, spec: &CreateSpec) -> Result<()> {
+fn refuse_clashes(spec: &CreateSpec) -> Result<()> {
     if let Some((key, _)) = spec
         .labels
         .iter()
@@ -121,21 +132,72 @@ fn refuse_what_the_backend_lacks(backend: &Backend, spec: &CreateSpec) -> Result
     {
         return Err(Error::invalid(format!("labels.{key}"), "is reserved"));
     }
+    // The variable would hide the placeholder, and it may well hold the real value.
+    let is_in_env = |secret: &&Secret| spec.env.iter().any(|(name, _)| *name == secret.env);
+    match spec.machine.egress.secrets().iter().find(is_in_env) {
+        Some(secret) => Err(Error::invalid(
+            format!("env.{}", secret.env),
+            "is also the name of a secret. Give it in `secrets` alone",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn refuse_what_the_backend_lacks(backend: &Backend, spec: &CreateSpec) -> Result<()> {
     if spec.replace && !backend.is_local() {
         return Err(local_only("replaceExisting"));
     }
-    if spec.machine.disk_mib.is_some() && matches!(spec.source, Source::Snapshot(_)) {
-        return Err(Error::Unsupported {
+    let fixed_disk = match &spec.source {
+        Source::Snapshot(_) => "a sandbox booted from a snapshot has the snapshot's disk",
+        Source::Image(image) if !is_host_path(image) => return Ok(()),
+        Source::Image(_) if backend.is_local() => {
+            "a sandbox booted from a path on the host writes to that path"
+        }
+        Source::Image(_) => {
+            return Err(Error::Unsupported {
+                feature: "image",
+                reason: "only the local backend can boot from a path on the host",
+            });
+        }
+    };
+    match spec.machine.disk_mib {
+        Some(_) => Err(Error::Unsupported {
             feature: "diskMiB",
-            reason: "a sandbox booted from a snapshot has the snapshot's disk",
-        });
+            reason: fixed_disk,
+        }),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+fn is_host_path(image: &str) -> bool {
+    image
+        .into_rootfs_source()
+        .is_ok_and(|source| !matches!(source, RootfsSource::Oci(_)))
+}
+
+/// A size that the crate can format. When it cannot, it leaves a folder with no record, which
+/// blocks the name and which no call removes.
+fn formattable(disk_mib: u32) -> Result<u32> {
+    if !LOCAL_DISK_MIB.contains(&disk_mib) {
+        let (least, most) = LOCAL_DISK_MIB.into_inner();
+        return Err(Error::invalid(
+            "diskMiB",
+            format!("must be from {least} to {most}"),
+        ));
+    }
+    Ok(match disk_mib % BLOCK_GROUP_MIB {
+        0 => disk_mib,
+        last_group => disk_mib + SMALLEST_BLOCK_GROUP_MIB.saturating_sub(last_group),
+    })
 }
 
 /// Reads the backend's defaults, so it must run in the backend's scope.
-fn builder_for(spec: &CreateSpec) -> Result<SandboxBuilder> {
+fn builder_for(backend: &Backend, spec: &CreateSpec) -> Result<SandboxBuilder> {
     let machine = &spec.machine;
+    let disk_mib = match machine.disk_mib {
+        Some(disk_mib) if backend.is_local() => Some(formattable(disk_mib)?),
+        disk_mib => disk_mib,
+    };
     let builder = Sandbox::builder(&spec.name);
     let builder = match &spec.source {
         Source::Image(image) => builder.image(image.as_str()),
@@ -145,7 +207,7 @@ fn builder_for(spec: &CreateSpec) -> Result<SandboxBuilder> {
     let builder = builder
         .with(machine.cpus, SandboxBuilder::cpus)
         .with(machine.memory_mib, SandboxBuilder::memory)
-        .with(machine.disk_mib, SandboxBuilder::root_disk)
+        .with(disk_mib, SandboxBuilder::root_disk)
         .with(
             seconds(machine.idle_timeout_seconds),
             SandboxBuilder::idle_timeout,
@@ -169,7 +231,7 @@ fn builder_for(spec: &CreateSpec) -> Result<SandboxBuilder> {
         .with(machine.egress.digest(), |builder, digest| {
             builder.label(POLICY_LABEL, digest)
         });
-    with_egress(builder, &machine.egress)
+    with_egress(builder, &machine.egress, backend.is_local())
 }
 
 trait WithOption: Sized {
@@ -185,43 +247,51 @@ impl WithOption for SandboxBuilder {}
 
 fn registry_auth(spec: &CreateSpec) -> Option<RegistryAuth> {
     let auth = spec.machine.registry_auth.clone()?;
-    Some(RegistryAuth::Basic {
+    let is_meant = (auth.given_for).is_none_or(|source| share_a_registry(&source, &spec.source));
+    is_meant.then_some(RegistryAuth::Basic {
         username: auth.username,
         password: auth.password,
     })
 }
 
-fn with_egress(builder: SandboxBuilder, egress: &Egress) -> Result<SandboxBuilder> {
-    let builder = match &egress.network {
-        None => builder,
-        Some(Network::None) => builder.disable_network(),
-        Some(Network::Allow(allowed)) => {
-            let policy = NetworkPolicy {
-                rules: allowed.iter().map(rule_for).collect::<Result<_>>()?,
-                ..NetworkPolicy::none()
-            };
-            builder.network(|network| network.policy(policy))
-        }
+fn share_a_registry(one: &Source, other: &Source) -> bool {
+    let registry_of = |source: &Source| match source {
+        Source::Image(image) => Some(
+            image
+                .parse::<Reference>()
+                .ok()?
+                .resolve_registry()
+                .to_owned(),
+        ),
+        Source::Snapshot(_) => None,
     };
-    Ok(egress.secrets().iter().fold(builder, |builder, secret| {
-        builder.secret(|entry| {
-            let entry = entry.env(&secret.env).value(&secret.value);
-            secret.hosts.iter().fold(entry, |entry, host| match host {
-                Destination::Suffix(_) => entry.allow_host_pattern(host.to_string()),
-                _ => entry.allow_host(host.to_string()),
-            })
-        })
-    }))
+    one == other || registry_of(one).is_some_and(|registry| Some(registry) == registry_of(other))
 }
 
-fn rule_for(destination: &Destination) -> Result<Rule> {
-    let refuse = |error| Error::invalid("network.allow", format!("has {destination}: {error}"));
-    Ok(Rule::allow_egress(match destination {
-        Destination::Cidr(network) => policy::Destination::Cidr(*network),
-        Destination::Domain(name) => policy::Destination::Domain(name.parse().map_err(refuse)?),
-        Destination::Suffix(suffix) => {
-            let suffix = suffix.parse().and_then(policy::DomainName::try_into_suffix);
-            policy::Destination::DomainSuffix(suffix.map_err(refuse)?)
+#[cfg(test)]
+mod tests {
+    use microsandbox_image::ext4::{Ext4FormatOptions, format_ext4};
+
+    use super::*;
+
+    #[test]
+    fn the_crate_formats_each_size_that_is_let_through() {
+        let folder = tempfile::tempdir().unwrap();
+        let formats = |mib: u32| {
+            let options = Ext4FormatOptions {
+                size_bytes: u64::from(mib) << 20,
+                ..Default::default()
+            };
+            format_ext4(&folder.path().join(mib.to_string()), &options).is_ok()
+        };
+        assert!(!formats(64) && formattable(64).is_err());
+        assert!(!formats(129));
+        for asked in [80, 128, 129, 131, 140, 385] {
+            let given = formattable(asked).unwrap();
+            assert!(
+                (asked..asked + 12).contains(&given) && formats(given),
+                "{asked}"
+            );
         }
-    }))
+    }
 }

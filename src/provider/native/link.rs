@@ -54,6 +54,7 @@ struct State {
     last_used: Instant,
     open_files: usize,
     closed_because: Option<String>,
+    was_silent: bool,
 }
 
 /// Frames for one request, sent together.
@@ -110,6 +111,7 @@ impl Link {
                 last_used: now,
                 open_files: 0,
                 closed_because: None,
+                was_silent: false,
             }),
             closed: CancellationToken::new(),
         });
@@ -200,11 +202,20 @@ impl Link {
         drop(handlers);
     }
 
+    /// Closes a link whose agent has stopped answering.
+    pub fn give_up(&self, reason: String) {
+        self.state.lock().was_silent = true;
+        self.close(reason);
+    }
+
     pub fn lost(&self) -> Error {
-        Error::LinkLost {
-            name: self.name.clone(),
-            detail: self.state.lock().closed_because.clone().unwrap_or_default(),
+        let state = self.state.lock();
+        let name = self.name.clone();
+        let detail = state.closed_because.clone().unwrap_or_default();
+        if state.was_silent {
+            return Error::LinkSilent { name, detail };
         }
+        Error::LinkLost { name, detail }
     }
 
     fn deliver(&self, incoming: &mut Incoming) -> io::Result<()> {
@@ -236,7 +247,7 @@ impl Link {
         let silent_since = state.silent_since;
         drop(state);
         if silent_since.elapsed() >= DEAD_AFTER && *probed_silence == Some(silent_since) {
-            self.close(format!("the agent was silent for {DEAD_AFTER:?}"));
+            self.give_up(format!("the agent was silent for {DEAD_AFTER:?}"));
         } else if silent_since.elapsed() >= PROBE_AFTER && *probed_silence != Some(silent_since) {
             *probed_silence = Some(silent_since);
             // Not a ping, which the cloud's relay need not pass on.

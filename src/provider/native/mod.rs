@@ -9,6 +9,7 @@ mod files;
 mod guest;
 mod host;
 mod link;
+mod orphan;
 mod pull;
 mod retry;
 mod sandbox;
@@ -24,12 +25,13 @@ use tokio::sync::OnceCell;
 pub use host::MsbLocation;
 
 use super::{
-    BackendConfig, CreateSpec, Creating, Cursor, Page, PageQuery, Provider, Sandbox, Snapshots,
+    BackendConfig, CreateSpec, Creating, Cursor, OWN_LABELS, Page, PageQuery, Provider, Sandbox,
+    Snapshots,
 };
 use crate::budget::floor_to_u64;
 use crate::error::{Error, Result};
 use backend::Backend;
-use sandbox::{NativeSandbox, entry_of};
+use sandbox::{NativeSandbox, entry_of, labels_of};
 
 pub struct NativeProvider {
     /// A bad `backend` option fails the first call that needs a backend.
@@ -94,8 +96,17 @@ impl Provider for NativeProvider {
             inner.sandboxes().list(inner.clone(), request)
         });
         let page = page.await.map_err(|error| backend.error(&error))?;
+        // These labels decide what is destroyed or leased, so the server's filter is not relied on.
+        let own_labels =
+            || (query.labels.iter()).filter(|(key, _)| OWN_LABELS.contains(&key.as_str()));
+        let trusted = page.sandboxes.iter().filter(|handle| {
+            own_labels().all(|label| match labels_of(handle) {
+                Ok(Some(labels)) => labels.contains(label),
+                Ok(None) | Err(_) => true,
+            })
+        });
         Ok(Page::Listed {
-            entries: page.sandboxes.iter().map(entry_of).map(Some).collect(),
+            entries: trusted.map(entry_of).map(Some).collect(),
             next: page.next_cursor.map_or(Cursor::End, Cursor::Next),
         })
     }

@@ -38,6 +38,17 @@ pub fn entry_of(handle: &SandboxHandle) -> Entry {
     }
 }
 
+/// `None` if the record came without its spec, which the cloud may leave out.
+pub fn labels_of(handle: &SandboxHandle) -> serde_json::Result<Option<Pairs>> {
+    #[derive(serde::Deserialize)]
+    struct Spec {
+        #[serde(default)]
+        labels: std::collections::BTreeMap<String, String>,
+    }
+    let spec: Option<Spec> = serde_json::from_str(handle.config_json())?;
+    Ok(spec.map(|spec| spec.labels.into_iter().collect()))
+}
+
 /// As JavaScript's `toISOString` writes it.
 pub fn iso_time(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
@@ -191,15 +202,8 @@ impl Sandbox for NativeSandbox {
     }
 
     async fn labels(&self) -> Result<Pairs> {
-        // Both backends keep them at the top of the record's JSON.
-        #[derive(Default, serde::Deserialize)]
-        struct Labelled {
-            #[serde(default)]
-            labels: std::collections::BTreeMap<String, String>,
-        }
-        let record: Option<Labelled> = serde_json::from_str(self.handle.config_json())
-            .map_err(|error| self.backend.error(&error.into()))?;
-        Ok(record.unwrap_or_default().labels.into_iter().collect())
+        let labels = labels_of(&self.handle).map_err(|error| self.backend.error(&error.into()))?;
+        Ok(labels.unwrap_or_default())
     }
 
     async fn metrics(&self) -> Result<Metrics> {

@@ -178,7 +178,7 @@ fn answer<T: Send + 'static>(link: &Arc<Link>, sent: Result<Reply<T>>) -> Answer
         tokio::time::timeout(REQUEST_PATIENCE, reply.wait())
             .await
             .unwrap_or_else(|_| {
-                link.close(format!(
+                link.give_up(format!(
                     "a file request went unanswered for {REQUEST_PATIENCE:?}"
                 ));
                 Err(link.lost())
