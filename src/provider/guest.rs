@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::OnceCell;
 
-use super::{Identity, Pairs};
+use super::{FileSystem, Identity, Pairs};
 use crate::budget::Budget;
 use crate::error::Result;
 
@@ -30,6 +30,19 @@ pub trait Guest: Send + Sync {
     async fn write_file(&self, path: &str, content: &Content) -> Result<()>;
     async fn read_file(&self, path: &str) -> Result<Vec<u8>>;
     async fn download_file(&self, path: &str, destination: &Path) -> Result<()>;
+
+    /// Writes the files in order, and stops at the first that fails.
+    async fn write_files(&self, files: &[BundleFile]) -> Result<()> {
+        for file in files {
+            self.write_file(&file.destination, &file.content).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` for an injected SDK.
+    fn file_system(&self) -> Option<&dyn FileSystem> {
+        None
+    }
 
     /// `None` for an injected SDK.
     fn agent(&self) -> Option<&dyn Agent> {
@@ -57,6 +70,11 @@ pub trait Agent: Send + Sync {
 
     /// Reads as root. Fewer than `len` bytes means the end of the file; `None`, no such file.
     async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>>;
+}
+
+pub struct BundleFile {
+    pub content: Content,
+    pub destination: String,
 }
 
 #[derive(Clone)]

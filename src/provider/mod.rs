@@ -1,5 +1,6 @@
 //! What the runtime needs from a backend. A provider carries calls and decides nothing.
 
+mod file_system;
 mod guest;
 pub mod injected;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
+pub use file_system::*;
 pub use guest::*;
 pub use spec::*;
 

@@ -5,12 +5,7 @@ use std::sync::Arc;
 
 use super::Runtime;
 use crate::error::Result;
-use crate::provider::Content;
-
-pub struct BundleFile {
-    pub content: Content,
-    pub destination: String,
-}
+use crate::provider::BundleFile;
 
 impl Runtime {
     /// Writes the files in order, and stops at the first that fails.
@@ -18,11 +13,7 @@ impl Runtime {
         if files.is_empty() {
             return Ok(());
         }
-        let guest = self.connect(name).await?;
-        for file in files {
-            guest.write_file(&file.destination, &file.content).await?;
-        }
-        Ok(())
+        self.connect(name).await?.write_files(files).await
     }
 
     pub async fn read_file(self: &Arc<Self>, name: &str, source: &str) -> Result<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! The policy of `MicrosandboxRuntime`, written once for every provider.
 
 mod connect;
+pub mod directories;
 mod exec;
 mod files;
 mod launch;
@@ -20,7 +21,6 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use exec::{Command, CommandResult, MAX_OUTPUT_BYTES, MAX_STDIN_BYTES};
-pub use files::BundleFile;
 pub use launch::Launch;
 pub use lease::Holder;
 pub use lookup::{Lookup, States};

@@ -11,7 +11,9 @@ use super::exec;
 use super::files::Files;
 use super::link::Link;
 use crate::error::Result;
-use crate::provider::{Agent, Content, ExecDefaults, ExecOutput, ExecRequest, Guest, Identity};
+use crate::provider::{
+    Agent, BundleFile, Content, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Guest, Identity,
+};
 
 pub struct NativeGuest {
     link: Arc<Link>,
@@ -68,6 +70,14 @@ impl Guest for NativeGuest {
 
     async fn download_file(&self, path: &str, destination: &Path) -> Result<()> {
         self.files.download(path, destination).await
+    }
+
+    async fn write_files(&self, files: &[BundleFile]) -> Result<()> {
+        self.files.upload_all(files, &self.defaults).await
+    }
+
+    fn file_system(&self) -> Option<&dyn FileSystem> {
+        Some(&self.files)
     }
 
     fn agent(&self) -> Option<&dyn Agent> {

@@ -1,14 +1,16 @@
 //! The agent's file requests. They run as root, and the agent serves them in the order sent.
 
+mod bundle;
 mod transfer;
+mod tree;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use microsandbox::protocol::fs::{
-    FsData, FsEntryInfo, FsOp, FsOpenOptions, FsRequest, FsResponse, FsResponseData,
+    FsData, FsEntryInfo, FsOp, FsOpenOptions, FsRequest, FsResponse, FsResponseData, FsSetAttrs,
 };
 use microsandbox::protocol::message::{Message, MessageType};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -20,6 +22,9 @@ use crate::error::{Error, Result, SdkClass, summary};
 const REQUEST_PATIENCE: Duration = Duration::from_secs(120);
 /// Well under the agent's 1024 for a connection.
 const MAX_OPEN_FILES: usize = 128;
+
+const ENOENT: i32 = 2;
+const EACCES: i32 = 13;
 
 /// The answer to a request that is already on its way.
 type Answer<T> = BoxFuture<'static, Result<T>>;
@@ -59,12 +64,26 @@ impl Files {
     }
 
     pub async fn open(&self, path: &str, options: FsOpenOptions) -> Result<RemoteFile> {
-        let permit = self.open_files.clone().acquire_owned().await;
-        let mut permit = Some(permit.map_err(|_| self.link.lost())?);
         let op = FsOp::OpenFile {
             path: path.to_owned(),
             options,
         };
+        self.open_handle(path, op).await
+    }
+
+    /// Makes a folder and its parents, where they are missing.
+    fn make_folders(&self, path: &str) -> Answer<Option<FsResponseData>> {
+        let op = FsOp::Mkdir {
+            path: path.to_owned(),
+            mode: None,
+        };
+        ask(&self.link, path, op)
+    }
+
+    /// Opens a file or a folder. `path` is what errors call it.
+    async fn open_handle(&self, path: &str, op: FsOp) -> Result<RemoteFile> {
+        let permit = self.open_files.clone().acquire_owned().await;
+        let mut permit = Some(permit.map_err(|_| self.link.lost())?);
         // The handler makes the file, so that one whose caller has gone is still closed.
         let (link, path) = (Arc::downgrade(&self.link), path.to_owned());
         let on_message = move |message: Message| match (
@@ -97,6 +116,14 @@ impl RemoteFile {
             handle: self.handle,
         };
         info(ask(&self.link, &self.path, op))
+    }
+
+    fn set_stat(&self, attrs: FsSetAttrs) -> Answer<()> {
+        let op = FsOp::FSetStat {
+            handle: self.handle,
+            attrs,
+        };
+        ask(&self.link, &self.path, op).map_ok(drop).boxed()
     }
 
     /// Fewer than `len` bytes means the end of the file.
@@ -213,9 +240,13 @@ fn fs_error(path: &str, problem: &str) -> Error {
 }
 
 /// The agent's errors are text, which ends with the guest's errno.
+fn has_errno(error: &Error, errno: i32) -> bool {
+    matches!(error, Error::Sdk { message, .. } if message.ends_with(&format!("(os error {errno})")))
+}
+
 fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(Error::Sdk { message, .. }) if message.ends_with("(os error 2)") => Ok(None),
+        Err(error) if has_errno(&error, ENOENT) => Ok(None),
         outcome => outcome.map(Some),
     }
 }

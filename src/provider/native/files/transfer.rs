@@ -1,14 +1,15 @@
 //! Whole files, moved in chunks with a bounded number in flight.
 
 use std::collections::VecDeque;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use microsandbox::protocol::fs::{FsOp, FsOpenOptions};
+use microsandbox::protocol::fs::{FsEntryInfo, FsOpenOptions};
 use tempfile::TempPath;
 use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 
-use super::{Answer, Files, RemoteFile, ask, fs_error, unless_missing};
+use super::{Answer, EACCES, Files, RemoteFile, fs_error, has_errno, unless_missing};
 use crate::error::{Error, Result};
 use crate::provider::{Content, parent_of};
 
@@ -17,42 +18,54 @@ const CHUNK_BYTES: usize = 512 * 1024;
 const MAX_BUFFER_BYTES: u64 = (1 << 31) - 1;
 /// A file that does not know its size, such as a device, might never end.
 const MAX_UNSIZED_BYTES: u64 = 256 << 20;
+const FILE_TYPE_BITS: u32 = 0o170_000;
+const FIFO: u32 = 0o010_000;
 
 impl Files {
     pub async fn upload(&self, path: &str, content: &Content) -> Result<()> {
         // A source that cannot be read must not cost the guest its file.
-        let mut source = Source::open(content).await?;
-        let first = source.next_chunk().await?;
+        let source = Source::open(content).await?;
         if let Some(parent) = parent_of(path) {
-            let op = FsOp::Mkdir {
-                path: parent.to_owned(),
-                mode: None,
-            };
             // If this fails and that matters, the open says so.
-            drop(ask(&self.link, parent, op));
+            drop(self.make_folders(parent));
         }
-        let options = FsOpenOptions {
+        let options = |read| FsOpenOptions {
+            read,
             write: true,
             create: true,
             truncate: true,
             ..FsOpenOptions::default()
         };
-        let file = self.open(path, options).await?;
+        // Opening a FIFO only to write would hold up the agent until it had a reader. But some
+        // files of /proc and /sys cannot be opened to read.
+        let file = match self.open(path, options(true)).await {
+            Err(error) if has_errno(&error, EACCES) => self.open(path, options(false)).await?,
+            opened => opened?,
+        };
+        let last_writes = self.send(source, &file, &|_| ()).await?;
+        futures::future::try_join_all(last_writes).await.map(drop)
+    }
 
-        let mut in_flight = VecDeque::new();
-        let (mut chunk, mut offset) = (first, 0);
-        while !chunk.is_empty() {
-            let len = chunk.len() as u64;
-            in_flight.push_back(file.write(offset, chunk));
-            offset += len;
-            chunk = source.next_chunk().await?;
+    /// Sends all of `source`, and gives the answers that are still to come.
+    pub(super) async fn send(
+        &self,
+        mut source: Source<'_>,
+        file: &RemoteFile,
+        on_bytes: &(dyn Fn(u64) + Sync),
+    ) -> Result<Vec<Answer<()>>> {
+        let (mut in_flight, mut offset) = (VecDeque::new(), 0);
+        while let Some(chunk) = source.next_chunk().await? {
             if in_flight.len() >= self.window
                 && let Some(oldest) = in_flight.pop_front()
             {
                 oldest.await?;
             }
+            let len = chunk.len() as u64;
+            in_flight.push_back(file.write(offset, chunk));
+            offset += len;
+            on_bytes(len);
         }
-        futures::future::try_join_all(in_flight).await.map(drop)
+        Ok(in_flight.into())
     }
 
     pub async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
@@ -64,7 +77,7 @@ impl Files {
     }
 
     pub async fn read_all(&self, path: &str) -> Result<Vec<u8>> {
-        let reader = self.read_whole(path).await?;
+        let reader = self.read_unless_fifo(path).await?;
         if reader.end > MAX_BUFFER_BYTES {
             return Err(fs_error(
                 path,
@@ -75,7 +88,7 @@ impl Files {
     }
 
     pub async fn download(&self, path: &str, destination: &Path) -> Result<()> {
-        let mut reader = self.read_whole(path).await?;
+        let mut reader = self.read_unless_fifo(path).await?;
         let host_error = |error| Error::host_io(destination, error);
         let mut target = Target::open(destination).await.map_err(host_error)?;
         while let Some(chunk) = reader.next_chunk().await? {
@@ -92,25 +105,43 @@ impl Files {
         self.open(path, options).await
     }
 
+    /// Opening a FIFO would hold up the agent, and all its clients, until it had a writer.
+    async fn read_unless_fifo(&self, path: &str) -> Result<Reader> {
+        // If the stat fails, so does the open, whose error is the one that callers know.
+        let info = self.stat(path).await.ok().flatten();
+        if info.is_some_and(|info| info.mode & FILE_TYPE_BITS == FIFO) {
+            return Err(fs_error(path, "it is a FIFO, which cannot be downloaded"));
+        }
+        Ok(self.read_whole(path, u64::MAX).await?.0)
+    }
+
     /// Reads as far as the file reached when it was opened, so a growing file cannot go on for ever.
-    async fn read_whole(&self, path: &str) -> Result<Reader> {
+    pub(super) async fn read_whole(
+        &self,
+        path: &str,
+        expected_bytes: u64,
+    ) -> Result<(Reader, FsEntryInfo)> {
+        let chunks = usize::try_from(expected_bytes)
+            .unwrap_or(usize::MAX)
+            .div_ceil(CHUNK_BYTES);
         let file = self.open_to_read(path).await?;
         let info = file.stat();
         // The first chunk travels with the stat, which saves a small file a round trip.
-        let mut reader = Reader::new(file, 0, CHUNK_BYTES as u64, self.window);
+        let mut reader = Reader::new(file, 0, CHUNK_BYTES as u64, chunks.clamp(1, self.window));
         reader.ask_ahead();
-        let size = info.await?.size;
+        let info = info.await?;
+        let size = info.size;
         reader.is_unsized = size == 0;
         reader.end = if size == 0 {
             MAX_UNSIZED_BYTES
         } else {
             size.max(reader.end)
         };
-        Ok(reader)
+        Ok((reader, info))
     }
 }
 
-struct Reader {
+pub(super) struct Reader {
     file: RemoteFile,
     asked_until: u64,
     end: u64,
@@ -143,7 +174,7 @@ impl Reader {
         }
     }
 
-    async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
+    pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
         self.ask_ahead();
         let Some((len, answer)) = self.in_flight.pop_front() else {
             if self.is_unsized {
@@ -174,33 +205,59 @@ impl Reader {
     }
 }
 
-enum Source<'a> {
+pub(super) enum Source<'a> {
     Bytes(std::slice::Chunks<'a, u8>),
-    File(File, &'a Path),
+    File {
+        path: &'a Path,
+        /// Read, and not yet handed out.
+        chunk: Vec<u8>,
+        /// `None` once its end has been seen.
+        file: Option<std::fs::File>,
+    },
 }
 
 impl<'a> Source<'a> {
-    async fn open(content: &'a Content) -> Result<Self> {
-        Ok(match content {
-            Content::Bytes(bytes) => Self::Bytes(bytes.chunks(CHUNK_BYTES)),
+    /// Reads the first chunk too, since a folder opens and fails only then.
+    pub async fn open(content: &'a Content) -> Result<Self> {
+        match content {
+            Content::Bytes(bytes) => Ok(Self::Bytes(bytes.chunks(CHUNK_BYTES))),
             Content::HostFile(path) => {
-                let file = File::open(path).await;
-                Self::File(file.map_err(|error| Error::host_io(path, error))?, path)
-            }
-        })
-    }
-
-    /// Empty at the end.
-    async fn next_chunk(&mut self) -> Result<Vec<u8>> {
-        match self {
-            Self::Bytes(chunks) => Ok(chunks.next().unwrap_or_default().to_vec()),
-            Self::File(file, path) => {
-                let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-                let read = file.read_buf(&mut chunk).await;
-                read.map(|_| chunk)
-                    .map_err(|error| Error::host_io(path, error))
+                let owned = path.clone();
+                Self::read(path, move || std::fs::File::open(owned)).await
             }
         }
+    }
+
+    async fn read(
+        path: &'a Path,
+        file: impl FnOnce() -> io::Result<std::fs::File> + Send + 'static,
+    ) -> Result<Self> {
+        let read = tokio::task::spawn_blocking(move || {
+            let file = file()?;
+            let size = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
+            let mut chunk = Vec::with_capacity(size.min(CHUNK_BYTES));
+            let len = (&file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk)?;
+            Ok((chunk, (len == CHUNK_BYTES).then_some(file)))
+        });
+        let read = read
+            .await
+            .unwrap_or_else(|error| Err(io::Error::from(error)));
+        let (chunk, file) = read.map_err(|error| Error::host_io(path, error))?;
+        Ok(Self::File { path, chunk, file })
+    }
+
+    /// Never an empty one.
+    async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
+        if let Self::File { path, chunk, file } = self
+            && chunk.is_empty()
+            && let Some(file) = file.take()
+        {
+            *self = Self::read(path, || Ok(file)).await?;
+        }
+        Ok(match self {
+            Self::Bytes(chunks) => chunks.next().map(<[u8]>::to_vec),
+            Self::File { chunk, .. } => (!chunk.is_empty()).then(|| std::mem::take(chunk)),
+        })
     }
 }
 

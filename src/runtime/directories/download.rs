@@ -1,0 +1,209 @@
+//! A guest folder onto the host. Nothing that the guest says is trusted.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::TryStreamExt;
+
+use super::landing::Landing;
+use super::{Entry, Transfer, guest_error, join, walk};
+use crate::error::{Error, Result, summary};
+use crate::provider::{FileSystem, Node, NodeKind};
+
+pub(super) const MAX_DEPTH: usize = 128;
+const MAX_NAME_BYTES: usize = 255;
+/// Linux's own limit, which also bounds what an entry costs in memory.
+const MAX_PATH_BYTES: usize = 4095;
+/// What is left out does not count as an entry, but a listing of it must still end.
+const LEFT_OUT_PER_ENTRY: u64 = 10;
+const MIN_LEFT_OUT: u64 = 100_000;
+
+#[derive(Clone, Copy)]
+pub struct DownloadLimits {
+    pub max_bytes: u64,
+    pub max_entries: u64,
+}
+
+impl Default for DownloadLimits {
+    fn default() -> Self {
+        Self {
+            max_bytes: 4 << 30,
+            max_entries: 100_000,
+        }
+    }
+}
+
+struct Quota {
+    used: AtomicU64,
+    limit: u64,
+    unit: &'static str,
+    option: &'static str,
+}
+
+impl Quota {
+    fn new(limit: u64, unit: &'static str, option: &'static str) -> Self {
+        Self {
+            used: AtomicU64::new(0),
+            limit,
+            unit,
+            option,
+        }
+    }
+
+    fn check(&self, amount: u64) -> Result<()> {
+        let (limit, unit, option) = (self.limit, self.unit, self.option);
+        if self.used.load(Ordering::Relaxed).saturating_add(amount) > limit {
+            return Err(Error::Other(format!(
+                "The folder holds more than {limit} {unit}, so nothing was downloaded. Raise `{option}` to allow more"
+            )));
+        }
+        Ok(())
+    }
+
+    fn take(&self, amount: u64) -> Result<()> {
+        self.check(amount)?;
+        self.used.fetch_add(amount, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+struct Download<'a> {
+    files: &'a dyn FileSystem,
+    guest_dir: &'a str,
+    landing: Landing,
+    transfer: &'a Transfer,
+    bytes: Quota,
+    entries: Quota,
+    left_out: Quota,
+}
+
+pub(super) async fn run(
+    files: &dyn FileSystem,
+    guest_dir: &str,
+    host_dir: &Path,
+    limits: DownloadLimits,
+    transfer: &Transfer,
+) -> Result<()> {
+    let top = match files.stat(guest_dir).await? {
+        Some(node) if node.kind == NodeKind::Folder => node,
+        Some(_) => return Err(guest_error(guest_dir, "it is not a folder")),
+        None => return Err(guest_error(guest_dir, "it does not exist")),
+    };
+    let left_out = (limits.max_entries.saturating_mul(LEFT_OUT_PER_ENTRY)).max(MIN_LEFT_OUT);
+    let download = Download {
+        files,
+        guest_dir,
+        landing: Landing::open(host_dir, top.mode).await?,
+        transfer,
+        bytes: Quota::new(limits.max_bytes, "bytes", "maxBytes"),
+        entries: Quota::new(limits.max_entries, "entries", "maxEntries"),
+        left_out: Quota::new(left_out, "excluded or special entries", "maxEntries"),
+    };
+    walk(download.list("").await?, |entry| download.copy(entry)).await?;
+    download.landing.commit().await
+}
+
+impl Download<'_> {
+    async fn copy(&self, Entry { path, node }: Entry) -> Result<Vec<Entry>> {
+        let source = join(self.guest_dir, &path);
+        // Such a name is listed with U+FFFD in it, and is not to be found under that.
+        if path.contains(char::REPLACEMENT_CHARACTER)
+            && node.kind != NodeKind::Link
+            && self.files.stat(&source).await?.is_none()
+        {
+            let problem = "its name is not UTF-8; rename it, or leave it out with `exclude`";
+            return Err(guest_error(&source, problem));
+        }
+        let mut beneath = Vec::new();
+        match node.kind {
+            NodeKind::Folder => {
+                self.landing.add_folder(&path, node.mode).await?;
+                beneath = self.list(&path).await?;
+            }
+            NodeKind::File => self.copy_file(&source, &path, node).await?,
+            NodeKind::Link => {
+                let target = self.files.read_link(&source).await?;
+                if target.contains(char::REPLACEMENT_CHARACTER) {
+                    return Err(guest_error(&source, "its target is not UTF-8"));
+                }
+                self.landing.add_link(&path, target).await?;
+            }
+            NodeKind::Special | NodeKind::Unknown => {
+                return Err(guest_error(&source, "it was listed, but cannot be read"));
+            }
+        }
+        self.transfer.advance(1, 0);
+        Ok(beneath)
+    }
+
+    async fn copy_file(&self, source: &str, path: &str, node: Node) -> Result<()> {
+        let _room = self.transfer.room_for(node.size).await;
+        self.bytes.check(node.size)?;
+        let mut chunks = self.files.read(source, node.size);
+        let mut chunk = chunks.try_next().await?.unwrap_or_default();
+        let mut is_first = true;
+        loop {
+            // Knowing which chunk is the last makes a small file one piece of work for the host.
+            let next = chunks.try_next().await?;
+            let len = chunk.len() as u64;
+            self.bytes.take(len)?;
+            let final_mode = next.is_none().then_some(node.mode);
+            (self.landing.add_chunk(path, chunk, is_first, final_mode)).await?;
+            self.transfer.advance(0, len);
+            match next {
+                Some(next) => (chunk, is_first) = (next, false),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
+        let source = join(self.guest_dir, folder);
+        if folder.split('/').count() > MAX_DEPTH {
+            let problem = format!("it is more than {MAX_DEPTH} folders deep, the depth limit");
+            return Err(guest_error(&source, &problem));
+        }
+        let (mut entries, mut names) = (Vec::new(), HashSet::new());
+        let mut pages = self.files.list(&source);
+        while let Some(page) = pages.try_next().await? {
+            for (name, node) in page {
+                let path = join(folder, &name);
+                if node.kind == NodeKind::Special || self.transfer.exclude.matches(&name, &path) {
+                    self.left_out.take(1)?;
+                    continue;
+                }
+                self.entries.take(1)?;
+                let problem = name_problem(&name, cfg!(windows))
+                    .or((path.len() > MAX_PATH_BYTES).then_some("makes too long a path"))
+                    .or((!names.insert(name.clone())).then_some("is listed twice"));
+                if let Some(problem) = problem {
+                    let problem = format!("the name {:?} {problem}", summary(&name));
+                    return Err(guest_error(&source, &problem));
+                }
+                entries.push(Entry { path, node });
+            }
+        }
+        Ok(entries)
+    }
+}
+
+/// Why a name would not make exactly one ordinary entry in its folder on the host.
+pub(super) fn name_problem(name: &str, is_windows: bool) -> Option<&'static str> {
+    if matches!(name, "" | "." | "..") || name.contains(['/', '\0']) || name.len() > MAX_NAME_BYTES
+    {
+        return Some("is not a file name");
+    }
+    let is_forbidden = |character: char| character < ' ' || r#"\:*?"<>|"#.contains(character);
+    let is_unfit = || name.contains(is_forbidden) || name.ends_with(['.', ' ']) || is_device(name);
+    (is_windows && is_unfit()).then_some("cannot be used on Windows; leave it out with `exclude`")
+}
+
+/// Windows takes these for devices in any folder, and with any extension.
+fn is_device(name: &str) -> bool {
+    let stem = name.split('.').next().unwrap_or_default();
+    let stem = stem.trim_end().to_ascii_uppercase();
+    let port = stem.strip_prefix("COM").or(stem.strip_prefix("LPT"));
+    port.is_some_and(|port| port.chars().count() == 1 && "0123456789¹²³".contains(port))
+        || ["CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"].contains(&stem.as_str())
+}
