@@ -1,0 +1,139 @@
+import { getEventListeners } from "node:events";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { eventually, hangNoting, MIB, outputOf, processesNotedIn, recordOf, stagedFolders, untilExists } from "../support/observe";
+import { cloudControls, isLocal, isNative, newRuntime, rejectionOf, SHARED_LABELS, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+
+/** Starts a call with a signal. `abort()` checks that it rejects with the reason, and leaves no listener. */
+function abortable(start) {
+  const controller = new AbortController();
+  const rejection = rejectionOf(start(controller.signal));
+  return async function abort() {
+    const reason = { why: "any value may be a reason" };
+    controller.abort(reason);
+    expect(await rejection).toBe(reason);
+    expect(getEventListeners(controller.signal, "abort")).toEqual([]);
+  };
+}
+
+const LOOKUPS = {
+  getById: (runtime, handle, options) => runtime.getById(handle.id, options),
+  findByLabels: (runtime, _, options) => runtime.findByLabels(SHARED_LABELS, options),
+  findAllByLabels: (runtime, _, options) => runtime.findAllByLabels(SHARED_LABELS, options),
+  countByLabels: (runtime, _, options) => runtime.countByLabels(SHARED_LABELS, options),
+};
+
+test("a signal that has fired already stops each call before it does anything", async () => {
+  const sandbox = await sharedSandbox();
+  const { runtime, handle } = sandbox;
+  const options = { signal: AbortSignal.abort() };
+  const [name, source, host] = [unique(), Buffer.from("x"), tempFolder()];
+  const path = `/tmp/${name}`;
+  const calls = [
+    ...Object.values(LOOKUPS).map((lookUp) => lookUp(runtime, handle, options)),
+    runtime.launch({ name, ...options }),
+    runtime.launchDetached({ name, ...options }),
+    runtime.exec(handle, `touch ${path}`, options),
+    runtime.runScript(handle, { command: `touch ${path}`, ...options }),
+    runtime.uploadFile(handle, source, path, options),
+    runtime.uploadBundle(handle, { files: [{ source, destination: path }], ...options }),
+    runtime.downloadFile(handle, "/etc/passwd", join(host, "file"), options),
+  ];
+  for (const reason of await Promise.all(calls.map(rejectionOf))) expect(reason).toBe(options.signal.reason);
+  expect((await runtime.exec(handle, `test -e ${path}`)).exitCode).toBe(1);
+  expect([await runtime.getById(name), readdirSync(host)]).toEqual([null, []]);
+});
+
+test("a signal that never fires changes nothing, and keeps no listener", async () => {
+  const { runtime, handle } = await sharedSandbox();
+  const options = { signal: new AbortController().signal };
+  for (const lookUp of Object.values(LOOKUPS)) expect(await lookUp(runtime, handle, options)).toEqual(await lookUp(runtime, handle, {}));
+  if (isNative) {
+    const path = `/tmp/${unique()}`;
+    await runtime.uploadFile(handle, Buffer.from("x"), path, options);
+    expect(await outputOf({ runtime, handle }, `cat ${path}`, options)).toBe("x");
+    await expect(runtime.downloadFile(handle, "/nope", undefined, options)).rejects.toThrow("/nope");
+  }
+  expect(getEventListeners(options.signal, "abort")).toEqual([]);
+});
+
+test("an aborted launch is reclaimed", async () => {
+  const name = unique();
+  const reports = [];
+  const runtime = newRuntime({ onReclaimFailure: (...report) => reports.push(report) });
+  const cloud = isLocal ? undefined : await cloudControls();
+  await cloud?.fault({ route: "create", name, action: "slow", ms: 3000 });
+  const abort = abortable((signal) => runtime.launchDetached({ name, signal }));
+  const onlooker = newRuntime();
+  // An injected SDK's lookup would wait for the create.
+  await eventually(() => (cloud ? recordOf(cloud, name) : onlooker.getById(name))).toBeTruthy();
+  await abort();
+  await runtime.close();
+  expect([await onlooker.getById(name), reports]).toEqual([null, []]);
+});
+
+if (!isLocal) {
+  test.each(Object.keys(LOOKUPS))("%s is aborted while the backend is silent", async (method) => {
+    const { handle } = await sharedSandbox();
+    const cloud = await cloudControls();
+    await cloud.fault({ route: method === "getById" ? "get" : "list", action: "delay", ms: 1500 });
+    const abort = abortable((signal) => LOOKUPS[method](newRuntime(), handle, { signal }));
+    await eventually(async () => (await cloud.faults())[0].fired).toBe(1);
+    await abort();
+  });
+}
+
+if (isNative) {
+  test("an aborted command is killed with its children, and no other is", async () => {
+    const sandbox = await sharedSandbox();
+    const [path, go] = [`/tmp/${unique()}`, `/tmp/${unique()}`];
+    const other = outputOf(sandbox, `${untilExists(go)}; echo survived`);
+    const abort = abortable((signal) => sandbox.runtime.runScript(sandbox.handle, { command: hangNoting(path), signal }));
+    const countAlive = await processesNotedIn(sandbox, path);
+    expect(await countAlive()).toBe(2);
+    await abort();
+    await eventually(countAlive).toBe(0);
+    await outputOf(sandbox, `touch ${go}`);
+    expect(await other).toBe("survived\n");
+  });
+
+  test("a command aborted while its stdin is on the way never runs, and leaves nothing", async () => {
+    const sandbox = await sharedSandbox();
+    const path = `/tmp/${unique()}`;
+    const abort = abortable((signal) => sandbox.runtime.exec(sandbox.handle, `touch ${path}`, { stdin: Buffer.alloc(128 * MIB), signal }));
+    await eventually(() => stagedFolders(sandbox)).toHaveLength(1);
+    await abort();
+    await eventually(() => stagedFolders(sandbox)).toEqual([]);
+    await outputOf(sandbox, `test ! -e ${path}`);
+  });
+
+  test("an aborted upload stops, and its file is closed", async () => {
+    const sandbox = await sharedSandbox();
+    const path = `/var/tmp/${unique()}`;
+    const abort = abortable((signal) => sandbox.runtime.uploadFile(sandbox.handle, Buffer.alloc(256 * MIB), path, { signal }));
+    await outputOf(sandbox, untilExists(path));
+    await abort();
+    await eventually(() => outputOf(sandbox, "ls -l /proc/1/fd")).not.toContain(path);
+    expect(Number(await outputOf(sandbox, `stat -c %s ${path}; rm ${path}`))).toBeLessThan(256 * MIB);
+  });
+
+  test("a download is streamed beside its destination, which an abort leaves as it was", async () => {
+    const sandbox = await sharedSandbox();
+    const [path, host] = [`/var/tmp/${unique()}`, tempFolder()];
+    writeFileSync(join(host, "file"), "kept");
+    await outputOf(sandbox, `truncate -s 2G ${path}`);
+    const abort = abortable((signal) => sandbox.runtime.downloadFile(sandbox.handle, path, join(host, "file"), { signal }));
+    await eventually(() => readdirSync(host)).toHaveLength(2);
+    await abort();
+    await eventually(() => readdirSync(host)).toEqual(["file"]);
+    expect(readFileSync(join(host, "file"), "utf8")).toBe("kept");
+    await outputOf(sandbox, `rm ${path}`);
+  });
+} else {
+  test("an injected SDK cannot kill a command, so it refuses a signal on one", async () => {
+    const { runtime, handle } = await sharedSandbox();
+    const error = await rejectionOf(runtime.exec(handle, "true", { signal: new AbortController().signal }));
+    expect(error).toMatchObject({ name: "MicrosandboxUnsupportedError", feature: "signal" });
+  });
+}
