@@ -45,7 +45,10 @@ impl Destination {
         }
         let text = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         match text.strip_prefix("*.") {
-            Some(suffix) => is_domain(suffix).then(|| Self::Suffix(suffix.to_owned())),
+            // `*.com` would be nearly everything.
+            Some(suffix) => {
+                (is_domain(suffix) && suffix.contains('.')).then(|| Self::Suffix(suffix.to_owned()))
+            }
             None => is_domain(&text).then_some(Self::Domain(text)),
         }
     }
@@ -85,6 +88,19 @@ fn is_domain(name: &str) -> bool {
 impl Egress {
     pub fn secrets(&self) -> &[Secret] {
         self.secrets.as_deref().unwrap_or_default()
+    }
+
+    /// What the guest sees in place of `secret`. Placeholders are found by plain text search, so
+    /// one that would be the start of another is closed with a `$`.
+    pub fn placeholder(&self, secret: &Secret) -> String {
+        let continues =
+            |other: &Secret| other.env != secret.env && other.env.starts_with(&secret.env);
+        let end = if self.secrets().iter().any(continues) {
+            "$"
+        } else {
+            ""
+        };
+        format!("$MSB_{}{end}", secret.env)
     }
 
     /// Refuses a secret that could never reach one of its hosts.
@@ -154,7 +170,7 @@ mod tests {
         let urls = ["https://a.test", "a.test:443", "a.test/x"];
         for text in urls
             .iter()
-            .chain(&["", "*", "a.*.test", "10.1", "10.0.0.0/33"])
+            .chain(&["", "*", "*.test", "a.*.test", "10.1", "10.0.0.0/33"])
         {
             assert_eq!(Destination::parse(text), None, "{text}");
         }

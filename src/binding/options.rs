@@ -85,11 +85,14 @@ fn launch_defaults(options: &Input) -> Result<(Source, Machine)> {
     } else {
         Source::Image(options.get("image")?.string()?)
     };
-    let machine = Machine {
+    let mut machine = Machine {
         idle_timeout_seconds: seconds(&options.get("idleTimeoutSeconds")?)?,
         max_duration_seconds: seconds(&options.get("maxDurationSeconds")?)?,
         ..machine(options)?
     };
+    if let Some(auth) = &mut machine.registry_auth {
+        auth.given_for = Some(source.clone());
+    }
     Ok((source, machine))
 }
 
@@ -119,6 +122,7 @@ pub fn machine(options: &Input) -> Result<Machine> {
             Ok(RegistryAuth {
                 username: auth.get("username")?.string()?,
                 password: auth.get("password")?.string()?,
+                given_for: None,
             })
         })?,
         egress: Egress {
@@ -133,13 +137,13 @@ fn network(network: &Input) -> Result<Network> {
     if network.loose_string().is_ok_and(|word| word == "none") {
         return Ok(Network::None);
     }
-    // A `deny` list that was ignored would look like protection.
-    if !network.is_object() || network.is_array() || network.has("deny") {
+    if !network.is_object() || network.is_array() {
         return Err(network.invalid(r#"must be "none" or { allow: [...] }"#));
     }
+    refuse_other_keys(network, &["allow"])?;
     let allowed = network.get("allow")?.list(|rule| {
         Destination::parse(&rule.string()?).ok_or_else(|| {
-            rule.invalid("must be a domain, a *.suffix or a CIDR, with no scheme, port or path")
+            rule.invalid("must be a domain, a suffix such as *.example.com or a CIDR, with no scheme, port or path")
         })
     })?;
     Ok(Network::Allow(allowed))
@@ -155,23 +159,46 @@ fn secrets(list: &Input) -> Result<Vec<Secret>> {
 }
 
 fn secret(secret: &Input) -> Result<Secret> {
-    let (env, hosts) = (secret.get("env")?, secret.get("hosts")?);
+    refuse_other_keys(secret, &["env", "value", "hosts"])?;
+    let (env, value, hosts) = (
+        secret.get("env")?,
+        secret.get("value")?,
+        secret.get("hosts")?,
+    );
     let secret = Secret {
         env: env.filled_string()?,
-        value: secret.get("value")?.filled_string()?,
+        value: value.filled_string()?,
         hosts: hosts.list(|host| {
             Destination::parse(&host.string()?)
                 .filter(|host| !matches!(host, Destination::Cidr(_)))
                 .ok_or_else(|| {
-                    host.invalid("must be a domain or a *.suffix, with no scheme, port or path")
+                    host.invalid("must be a domain or a suffix such as *.example.com, with no scheme, port or path")
                 })
         })?,
     };
     if secret.env.contains('=') {
         return Err(env.invalid("must not contain \"=\""));
     }
+    // It is pasted into HTTP headers, where a line break would end the header.
+    if secret.value.contains(['\r', '\n']) {
+        return Err(value.invalid("must not contain a line break"));
+    }
     if secret.hosts.is_empty() {
         return Err(hosts.invalid("must name at least one host"));
     }
     Ok(secret)
+}
+
+/// A `deny` or a `ports` that was ignored would look like protection.
+fn refuse_other_keys(object: &Input, known: &[&str]) -> Result<()> {
+    for key in object.keys()? {
+        let field = object.get(&key)?;
+        if field.is_given() && !known.contains(&key.as_str()) {
+            return Err(field.invalid(format!(
+                "is not an option. Known here: {}",
+                known.join(", ")
+            )));
+        }
+    }
+    Ok(())
 }

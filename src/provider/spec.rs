@@ -72,6 +72,9 @@ impl Machine {
 pub struct RegistryAuth {
     pub username: String,
     pub password: String,
+    /// Set on a runtime's credentials: what that runtime boots. A launch that names an image on
+    /// another registry must not send them there.
+    pub given_for: Option<Source>,
 }
 
 pub type OnLaunchProgress = Arc<dyn Fn(LaunchStage) + Send + Sync>;

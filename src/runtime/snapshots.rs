@@ -2,7 +2,7 @@
 
 use super::Runtime;
 use crate::error::{Error, Result};
-use crate::provider::SnapshotInfo;
+use crate::provider::{Entry, SnapshotInfo};
 
 impl Runtime {
     pub async fn create_snapshot(&self, sandbox: &str, name: &str) -> Result<SnapshotInfo> {
@@ -19,7 +19,24 @@ impl Runtime {
                 "Sandbox \"{sandbox}\" is {status}, and only a stopped sandbox can be snapshotted. Call `stop` first"
             )));
         }
-        snapshots.create(sandbox, name).await
+        let snapshot = snapshots.create(sandbox, name).await?;
+
+        // The copy goes by name, and nothing holds the sandbox still meanwhile.
+        let facts = |entry: &Entry| {
+            (
+                entry.identity.clone(),
+                entry.status.clone(),
+                entry.updated_at.clone(),
+            )
+        };
+        let now = self.provider.get(sandbox).await?;
+        if now.is_some_and(|now| facts(now.entry()) != facts(source.entry())) {
+            snapshots.remove(name).await?;
+            return Err(Error::Other(format!(
+                "Sandbox \"{sandbox}\" was started or replaced while its disk was being copied, so snapshot \"{name}\" was not kept"
+            )));
+        }
+        Ok(snapshot)
     }
 
     pub async fn list_snapshots(&self) -> Result<Vec<SnapshotInfo>> {

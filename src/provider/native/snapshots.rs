@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use microsandbox::{MicrosandboxResult, Snapshot, SnapshotHandle};
+use tokio::sync::Mutex;
 
 use super::NativeProvider;
 use super::sandbox::iso_time;
@@ -21,6 +22,9 @@ impl NativeProvider {
 #[async_trait]
 impl Snapshots for NativeProvider {
     async fn create(&self, sandbox: &str, name: &str) -> Result<SnapshotInfo> {
+        // Two creates of one name would fill the same staging folder, and each would succeed.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+        let _turn = ONE_AT_A_TIME.lock().await;
         let create = async {
             Snapshot::builder(name)
                 .from_sandbox(sandbox)
