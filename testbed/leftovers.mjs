@@ -12,7 +12,7 @@ const GRACE_MS = 10_000;
  * Each live process, with the text in which it may name a home.
  * @returns {{ pid: string, program: string, text: string }[]}
  */
-function processes() {
+export function processes() {
   if (process.platform === "linux") {
     return readdirSync("/proc").filter((pid) => /^\d+$/.test(pid)).flatMap((pid) => {
       try {
