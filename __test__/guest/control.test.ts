@@ -38,7 +38,7 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
 
   test("a kill during admission keeps the command from starting", async () => {
     const guest = await startGuest(flavour);
-    const admitted = guest.admit("a", ": >started", { script: faultBefore(SCRIPTS.admit, 'sync -- "$d"/*', GATE) });
+    const admitted = guest.admit("a", ": >started", { script: faultBefore(SCRIPTS.admit, 'sync -- "$dir"/*', GATE) });
     await until(() => guest.read("a", "pid"));
     expect(await guest.kill("a", 0)).toBe("GONE");
     openGate(guest);

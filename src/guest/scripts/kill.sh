@@ -32,40 +32,40 @@ consider() {
 # Lists the run's processes in $tree, and fails if there are none.
 survey() {
   tree=' '
-  if get "$cgroup/cgroup.events" && [ "$v" = 'populated 1' ]; then
-    while read -r p; do tree="$tree$p "; done <"$cgroup/cgroup.procs"
+  if get "$cgroup/cgroup.events" && [ "$value" = 'populated 1' ]; then
+    while read -r process; do tree="$tree$process "; done <"$cgroup/cgroup.procs"
     return 0
   fi
   # A group's number is the run's only while a process of the run keeps it from being reused.
   wrapper=none pinned=none grew=1
   probe "$dir" "$proc"
-  if [ "$s" = RUNNING ] && [ -n "$pid" ]; then
+  if [ "$status" = RUNNING ] && [ -n "$pid" ]; then
     wrapper=$pid pinned=$leader
     # Still in admission: the wrapper will see the request and not start the command.
     [ -f "$dir/end" ] && [ -e "$proc/$pid/fd/0" ] && [ ! "$proc/$pid/fd/9" -ef "$dir/stop" ] && return 1
   fi
   while [ -n "$grew" ]; do
     grew=
-    for p in "$proc"/[0-9]*; do consider "${p##*/}"; done
+    for process in "$proc"/[0-9]*; do consider "${process##*/}"; done
   done
   [ "$tree" != ' ' ]
 } 2>/dev/null
 
 tries=0
-while state "$dir" "$proc"; [ "$s$pid" = RUNNING ]; do
-  [ $((tries += 1)) -gt 100 ] && s='UNKNOWN not-admitted' && break
+while state "$dir" "$proc"; [ "$status$pid" = RUNNING ]; do
+  [ $((tries += 1)) -gt 100 ] && status='UNKNOWN not-admitted' && break
   nap .1
 done
-case $s in MISSING | UNKNOWN*) echo "$s"; exit ;; EXIT*) [ -z "$5" ] || exit ;; esac
+case $status in MISSING | UNKNOWN*) echo "$status"; exit ;; EXIT*) [ -z "$5" ] || exit ;; esac
 # From here on, a new run that takes the session id is out of reach.
 cd -- "$dir" || { echo MISSING; exit; }
 dir=.
 restarted "$dir" "$proc" && { echo GONE; exit; }
 get "$dir/start"
-cgroup=${proc%/proc}/sys/fs/cgroup/msb-run-$pid-$v
+cgroup=${proc%/proc}/sys/fs/cgroup/msb-run-$pid-$value
 get "$dir/group"
-leader=${v:-none} asked=
-if [ "$s" = RUNNING ] && ! get "$dir/stop"; then
+leader=${value:-none} asked=
+if [ "$status" = RUNNING ] && ! get "$dir/stop"; then
   umask 077
   echo "$3 $$" 1<>"$dir/stop" && asked=1
 fi
@@ -86,5 +86,5 @@ if survey; then
   done
 fi
 [ -z "$asked" ] || echo "$3 0" 1<>"$dir/stop"
-case $s in LOST*) [ ! -d "$cgroup" ] || rmdir "$cgroup" 2>/dev/null; esac
+case $status in LOST*) [ ! -d "$cgroup" ] || rmdir "$cgroup" 2>/dev/null; esac
 echo $verdict

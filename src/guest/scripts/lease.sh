@@ -10,7 +10,7 @@ load() {
 taken() {
   [ "$holder" != - ] && [ "$holder" != "$1" ] || return
   get /proc/sys/kernel/random/boot_id
-  if [ "$since" = "${v:--}" ]; then clock; [ "$now" -le "$ends" ]; else [ "$(date +%s)" -le "$ends_s" ]; fi
+  if [ "$since" = "${value:--}" ]; then clock; [ "$now" -le "$ends" ]; else [ "$(date +%s)" -le "$ends_s" ]; fi
 }
 load "$1"
 if [ "$2" = acquire ] && taken "$3"; then echo BUSY; exit; fi

@@ -7,6 +7,6 @@ for dir in "$1"/* "$1"/.[0-9a-f]*; do
   [ -f "$dir/cmd" ] || continue
   state "$dir" "$2"
   get "$dir/id"
-  printf '%s\n' "$name ${v:--} ${pid:--} $why $s"
+  printf '%s\n' "$name ${value:--} ${pid:--} $why $status"
 done
 echo END

@@ -1,15 +1,15 @@
 # shellcheck shell=sh disable=SC2154,SC3013
 # DIR PROC -
 case $1 in /*) dir=$1 ;; *) dir=$PWD/$1 ;; esac
-cd -P "$dir" 2>/dev/null || { state "$dir" "$2"; echo "$s"; exit; }
+cd -P "$dir" 2>/dev/null || { state "$dir" "$2"; echo "$status"; exit; }
 real=$PWD
 # Without the lock, a slow remover could take away the record that replaced the one it judged.
 lock 2>/dev/null
 state "$dir" "$2"
-[ . -ef "$dir" ] || s=MISSING
-case $s in EXIT* | LOST*) ;; *) unlock; echo "$s"; exit ;; esac
+[ . -ef "$dir" ] || status=MISSING
+case $status in EXIT* | LOST*) ;; *) unlock; echo "$status"; exit ;; esac
 get start
-cgroup=${2%/proc}/sys/fs/cgroup/msb-run-$pid-$v
+cgroup=${2%/proc}/sys/fs/cgroup/msb-run-$pid-$value
 [ ! -d "$cgroup" ] || restarted . "$2" || rmdir "$cgroup" 2>/dev/null
 # The record goes in one step. On a full disk, the log may have to make room for the new name.
 mv "$real" "$real.gone$$" 2>/dev/null || { rm -f out; mv "$real" "$real.gone$$"; } || exit

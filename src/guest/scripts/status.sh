@@ -3,58 +3,73 @@
 set +efuC
 unset IFS CDPATH
 PATH=/usr/bin:/bin:$PATH
-get() { v=; [ -f "$1" ] && read -r v 2>/dev/null <"$1"; [ -n "$v" ]; }
+
+# FILE. Puts its first line in $value, and fails if that is empty.
+get() { value=; [ -f "$1" ] && read -r value 2>/dev/null <"$1"; [ -n "$value" ]; }
+
+# PROCESS_DIR. A process's name may hold newlines and ") ", so its fields follow the last of those.
 inspect() {
-  l='' v='' ticks=''
-  while read -r v || [ -n "$v" ]; do l="$l $v" v=; done <"$1/stat"
-  case $l in *") "*) set -- ${l##*") "}; mode=$1 parent=$2 group=$3 session=$4 ticks=${20}; esac
+  stat='' value='' ticks=''
+  while read -r value || [ -n "$value" ]; do stat="$stat $value" value=; done <"$1/stat"
+  case $stat in *") "*) set -- ${stat##*") "}; mode=$1 parent=$2 group=$3 session=$4 ticks=${20}; esac
   [ -n "$ticks" ]
 } 2>/dev/null
-restarted() { get "$1/boot" && b=$v && get "$2/sys/kernel/random/boot_id" && [ "$b" != "$v" ]; }
+
+# The rest take DIR PROC, and set $status, $pid and $why.
+restarted() {
+  get "$1/boot" && recorded=$value && get "$2/sys/kernel/random/boot_id" && [ "$recorded" != "$value" ]
+}
+
 probe() {
   get "$1/pid"
-  pid=$v s='LOST sandbox-restarted'
+  pid=$value status='LOST sandbox-restarted'
   restarted "$@" && return
-  s=RUNNING
+  status=RUNNING
   [ -n "$pid" ] || return
-  s='LOST process-gone'
+  status='LOST process-gone'
   case $pid in 0* | *[!0-9]*) return; esac
   inspect "$2/$pid"
   kill -0 "$pid" 2>/dev/null || return
   case ${ticks:+$mode} in Z | X) return; esac
-  s=RUNNING
+  status=RUNNING
   get "$1/start" || return
-  case $ticks in "$v") ;; '') s='UNKNOWN starttime-unreadable' ;; *) s='LOST pid-reused' ;; esac
+  case $ticks in "$value") ;; '') status='UNKNOWN starttime-unreadable' ;; *) status='LOST pid-reused' ;; esac
 }
+
+# A claim with no pid lives while a wrapper is drafting it or, if the original made it, for a minute.
 unclaimed() {
-  for n in "$1".[0-9]*/"${1##*/}"; do
-    [ -s "$n/pid" ] || continue
-    probe "$n" "$2"
+  for draft in "$1".[0-9]*/"${1##*/}"; do
+    [ -s "$draft/pid" ] || continue
+    probe "$draft" "$2"
     pid=
-    case $s in LOST*) ;; *) s=RUNNING; return ;; esac
+    case $status in LOST*) ;; *) status=RUNNING; return ;; esac
   done
-  [ "$s" = RUNNING ] && [ -n "$(find "$1/" -prune -mmin +1 2>/dev/null)" ] && s='LOST process-gone'
+  [ "$status" = RUNNING ] && [ -n "$(find "$1/" -prune -mmin +1 2>/dev/null)" ] && status='LOST process-gone'
 }
+
 exited() {
   get "$1/exit" || return
-  s="EXIT $v"
-  if get "$1/end"; then why=${v#* }
-  elif get "$1/stop"; then why=${v% *}; [ "$s" = 'EXIT 0' ] && s='EXIT 143'; fi
+  status="EXIT $value"
+  if get "$1/end"; then why=${value#* }
+  elif get "$1/stop"; then why=${value% *}; [ "$status" = 'EXIT 0' ] && status='EXIT 143'; fi
   get "$1/pid"
-  pid=$v
+  pid=$value
 }
+
 state() {
-  why=exited pid='' s=MISSING
+  why=exited pid='' status=MISSING
   exited "$1" && return
   [ -d "$1" ] || return
-  s='UNKNOWN not-permitted'
+  status='UNKNOWN not-permitted'
   [ -x "$1" ] && probe "$@"
-  if [ "$s$pid" = RUNNING ]; then unclaimed "$@"; [ -s "$1/pid" ] && probe "$@"; fi
+  if [ "$status$pid" = RUNNING ]; then unclaimed "$@"; [ -s "$1/pid" ] && probe "$@"; fi
+  # The run may have ended, or been removed, during the probe.
   exited "$1" && return
-  case $s in LOST*)
-    if get "$1/end"; then s="EXIT ${v% *}" why=${v#* }
-    elif [ -f "$1/exit" ]; then s='EXIT unreadable'; fi
+  case $status in LOST*)
+    if get "$1/end"; then status="EXIT ${value% *}" why=${value#* }
+    elif [ -f "$1/exit" ]; then status='EXIT unreadable'; fi
   esac
-  [ -d "$1" ] || s=MISSING
+  [ -d "$1" ] || status=MISSING
 }
-[ $# -gt 2 ] || { state "$@"; printf '%s\n' "$s"; }
+
+[ $# -gt 2 ] || { state "$@"; printf '%s\n' "$status"; }

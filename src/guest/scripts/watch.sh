@@ -13,7 +13,7 @@ while :; do
     [ "$size" = "$5" ] || break
   fi
   clock
-  if [ "$s" != RUNNING ] || [ "$now" -ge $limit ]; then break; fi
+  if [ "$status" != RUNNING ] || [ "$now" -ge $limit ]; then break; fi
   nap "$4"
 done
-printf '%s\n' "${size:-0} ${pid:--} $why $s"
+printf '%s\n' "${size:-0} ${pid:--} $why $status"
