@@ -512,7 +512,7 @@ export interface Lease extends AsyncDisposable {
 	readonly handle: RuntimeHandle;
 	/** Rises with each holder of this sandbox. */
 	readonly token: number;
-	/** ISO 8601, on the guest's clock. `renew` moves it. */
+	/** ISO 8601, on this machine's clock, and never later than the guest's own expiry. `renew` moves it. */
 	readonly expiresAt: string;
 	/** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
 	renew(): Promise<void>;

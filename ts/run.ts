@@ -1,4 +1,4 @@
-import { Buffer } from "node:buffer";
+import type { Buffer } from "node:buffer";
 import type { Core } from "./core";
 import type { AbortOptions } from "./types/options";
 import type { RuntimeHandle } from "./types/ports";
@@ -16,8 +16,7 @@ export class DurableRun implements Run {
   }
 
   output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined> {
-    // V8 lets 64 MiB of an addon's buffers pile up before it collects. Its own make it collect sooner.
-    return this.#chunks<Buffer>("run.output", options, (data) => Buffer.from(data));
+    return this.#chunks("run.output", options);
   }
 
   text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined> {
@@ -37,11 +36,7 @@ export class DurableRun implements Run {
   }
 
   /** One call for each chunk, made when the consumer asks: that is the back-pressure. */
-  async *#chunks<Data>(
-    operation: string,
-    options?: RunOutputOptions,
-    adopt = (data: Data): Data => data,
-  ): AsyncGenerator<RunChunk<Data>, void, undefined> {
+  async *#chunks<Data>(operation: string, options?: RunOutputOptions): AsyncGenerator<RunChunk<Data>, void, undefined> {
     const { follow, signal } = options ?? {};
     let from = options?.from;
     // What the core has learnt of the log's length, which saves it asking the guest for each chunk.
@@ -50,7 +45,7 @@ export class DurableRun implements Run {
       const chunk = await this.#call<(RunChunk<Data> & { extent: unknown }) | null>(operation, { from, follow, signal, extent });
       if (chunk === null) return;
       ({ nextOffset: from, extent } = chunk);
-      yield { data: adopt(chunk.data), nextOffset: chunk.nextOffset };
+      yield { data: chunk.data, nextOffset: chunk.nextOffset };
     }
   }
 

@@ -1,9 +1,13 @@
 //! Plain data on its way to JavaScript.
 
-use napi::bindgen_prelude::{Buffer, JsObjectValue, Null, Object, ToNapiValue};
-use napi::{Env, sys};
+use napi::bindgen_prelude::{Buffer, BufferSlice, JsObjectValue, Null, Object, ToNapiValue};
+use napi::{Env, JsValue, sys};
 
 use crate::provider::Pairs;
+
+/// V8 lets 64 MiB of an addon's buffers pile up before it collects, and frees its own far sooner.
+/// So the chunks of a stream are copied.
+const LARGEST_COPIED_BYTES: usize = 1 << 20;
 
 pub enum Value {
     Undefined,
@@ -84,6 +88,9 @@ impl ToNapiValue for Value {
                 Self::Bool(value) => ToNapiValue::to_napi_value(env, value),
                 Self::Number(value) => ToNapiValue::to_napi_value(env, value),
                 Self::String(value) => ToNapiValue::to_napi_value(env, value),
+                Self::Buffer(bytes) if bytes.len() <= LARGEST_COPIED_BYTES => {
+                    BufferSlice::copy_from(&Env::from_raw(env), bytes).map(|copy| copy.raw())
+                }
                 Self::Buffer(bytes) => ToNapiValue::to_napi_value(env, Buffer::from(bytes)),
                 Self::Array(values) => ToNapiValue::to_napi_value(env, values),
                 Self::Object(fields) => {

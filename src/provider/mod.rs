@@ -60,7 +60,12 @@ pub trait Provider: Send + Sync {
 
     async fn list(&self, query: PageQuery<'_>) -> Result<Page>;
 
-    /// `feature` names the caller's method, for the refusal.
+    /// Refuses unless this is the built-in provider on the local backend. `feature` names the
+    /// caller's method, here and below.
+    fn require_local(&self, feature: &'static str) -> Result<()> {
+        Err(needs_native(feature))
+    }
+
     fn snapshots(&self, feature: &'static str) -> Result<&dyn Snapshots> {
         Err(needs_native(feature))
     }

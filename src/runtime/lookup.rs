@@ -119,6 +119,7 @@ impl Runtime {
     }
 
     pub async fn metrics(&self, name: &str) -> Result<Metrics> {
+        self.provider.require_local("getMetrics")?;
         self.inspect(name, "getMetrics").await?.metrics().await
     }
 

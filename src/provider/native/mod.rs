@@ -111,11 +111,16 @@ impl Provider for NativeProvider {
         })
     }
 
-    fn snapshots(&self, feature: &'static str) -> Result<&dyn Snapshots> {
+    fn require_local(&self, feature: &'static str) -> Result<()> {
         match self.config.as_ref().map_err(Error::clone)? {
-            BackendConfig::Local => Ok(self),
+            BackendConfig::Local => Ok(()),
             _ => Err(local_only(feature)),
         }
+    }
+
+    fn snapshots(&self, feature: &'static str) -> Result<&dyn Snapshots> {
+        self.require_local(feature)?;
+        Ok(self)
     }
 }
 

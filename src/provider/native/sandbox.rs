@@ -8,14 +8,16 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use microsandbox::backend::SandboxIdentity;
 use microsandbox::sandbox::{SandboxHandle, SandboxStatus};
 use microsandbox::{MicrosandboxError, MicrosandboxResult, SandboxConfig};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::backend::{Backend, Place};
+use super::errors::SHORTEST_HIDDEN_ENV_VALUE;
 use super::guest::{NativeGuest, exec_defaults_of};
 use super::retry::{self, Backoff};
-use super::{dial, host, local_only};
+use super::{dial, host};
 use crate::budget::Budget;
-use crate::error::{Result, SdkClass};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::{DETACHED_LABEL, Entry, ExecDefaults, Guest, Metrics, Pairs, Sandbox};
 
 const LIFECYCLE_PATIENCE: Duration = Duration::from_secs(180);
@@ -63,13 +65,38 @@ impl NativeSandbox {
         }
     }
 
+    /// A server may quote the sandbox's record, so the values of its env are blanked out.
+    fn error(&self, error: &MicrosandboxError) -> Error {
+        let record: Value = serde_json::from_str(self.handle.config_json()).unwrap_or_default();
+        let env = record["env"].as_array().into_iter().flatten();
+        let values = env.filter_map(|variable| variable["value"].as_str());
+        let secrets = values.filter(|value| value.len() >= SHORTEST_HIDDEN_ENV_VALUE);
+        self.backend.error_hiding(error, secrets.collect())
+    }
+
+    /// The crate reads any 404 as a missing sandbox, a gateway's too, so this looks for itself.
+    async fn doubting_not_found(
+        &self,
+        work: impl Future<Output = MicrosandboxResult<()>>,
+    ) -> MicrosandboxResult<()> {
+        let outcome = work.await;
+        if !matches!(outcome, Err(MicrosandboxError::SandboxNotFound(_))) {
+            return outcome;
+        }
+        retry::read(|| self.handle.refresh()).await?;
+        Err(MicrosandboxError::Runtime(format!(
+            "the backend did not find sandbox \"{}\", which still exists",
+            self.entry.name
+        )))
+    }
+
     async fn bounded<T>(
         &self,
         action: &str,
         work: impl Future<Output = MicrosandboxResult<T>>,
     ) -> Result<T> {
         match tokio::time::timeout(LIFECYCLE_PATIENCE, work).await {
-            Ok(outcome) => outcome.map_err(|error| self.backend.error(&error)),
+            Ok(outcome) => outcome.map_err(|error| self.error(&error)),
             Err(_) => Err(SdkClass::RUNTIME.error(format!(
                 "runtime error: the {action} of sandbox \"{}\" did not finish in {LIFECYCLE_PATIENCE:?}",
                 self.entry.name
@@ -175,14 +202,17 @@ impl Sandbox for NativeSandbox {
             }
         };
         let sandbox = self.backend.scoped(starting).await;
-        let explain = |cause| host::explain_boot_failure(&cause, self.backend.error(&cause));
+        let explain = |cause| host::explain_boot_failure(&cause, self.error(&cause));
         host::keep_running(&sandbox.map_err(explain)?);
         Ok(None)
     }
 
     async fn stop(&self) -> Result<()> {
         let stopped = match self.handle.cloud() {
-            Some(cloud) => self.bounded("stop", self.stop_in_cloud(&cloud.id)).await,
+            Some(cloud) => {
+                let stopping = self.doubting_not_found(self.stop_in_cloud(&cloud.id));
+                self.bounded("stop", stopping).await
+            }
             None => self.bounded("stop", self.handle.stop()).await,
         };
         // Someone removed it meanwhile, so it is not running.
@@ -198,7 +228,8 @@ impl Sandbox for NativeSandbox {
     }
 
     async fn remove(&self) -> Result<()> {
-        self.bounded("removal", self.handle.remove()).await
+        let removing = self.doubting_not_found(self.handle.remove());
+        self.bounded("removal", removing).await
     }
 
     async fn labels(&self) -> Result<Pairs> {
@@ -207,9 +238,6 @@ impl Sandbox for NativeSandbox {
     }
 
     async fn metrics(&self) -> Result<Metrics> {
-        if !self.backend.is_local() {
-            return Err(local_only("getMetrics"));
-        }
         let started = tokio::time::Instant::now();
         let mut backoff = Backoff::new();
         let sample = loop {

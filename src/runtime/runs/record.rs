@@ -45,9 +45,14 @@ pub(in crate::runtime) fn complaint(output: &ExecOutput) -> String {
 }
 
 pub(super) fn unusable_folder(folder: &str, output: &ExecOutput) -> Error {
-    Error::Other(format!(
-        "The guest folder \"{folder}\" cannot hold the records of durable runs (see `runStateDir`): {}",
+    // A shell's own `printf` may fail without a word.
+    let cause = if output.stderr.trim_ascii().is_empty() {
+        "it could not be written to, so the guest's disk may be full".to_owned()
+    } else {
         complaint(output)
+    };
+    Error::Other(format!(
+        "The guest folder \"{folder}\" cannot hold the records of durable runs (see `runStateDir`): {cause}"
     ))
 }
 
