@@ -1,0 +1,85 @@
+// The guest's disk fills, and then its VM is killed. The tests share one boot, in this order.
+
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { eventually, vmPids } from "../support/faults";
+import { cloudControls, isLocal, isNative, newRuntime, rejectionOf } from "../support/sandboxes";
+
+const DISK_MIB = isLocal ? 96 : 16;
+/** The small files take the blocks that a large write leaves. */
+const FILL = `cat /dev/zero >/var/tmp/ballast 2>/dev/null; sync
+i=0; while [ $i -lt 2000 ] && echo x >/var/tmp/ballast$i; do i=$((i + 1)); done 2>/dev/null`;
+const EMPTY = "rm -f /var/tmp/ballast*; sync";
+
+describe("a sandbox in trouble", () => {
+  const runtime = newRuntime(isLocal ? { diskMiB: DISK_MIB } : {});
+  let handle;
+  const sh = async (command) => (await runtime.exec(handle, command)).output;
+  const submit = (sessionId, command, through = runtime) => through.startScript(handle, { sessionId, command });
+
+  beforeAll(async () => {
+    handle = await runtime.launch({ labels: { "testbed.disk-mib": `${DISK_MIB}` } });
+  });
+  afterAll(() => runtime.destroy(handle));
+
+  if (isNative) {
+    test("a run that fills the disk records its exit code and keeps its log", async () => {
+      const { commandId } = await submit("filler", `echo before; ${FILL}; exit 5`);
+      expect(await runtime.getRun(handle, "filler").wait()).toEqual({ exitCode: 5, reason: "exited" });
+      expect(await runtime.getExecLogs(handle, "filler", commandId)).toEqual({ output: "before\n", exitCode: 5 });
+    });
+
+    test("on a full disk a new run is refused and not started, and an old one is still adopted", async () => {
+      const newcomer = newRuntime();
+      for (const padding of [0, 200_000]) {
+        const error = await rejectionOf(submit("refused", `echo ran >>/tmp/refused #${"x".repeat(padding)}`, newcomer));
+        expect(error.message).toMatch(/No space left on device|disk may be full/);
+      }
+      expect(await submit("filler", `echo before; ${FILL}; exit 5`, newcomer)).toMatchObject({ reconciled: true });
+      expect(await newcomer.listRuns(handle)).toMatchObject([{ sessionId: "filler", state: "exited", exitCode: 5 }]);
+      expect(await sh("cat /tmp/refused 2>/dev/null")).toBe("");
+      await newcomer.close();
+    });
+
+    test("an upload that does not fit rejects, and names the file and the cause", async () => {
+      await sh("truncate -s $(($(wc -c </var/tmp/ballast) - 1048576)) /var/tmp/ballast");
+      // The last is a single write, whose failure no later write can report for it.
+      for (const bytes of [4 << 20, 100_000]) {
+        const path = `/var/tmp/ballast-upload-${bytes}`;
+        const { message } = await rejectionOf(runtime.uploadFile(handle, Buffer.alloc(bytes, 1), path));
+        expect(message).toContain(path);
+        expect(message).toContain("No space left on device");
+      }
+    });
+
+    test("with room again, the refused session id is free", async () => {
+      await sh(EMPTY);
+      expect((await submit("refused", "echo ran >>/tmp/refused")).reconciled).toBeUndefined();
+      await runtime.getRun(handle, "refused").wait();
+      expect(await sh("cat /tmp/refused")).toBe("ran\n");
+    });
+  }
+
+  test("killing the VM fails every call on it, and none gets an exit code", async () => {
+    const { commandId } = await submit("cut-short", "echo started; sleep 600");
+    const calls = [runtime.exec(handle, "touch /tmp/began; sleep 600")];
+    if (isNative) {
+      const run = runtime.getRun(handle, "cut-short");
+      const output = run.text({ follow: true });
+      expect((await output.next()).value.data).toBe("started\n");
+      calls.push(runtime.runScript(handle, { command: "sleep 600" }), run.wait(), output.next());
+    }
+    const errors = Promise.all(calls.map(rejectionOf));
+    const observer = newRuntime();
+    await eventually(async () => expect((await observer.exec(handle, "test -e /tmp/began")).exitCode).toBe(0));
+
+    if (isLocal) process.kill(vmPids(handle.id)[0], "SIGKILL");
+    else await (await cloudControls()).crash(handle.id);
+
+    for (const error of await errors) {
+      expect(error.message).toMatch(isNative ? /the outcome is unknown|not running/ : /without exit event/);
+      expect(error.exitCode).toBeUndefined();
+    }
+    await eventually(async () => expect((await runtime.getById(handle.id)).state).toBe("STOPPED"));
+    await rejectionOf(runtime.getScriptStatus(handle, "cut-short", commandId));
+  });
+});
