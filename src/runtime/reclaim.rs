@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -23,6 +24,7 @@ use crate::provider::{
 /// How long a failed launch waits for its name to be freed before it reports its error.
 const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(15);
 const FIRST_LOOK_AGAIN: Duration = Duration::from_millis(250);
+const TEARDOWN_RETRIES: u32 = 3;
 const LONGEST_LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 /// Gets the sandbox's name and why it may still exist.
@@ -103,6 +105,7 @@ struct Supervisor {
     name: String,
     create_id: String,
     on_failure: Option<OnReclaimFailure>,
+    was_found: AtomicBool,
     _ticket: Ticket,
 }
 
@@ -142,6 +145,7 @@ impl Runtime {
             name: spec.name.clone(),
             create_id: spec.create_id.clone(),
             on_failure,
+            was_found: AtomicBool::new(false),
             _ticket: ticket,
         };
         let holds_name = caller.dealt_with.clone().drop_guard();
@@ -173,7 +177,7 @@ impl Supervisor {
                 // An injected SDK may stop a sandbox whose object is collected.
                 let _keep_alive = created.guest.clone();
                 if !offer.make(Ok(created)).await {
-                    self.report_failure(self.tear_down(identity).await);
+                    self.report_failure(self.tear_down_late(identity).await);
                 }
                 None
             }
@@ -239,9 +243,24 @@ impl Supervisor {
         let has_our_name = |entry: &crate::provider::Entry| entry.name == self.name;
         let mut found = drain(provider, &label, MAX_PAGE_SIZE, 1, has_our_name).await?;
         let Some(entry) = found.pop() else {
-            return Ok(false);
+            // A removal whose reply was lost has taken effect.
+            return Ok(self.was_found.load(Ordering::Relaxed));
         };
+        self.was_found.store(true, Ordering::Relaxed);
         self.tear_down(entry.identity).await.map(|()| true)
+    }
+
+    /// Nobody else will try again. An injected SDK sees one attempt, as its users' tests expect.
+    async fn tear_down_late(&self, identity: Identity) -> Result<()> {
+        if self.runtime.provider.is_native() {
+            for attempt in 0..TEARDOWN_RETRIES {
+                if self.tear_down(identity.clone()).await.is_ok() {
+                    return Ok(());
+                }
+                sleep(FIRST_LOOK_AGAIN * (1 << attempt)).await;
+            }
+        }
+        self.tear_down(identity).await
     }
 
     async fn tear_down(&self, identity: Identity) -> Result<()> {
