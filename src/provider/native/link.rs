@@ -51,6 +51,8 @@ struct State {
     last_id: u32,
     /// Since when a reply has been owed, with nothing heard.
     silent_since: Instant,
+    /// Whether nothing has been heard since the last request, even one that was given up on.
+    is_unanswered: bool,
     last_used: Instant,
     open_files: usize,
     closed_because: Option<String>,
@@ -108,6 +110,7 @@ impl Link {
                 last_id: fastrand::u32(ids.clone()),
                 ids,
                 silent_since: now,
+                is_unanswered: false,
                 last_used: now,
                 open_files: 0,
                 closed_because: None,
@@ -157,9 +160,10 @@ impl Link {
         {
             let mut state = self.state.lock();
             if state.closed_because.is_none() {
-                if state.handlers.is_empty() {
+                if state.handlers.is_empty() && !state.is_unanswered {
                     state.silent_since = Instant::now();
                 }
+                state.is_unanswered = true;
                 state.handlers.insert(id, Arc::new(Mutex::new(handler)));
             }
         }
@@ -219,7 +223,11 @@ impl Link {
     }
 
     fn deliver(&self, incoming: &mut Incoming) -> io::Result<()> {
-        self.state.lock().silent_since = Instant::now();
+        {
+            let mut state = self.state.lock();
+            state.silent_since = Instant::now();
+            state.is_unanswered = false;
+        }
         while let Some(frame) = incoming.take_frame()? {
             let Some(handler) = self.state.lock().handlers.get(&frame.id).cloned() else {
                 continue;
@@ -237,9 +245,12 @@ impl Link {
     fn watch(self: &Arc<Self>, probed_silence: &mut Option<Instant>) {
         let mut state = self.state.lock();
         if state.handlers.is_empty() {
-            if state.open_files == 0 && state.last_used.elapsed() >= IDLE_AFTER {
+            // Calls that each give up early would otherwise keep a dead link in use for ever.
+            let is_suspect = state.is_unanswered && state.silent_since.elapsed() >= PROBE_AFTER;
+            if state.open_files == 0 && (is_suspect || state.last_used.elapsed() >= IDLE_AFTER) {
                 // Marked under the lock, so that `is_open` cannot hand out a link about to close.
-                state.closed_because = Some("it was idle".to_owned());
+                let reason = if is_suspect { "silent" } else { "idle" };
+                state.closed_because = Some(format!("it was {reason}"));
                 self.closed.cancel();
             }
             return;
@@ -370,3 +381,6 @@ pub fn unexpected(message: &Message) -> Error {
 pub fn protocol_error(detail: impl std::fmt::Display) -> Error {
     SdkClass::PROTOCOL.error(format!("protocol error: {detail}"))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,205 @@
+use futures::FutureExt;
+use microsandbox::protocol::exec::{ExecExited, ExecSignal};
+use tokio::io::{AsyncWriteExt, duplex};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::super::exec;
+use super::super::files::Files;
+use super::*;
+use crate::provider::{ExecDefaults, ExecOutput, ExecRequest};
+
+const IDS: Range<u32> = 1..1 << 25;
+
+/// The far end of a link.
+struct Agent(Wire);
+
+impl Agent {
+    /// `None` once the link has hung up.
+    async fn hear(&mut self) -> Option<Message> {
+        loop {
+            if let Some(frame) = self.0.incoming.take_frame().unwrap() {
+                return Some(codec::decode_message_frame(&frame.bytes).unwrap());
+            }
+            self.0.incoming.fill().await.ok()?;
+        }
+    }
+
+    async fn expect(&mut self, kind: MessageType) -> Message {
+        let message = self.hear().await.expect("the link hung up");
+        assert_eq!(message.t, kind);
+        message
+    }
+
+    async fn say(&mut self, id: u32, kind: MessageType, payload: &impl Serialize) {
+        let frames = Frames::new(id).add(kind, payload).unwrap();
+        self.0.outgoing.send(frames.bytes.into()).await.unwrap();
+    }
+
+    /// Starts a command on `link`, and gives its request id.
+    async fn accept(&mut self, link: &Arc<Link>) -> (u32, JoinHandle<Result<ExecOutput>>) {
+        let link = link.clone();
+        let call = tokio::spawn(async move {
+            let files = Files::new(link.clone(), true);
+            exec::run(
+                &link,
+                &files,
+                &ExecDefaults::default(),
+                ExecRequest::default(),
+            )
+            .await
+        });
+        let id = self.expect(MessageType::ExecRequest).await.id;
+        self.expect(MessageType::ExecStdin).await;
+        (id, call)
+    }
+
+    async fn exit(&mut self, id: u32, code: i32) {
+        self.say(id, MessageType::ExecExited, &ExecExited { code })
+            .await;
+    }
+}
+
+async fn connect(ids: Range<u32>) -> (Arc<Link>, Agent) {
+    let (near, mut far) = duplex(1 << 16);
+    far.write_u32(ids.start).await.unwrap();
+    far.write_u32(ids.end).await.unwrap();
+    let mut agent = Agent(Wire::over(far));
+    agent.say(0, MessageType::Ready, &()).await;
+    (
+        Link::establish("box", Wire::over(near)).await.unwrap(),
+        agent,
+    )
+}
+
+async fn code_of(call: JoinHandle<Result<ExecOutput>>) -> Option<i64> {
+    call.await.unwrap().unwrap().code
+}
+
+#[track_caller]
+fn assert_took(since: Instant, expected: Duration) {
+    let took = since.elapsed();
+    assert!(
+        (expected..=expected + WATCH_EVERY).contains(&took),
+        "{took:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_link_sends_nothing_and_closes_15_s_after_its_last_use() {
+    let (link, mut agent) = connect(IDS).await;
+    sleep(Duration::from_secs(14)).await;
+    let (id, call) = agent.accept(&link).await;
+    agent.exit(id, 0).await;
+    assert_eq!(code_of(call).await, Some(0));
+
+    let used = Instant::now();
+    assert!(agent.hear().await.is_none());
+    assert_took(used, Duration::from_secs(15));
+    assert!(!link.is_open(true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_file_keeps_a_link_from_idling() {
+    let (link, _agent) = connect(IDS).await;
+    link.count_open_file(1);
+    sleep(IDLE_AFTER * 10).await;
+    assert!(link.is_open(false));
+    link.count_open_file(-1);
+    sleep(WATCH_EVERY * 2).await;
+    assert!(!link.is_open(false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_command_lives_for_as_long_as_probes_are_answered() {
+    let (link, mut agent) = connect(IDS).await;
+    let (id, call) = agent.accept(&link).await;
+    for _ in 0..20 {
+        let heard = Instant::now();
+        let probe = agent.expect(MessageType::FsRequest).await;
+        assert_took(heard, Duration::from_secs(10));
+        agent.say(probe.id, MessageType::FsResponse, &()).await;
+    }
+    agent.exit(id, 3).await;
+    assert_eq!(code_of(call).await, Some(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_peer_is_probed_once_and_given_up_after_45_s() {
+    let (link, mut agent) = connect(IDS).await;
+    let sent = Instant::now();
+    let (_, call) = agent.accept(&link).await;
+    assert!(matches!(call.await.unwrap(), Err(Error::LinkSilent { .. })));
+    assert_took(sent, Duration::from_secs(45));
+    agent.expect(MessageType::FsRequest).await;
+    assert!(agent.hear().await.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_peer_is_noticed_though_each_call_gives_up_early() {
+    let (link, _agent) = connect(IDS).await;
+    let began = Instant::now();
+    while link.is_open(true) {
+        assert!(began.elapsed() <= DEAD_AFTER + WATCH_EVERY * 3);
+        let reply = link.request(Ok, |_| Ok(Some(()))).unwrap();
+        sleep(Duration::from_millis(1300)).await;
+        link.forget(reply.id);
+        sleep(Duration::from_millis(400)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_a_call_kills_its_own_command_only() {
+    let (link, mut agent) = connect(IDS).await;
+    let (dropped_id, dropped) = agent.accept(&link).await;
+    let (kept_id, kept) = agent.accept(&link).await;
+    dropped.abort();
+    let kill = agent.expect(MessageType::ExecSignal).await;
+    let ExecSignal { signal } = payload(&kill).unwrap();
+    assert_eq!((kill.id, signal), (dropped_id, 9));
+
+    agent.exit(dropped_id, -1).await;
+    agent.exit(kept_id, 7).await;
+    assert_eq!(code_of(kept).await, Some(7));
+    assert!(
+        agent.hear().await.is_none(),
+        "a finished command is not signalled"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hang_up_fails_every_call_and_each_later_one() {
+    let (link, mut agent) = connect(IDS).await;
+    let calls = [agent.accept(&link).await, agent.accept(&link).await];
+    drop(agent);
+    for (_, call) in calls {
+        assert!(matches!(call.await.unwrap(), Err(Error::LinkLost { .. })));
+    }
+    let mut late = link.request(Ok, |_| Ok(Some(()))).unwrap();
+    assert!(matches!(
+        late.wait().now_or_never(),
+        Some(Err(Error::LinkLost { .. }))
+    ));
+}
+
+#[tokio::test(start_paused = true)]
+async fn ids_stay_in_their_range_and_none_is_used_twice_at_once() {
+    let (link, _agent) = connect(5..8).await;
+    let next_id = || link.request(Ok, |_| Ok(Some(()))).map(|reply| reply.id);
+    let mut ids = [(); 3].map(|()| next_id().unwrap());
+    ids.sort_unstable();
+    assert_eq!(ids, [5, 6, 7]);
+    assert!(next_id().is_err());
+    link.forget(6);
+    assert_eq!(next_id().unwrap(), 6);
+}
+
+#[tokio::test(start_paused = true)]
+async fn links_that_get_the_same_range_start_at_different_ids() {
+    let mut first_ids = Vec::new();
+    for _ in 0..3 {
+        let (link, mut agent) = connect(IDS).await;
+        first_ids.push(agent.accept(&link).await.0);
+    }
+    assert!(first_ids.iter().any(|id| *id != first_ids[0]));
+}
