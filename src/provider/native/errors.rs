@@ -5,6 +5,8 @@ use microsandbox::{AgentClientError, MicrosandboxError};
 use crate::error::{Error, SdkClass};
 
 const MAX_MESSAGE_BYTES: usize = 4096;
+/// A shorter env value is too likely to be an ordinary word of the message.
+pub const SHORTEST_HIDDEN_ENV_VALUE: usize = 6;
 
 pub fn convert(error: &MicrosandboxError, secrets: &[&str]) -> Error {
     let (class, mut message) = match class_of(error) {
