@@ -2,14 +2,18 @@
 
 import { createHash } from "node:crypto";
 import { inspect } from "node:util";
-import { expect } from "vitest";
+import { expect, vi } from "vitest";
 
 export const MIB = 1 << 20;
 
 export const sha256 = (data) => createHash("sha256").update(data).digest("hex");
 
-/** Like `expect`, for a value that has yet to come about. */
-export const eventually = (read, timeout = 90_000) => expect.poll(read, { timeout, interval: 100 });
+/** Like `expect`, for a value that has yet to come about. Unlike `expect.poll`, it works in concurrent tests. */
+export function eventually(read, timeout = 90_000) {
+  const polling = (assert) => (_, matcher) => (...args) => vi.waitFor(async () => assert(await read())[matcher](...args), { timeout, interval: 100 });
+  const not = new Proxy({}, { get: polling((value) => expect(value).not) });
+  return new Proxy({}, { get: (_, matcher) => (matcher === "not" ? not : polling(expect)(_, matcher)) });
+}
 
 /** A shell command that ends once `path` exists. */
 export const untilExists = (path) => `until [ -e ${path} ]; do sleep 0.1; done`;

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::Runtime;
 use crate::error::{Error, Result, summary};
-use crate::provider::{Content, ExecRequest, Guest, Spawner};
+use crate::provider::{Content, ExecRequest, Guest};
 
 /// The kernel's limit on one argument.
 pub(super) const MAX_ARGUMENT_BYTES: usize = 131_071;
@@ -44,9 +44,24 @@ pub(super) struct Staged {
 }
 
 struct CleanUp {
+    runtime: Arc<Runtime>,
     guest: Arc<dyn Guest>,
-    shell: String,
-    spawn: Spawner,
+}
+
+impl CleanUp {
+    /// A lost link is the likeliest reason to be here, so that earns one try on a new link.
+    async fn run(self, request: ExecRequest) -> Result<()> {
+        if let Err(Error::LinkLost { name, .. } | Error::LinkSilent { name, .. }) =
+            self.guest.exec(request.clone()).await
+            && self.runtime.check_open().is_ok()
+        {
+            let guest = self.runtime.connect(&name).await?;
+            if guest.identity() == self.guest.identity() {
+                guest.exec(request).await?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Staged {
@@ -72,22 +87,18 @@ impl Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        let Some(CleanUp {
-            guest,
-            shell,
-            spawn,
-        }) = self.clean_up.take()
-        else {
+        let Some(clean_up) = self.clean_up.take() else {
             return;
         };
-        let request = script(&shell, &self.removal(), &[]);
-        spawn(async move { drop(guest.exec(request).await) }.boxed());
+        let runtime = clean_up.runtime.clone();
+        let request = script(&runtime.settings.shell, &self.removal(), &[]);
+        (runtime.spawn)(clean_up.run(request).map(drop).boxed());
     }
 }
 
 impl Runtime {
     /// Makes an empty private file.
-    pub(super) async fn stage(&self, guest: &Arc<dyn Guest>) -> Result<Staged> {
+    pub(super) async fn stage(self: &Arc<Self>, guest: &Arc<dyn Guest>) -> Result<Staged> {
         let folder = format!("msb-stage-{}", Uuid::new_v4().simple());
         let args = ["msb-stage", &folder, BASES[0], BASES[1]];
         let made = guest
@@ -105,9 +116,8 @@ impl Runtime {
         Ok(Staged {
             folder: format!("{base}/{folder}"),
             clean_up: Some(CleanUp {
+                runtime: self.clone(),
                 guest: guest.clone(),
-                shell: self.settings.shell.clone(),
-                spawn: self.spawn.clone(),
             }),
         })
     }
