@@ -14,6 +14,11 @@ export interface CallArgs {
   [name: string]: unknown;
 }
 
+/** Holds the stack of whoever made the call. */
+export interface CallSite {
+  stack?: string;
+}
+
 /** What a call needs from its runtime. */
 export interface CallOwner {
   port: Port;
@@ -37,14 +42,14 @@ export class Call implements CallListener {
   readonly #signal: AbortSignal | undefined;
   readonly #callbacks: Callbacks;
   readonly #context = new AsyncResource("MicrosandboxCall");
-  readonly #site: { stack?: string } = {};
+  readonly #site: CallSite;
   readonly #decoders = new Map<CallbackName, StringDecoder>();
   #settle: { resolve(value: unknown): void; reject(error: unknown): void } | undefined;
   /** Why the call was cut short. The core still has the last word on whether it was in time. */
   #interruption: { reason: unknown } | undefined;
 
-  constructor(owner: CallOwner, method: string, args: CallArgs) {
-    Error.captureStackTrace(this.#site, Call);
+  constructor(owner: CallOwner, method: string, args: CallArgs, site: CallSite) {
+    this.#site = site;
     const { signal, onStdout, onStderr, onProgress } = (args.options ?? {}) as AbortOptions & Callbacks;
     this.#signal = checkSignal(signal);
     this.#callbacks = { onStdout, onStderr, onProgress };

@@ -1,12 +1,13 @@
 // A runtime's Rust half, opened at its first call.
 
-import { tracingChannel } from "node:diagnostics_channel";
-import { Call, type CallArgs, type CallOwner } from "./call";
-import { locateMsb } from "./loader";
+import type { CallArgs, CallOwner, CallSite } from "./call";
+import type * as Calling from "./calling";
+import { errorFrom } from "./error-data";
 import { openPort } from "./port";
 import type { MicrosandboxRuntimeOptions } from "./types/options";
 
-const channel = tracingChannel("@agent-relay/microsandbox");
+/** Set by the first call. */
+let calling: typeof Calling;
 
 /** Listed, so that options from a prototype or a getter are copied too. The type keeps it whole. */
 const OPTION_NAMES: Record<keyof MicrosandboxRuntimeOptions, true> = {
@@ -38,6 +39,8 @@ const OPTION_NAMES: Record<keyof MicrosandboxRuntimeOptions, true> = {
   workdir: true,
 };
 
+const CLOSED = { kind: "builtIn", name: "Error", message: "This MicrosandboxRuntime is closed", fields: { code: "runtimeClosed" } } as const;
+
 export class Core {
   readonly #options: MicrosandboxRuntimeOptions;
   #owner: CallOwner | undefined;
@@ -50,30 +53,39 @@ export class Core {
 
   /** Starts the call before it returns, so the arguments are read as they are now. */
   call<Result>(operation: string, args: CallArgs = {}): Promise<Result> {
-    const context = { operation, sandbox: args.handle?.id };
-    return channel.tracePromise(async () => this.#start(operation, args), context) as unknown as Promise<Result>;
+    calling ??= require("./calling") as typeof Calling;
+    // Taken here, since tracing puts enough frames on the stack to push the caller's off it.
+    const site: CallSite = {};
+    Error.captureStackTrace(site, Core.prototype.call);
+    const context = { operation, sandbox: sandboxNamedIn(operation, args) };
+    return calling.channel.tracePromise(async () => this.#start(operation, args, site), context) as unknown as Promise<Result>;
   }
 
-  #start(operation: string, args: CallArgs): Promise<unknown> | undefined {
+  #start(operation: string, args: CallArgs, site: CallSite): Promise<unknown> | undefined {
     // A runtime that was never used closes without loading the addon.
     if (operation === "close" && !this.#owner) {
       this.#isClosed = true;
       return undefined;
     }
-    if (this.#isClosed) throw Object.assign(new Error("This MicrosandboxRuntime is closed"), { code: "runtimeClosed" });
+    if (this.#isClosed) throw errorFrom(CLOSED, site);
     this.#owner ??= this.#open();
-    return new Call(this.#owner, operation, args).promise;
+    return new calling.Call(this.#owner, operation, args, site).promise;
   }
 
   #open(): CallOwner {
     const { sdk, backend, onReclaimFailure, logger } = this.#options;
-    const port = openPort();
+    const port = openPort(calling.loadAddon);
     const needsMsb = !sdk && backend === "local";
     return {
       port,
-      core: port.native.open(this.#options, needsMsb ? locateMsb() : { installCommand: "" }),
+      core: port.native.open(this.#options, needsMsb ? calling.locateMsb() : { installCommand: "" }),
       injection: sdk ? { sdk, backend, keeper: new Set() } : undefined,
       hooks: { onReclaimFailure, logger },
     };
   }
+}
+
+function sandboxNamedIn(operation: string, args: CallArgs): unknown {
+  if (operation.startsWith("launch")) return (args.options as { name?: unknown } | undefined)?.name;
+  return args.handle?.id ?? args.id;
 }

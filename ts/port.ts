@@ -1,8 +1,7 @@
 // This environment's one line to the Rust core: it starts calls, and routes their events back.
 
-import type { CallEvent, NativeCore, NativePort } from "./addon";
+import type { Addon, CallEvent, NativeCore, NativePort } from "./addon";
 import { nextId, release } from "./kept";
-import { loadAddon } from "./loader";
 
 export interface CallListener {
   /** Must not throw. */
@@ -14,8 +13,8 @@ export interface CallListener {
 let port: Port | undefined;
 
 /** Loads the addon if need be. A failed load is not remembered. */
-export function openPort(): Port {
-  port ??= new Port();
+export function openPort(loadAddon: () => Addon): Port {
+  port ??= new Port(loadAddon());
   return port;
 }
 
@@ -24,12 +23,16 @@ export function portIfOpen(): Port | undefined {
 }
 
 export class Port {
-  readonly native: NativePort = new (loadAddon().Port)(() => this.#drain());
+  readonly native: NativePort;
   readonly #listeners = new Map<number, CallListener>();
   /** The calls that keep the event loop alive. */
   readonly #holding = new Set<number>();
   #lastId = 0;
   #isDrainQueued = false;
+
+  constructor(addon: Addon) {
+    this.native = new addon.Port(() => this.#drain());
+  }
 
   call(core: NativeCore, method: string, args: object, listener: CallListener): number {
     const id = (this.#lastId = nextId(this.#lastId, this.#listeners));

@@ -51,7 +51,11 @@ pub struct Call {
     pub operation: &'static str,
     pub sandbox: Option<String>,
     pub has_logger: bool,
+    /// For a launch, what to do with its sandbox if the caller is gone before it gets the handle.
+    pub discard_launched: Option<DiscardSandbox>,
 }
+
+pub type DiscardSandbox = Box<dyn FnOnce(String) + Send + Sync>;
 
 impl Drop for Call {
     fn drop(&mut self) {
@@ -66,18 +70,24 @@ impl Call {
 
     /// Runs `work`, and settles the caller's promise with its outcome.
     pub fn run(
-        self,
+        mut self,
         work: impl Future<Output = Result<Value>> + Send + 'static,
     ) -> BoxFuture<'static, ()> {
         let caller = self.caller.clone();
+        let discard = self.discard_launched.take();
         let settle = async move {
             let started = Instant::now();
             let outcome = AssertUnwindSafe(work).catch_unwind().await;
             let duration_ms = started.elapsed().as_secs_f64() * 1000.0;
             match outcome.unwrap_or_else(|_| Err(panic_error())) {
                 Ok(value) => {
-                    tracing::debug!(duration_ms, "the call succeeded");
-                    caller.post("resolved", value);
+                    let sandbox = handle_id(&value).map(str::to_owned);
+                    tracing::debug!(duration_ms, sandbox, "the call succeeded");
+                    let mut event = caller.event("resolved", value);
+                    if let Some((discard, name)) = discard.zip(sandbox) {
+                        event.if_lost = Some(Box::new(|| discard(name)));
+                    }
+                    caller.mailbox.post(event);
                 }
                 Err(error) => {
                     // The error itself may quote the guest, so it goes to the caller alone.
@@ -88,6 +98,17 @@ impl Call {
         };
         CURRENT.scope(Arc::new(self), settle).boxed()
     }
+}
+
+/// The sandbox's name, if `value` is a handle.
+fn handle_id(value: &Value) -> Option<&str> {
+    let Value::Object(fields) = value else {
+        return None;
+    };
+    fields.iter().find_map(|field| match field {
+        ("id", Value::String(name)) => Some(name.as_str()),
+        _ => None,
+    })
 }
 
 /// Makes each task that `spawn` runs a part of the call that spawned it.

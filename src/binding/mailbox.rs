@@ -1,5 +1,6 @@
 //! Events on their way to one JavaScript environment, in the order in which they happened.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -25,6 +26,8 @@ struct State {
     events: Vec<Event>,
     /// A drain is due or under way, so the bell need not ring again.
     is_drain_due: bool,
+    /// The environment has ended, so nothing will be drained again.
+    is_closed: bool,
 }
 
 pub struct Event {
@@ -32,6 +35,8 @@ pub struct Event {
     /// An error whose JavaScript values the event refers to. They are released after it.
     pub mentions: Option<Error>,
     pub backlog: Option<Backlog>,
+    /// Runs if the environment ends without taking the event.
+    pub if_lost: Option<Box<dyn FnOnce() + Send>>,
 }
 
 /// Counts bytes as undelivered until it is dropped.
@@ -61,6 +66,7 @@ impl From<Value> for Event {
             value,
             mentions: None,
             backlog: None,
+            if_lost: None,
         }
     }
 }
@@ -79,12 +85,22 @@ impl Mailbox {
     }
 
     pub fn ring(&self) {
-        if std::mem::replace(&mut self.state.lock().is_drain_due, true) {
-            return;
+        let (is_closed, is_drain_due) = {
+            let mut state = self.state.lock();
+            (state.is_closed, mem::replace(&mut state.is_drain_due, true))
+        };
+        let ring = || self.bell.call((), ThreadsafeFunctionCallMode::NonBlocking);
+        if is_closed || (!is_drain_due && ring() != Status::Ok) {
+            self.close();
         }
-        if self.bell.call((), ThreadsafeFunctionCallMode::NonBlocking) != Status::Ok {
-            // The environment has gone. Dropping an event may post another, so not under the lock.
-            drop(self.take());
+    }
+
+    /// Gives up on the events that are waiting, and on all later ones.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        // Dropping an event may post another, so not under the lock.
+        for if_lost in self.take().into_iter().filter_map(|event| event.if_lost) {
+            if_lost();
         }
     }
 
@@ -94,6 +110,8 @@ impl Mailbox {
     }
 
     pub fn take(&self) -> Vec<Event> {
-        std::mem::take(&mut *self.state.lock()).events
+        let mut state = self.state.lock();
+        state.is_drain_due = false;
+        mem::take(&mut state.events)
     }
 }

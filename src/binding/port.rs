@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::call::{self, Call, Caller};
+use super::call::{self, Call, Caller, DiscardSandbox};
 use super::executor::{self, JsThread};
 use super::input::Input;
 use super::mailbox::Mailbox;
@@ -49,6 +49,7 @@ pub struct Core {
     runtime: Result<Arc<Runtime>>,
     spawn: Spawner,
     has_logger: bool,
+    is_injected: bool,
     tokio: Handle,
 }
 
@@ -109,6 +110,7 @@ impl Port {
         Core {
             runtime: open(),
             has_logger: is_given("logger"),
+            is_injected,
             tokio: self.tokio.clone(),
             spawn,
         }
@@ -138,10 +140,13 @@ impl Port {
             let outcome = aborted.run_until_cancelled(work?).await;
             outcome.unwrap_or(Err(Error::Aborted))
         };
+        let is_launch = matches!(method.name, "launch" | "launchDetached");
+        let sandbox = || sandbox_named_in(&args, is_launch).ok();
         let call = Call {
             caller,
             operation: method.name,
-            sandbox: core.has_logger.then(|| args.sandbox().ok()).flatten(),
+            sandbox: core.has_logger.then(sandbox).flatten(),
+            discard_launched: is_launch.then(|| core.discard_sandbox()).flatten(),
             has_logger: core.has_logger,
         };
         (core.spawn)(
@@ -205,10 +210,30 @@ impl Port {
     }
 }
 
+fn sandbox_named_in(args: &Input, is_launch: bool) -> Result<String> {
+    if is_launch {
+        return args.options()?.get("name")?.string();
+    }
+    args.sandbox().or_else(|_| args.get("id")?.string())
+}
+
+impl Core {
+    /// `None` with an injected SDK, which ends with its environment.
+    fn discard_sandbox(&self) -> Option<DiscardSandbox> {
+        let runtime = self.runtime.clone().ok().filter(|_| !self.is_injected)?;
+        let tokio = self.tokio.clone();
+        // The hook that would hear of a failure has gone with the caller.
+        Some(Box::new(move |name| {
+            tokio.spawn(async move { runtime.destroy(&name).await });
+        }))
+    }
+}
+
 impl Drop for Port {
     /// The environment is ending, so nobody can take a result: commands are killed, and launches
     /// are reclaimed.
     fn drop(&mut self) {
+        self.mailbox.close();
         self.aborts
             .lock()
             .values()
