@@ -99,6 +99,8 @@ const GUESTS = {
   stalling: pastPreliminaries(() => {}),
   // The same, apart, since an unanswered file request ends its whole connection.
   withholding: pastPreliminaries(() => {}),
+  // Each script runs for a moment and dies by a signal, which looks like a passing fault.
+  murderous: pastPreliminaries((request) => setTimeout(() => request.end({ code: -1 }), 300)),
   endless: pastPreliminaries((request) => request.flood(Infinity, { pauseMs: 40 })),
 };
 
@@ -109,6 +111,7 @@ const WAITS = {
   frozen: [TIMED_EXEC, [["exec", "download", "upload"], 45, /silent/], [["submit", "status", "logs", "listRuns", "wait", "output", "kill"], 90, /silent/]],
   stalling: [TIMED_EXEC, SCRIPTS, [["wait"], 120, /timed out/]],
   withholding: [[["download", "downloadToPath", "upload"], 120, /unanswered for 120s/]],
+  murderous: [[["kill"], 122, /could not be killed|killed by a signal/]],
   endless: [TIMED_EXEC, SCRIPTS],
 };
 
