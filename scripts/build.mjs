@@ -27,7 +27,7 @@ async function buildJavaScript() {
     define: {
       PACKAGE_VERSION: JSON.stringify(manifest.version),
       MSB_VERSION: JSON.stringify(manifest.devDependencies.microsandbox),
-      PLATFORMS: JSON.stringify(PLATFORMS),
+      PLATFORMS: JSON.stringify(PLATFORMS.join(", ")),
     },
   };
   const contents = ENTRIES.map((entry) => `export * from "./ts/${entry}";`).join("\n");

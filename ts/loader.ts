@@ -9,7 +9,7 @@ import { messageOf } from "./errors";
 /** Set by the build. */
 declare const PACKAGE_VERSION: string;
 declare const MSB_VERSION: string;
-declare const PLATFORMS: string[];
+declare const PLATFORMS: string;
 
 function currentPlatform(): string {
   const base = `${process.platform}-${process.arch}`;
@@ -55,8 +55,8 @@ export function loadAddon(): Addon {
 }
 
 function installAdvice(): string {
-  if (PLATFORMS.includes(platform)) return `Run \`npm install ${addonPackage}@${PACKAGE_VERSION}\``;
-  return `There is no ${addonPackage}, so run on one of ${PLATFORMS.join(", ")}`;
+  if (PLATFORMS.split(", ").includes(platform)) return `Run \`npm install ${addonPackage}@${PACKAGE_VERSION}\``;
+  return `There is no ${addonPackage}, so run on one of ${PLATFORMS}`;
 }
 
 export function locateMsb(): MsbLocation {
