@@ -28,6 +28,7 @@ export async function soak({ calls: wanted, seed }) {
   const cloud = await startCloud({ maxPageSize: PAGE_SIZE });
   const folder = mkdtempSync(join(tmpdir(), "soak-"));
   process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
+  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
   /** @type {Set<string>} */
   const reported = new Set();

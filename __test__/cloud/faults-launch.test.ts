@@ -52,18 +52,22 @@ describe("a launcher that is killed", () => {
   });
 });
 
-test("a lost refusal does not cost the name's holder its sandbox, though the service ignores label filters", async () => {
+test.each([
+  ["came too late, though its first stop fails", { action: "delay", ms: 2000, afterEffect: true }, { route: "stop", action: "status", status: 503 }],
+  ["lost its reply, though its removal's is lost too", { action: "drop", afterEffect: true }, { route: "delete", action: "drop", afterEffect: true }],
+])("a sandbox whose create %s, is reclaimed with no report", async (_, createFault, teardownFault) => {
   const cloud = await cloudControls();
-  const holder = newRuntime();
-  const handle = await holder.launch();
-  await cloud.fault({ route: "create", name: handle.id, action: "drop", afterEffect: true });
-  await cloud.fault({ route: "list", action: "page", kind: "ignore-labels", times: Infinity });
+  const name = unique();
+  await cloud.fault({ route: "create", name, ...createFault });
+  await cloud.fault({ name, ...teardownFault });
+  const reported = [];
+  const runtime = newRuntime({ onReclaimFailure: (sandboxName) => reported.push(sandboxName) });
+  // With the backend open, the deadline cannot pass before the create is sent.
+  await runtime.getById(name);
 
-  // In a process of its own, since it goes on looking for its sandbox for 95 s.
-  const launcher = startProcess("await newRuntime().launch(input).catch((error) => console.log(error.code));", { name: handle.id });
-  await eventually(() => expect(launcher.output.stdout).toBe("http\n"));
-  await killProcess(launcher);
-  expect((await cloud.faults()).map(({ fired }) => fired)).not.toContain(0);
-  expect((await holder.exec(handle, "echo alive")).output).toBe("alive\n");
-  await holder.destroy(handle);
+  await expect(runtime.launch({ name, createTimeoutSeconds: 1 })).rejects.toThrow();
+  await runtime.close();
+  expect(reported).toEqual([]);
+  expect((await cloud.faults()).map(({ fired }) => fired)).toEqual([1, 1]);
+  expect((await cloud.sandboxes()).map((sandbox) => sandbox.name)).not.toContain(name);
 });
