@@ -1,0 +1,128 @@
+// Bundles and directories where a test needs many files, a sandbox of its own, or the cloud's controls.
+
+import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { MIB, outputOf } from "../support/observe";
+import { BUSYBOX, cloudControls, inAnotherProcess, MINIMAL, ownSandbox, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { hostTree, smallFiles } from "../support/trees";
+
+/** How many commands and file requests `work` sends. */
+async function requestsOf(work) {
+  const cloud = await cloudControls();
+  await cloud.clearRequests();
+  await work();
+  const { toGuest } = (await cloud.requests()).frames;
+  return { commands: toGuest["core.exec.request"] ?? 0, fileRequests: toGuest["core.fs.request"] ?? 0 };
+}
+
+async function expectWritten({ runtime, handle }, files) {
+  const contents = await Promise.all(files.map(({ destination }) => runtime.downloadFile(handle, destination)));
+  expect(contents.map(String)).toEqual(files.map(({ source }) => String(source)));
+}
+
+function manyFiles(count, perFolder) {
+  const top = tempFolder();
+  for (let index = 0; index < count; index++) {
+    const folder = join(top, String(Math.floor(index / perFolder)));
+    if (index % perFolder === 0) mkdirSync(folder);
+    writeFileSync(join(folder, String(index)), String(index).padEnd(2048));
+  }
+  return top;
+}
+
+test.each([BUSYBOX, MINIMAL])("600 small files take three commands, whatever the sandbox's env, on %s", async (image) => {
+  const env = { PATH: "/nowhere", IFS: "/1", SHELLOPTS: "noclobber", LC_ALL: "none", LD_DEBUG: "help", p0: "/wrong", c1: "wrong", written: "7" };
+  const sandbox = await ownSandbox({ env }, { image });
+  const files = smallFiles("/var/tmp/new", 600);
+  expect(await requestsOf(() => sandbox.runtime.uploadBundle(sandbox.handle, { files }))).toEqual({ commands: 3, fileRequests: 0 });
+  await expectWritten(sandbox, files.filter((_, index) => index % 17 === 0 || index < 2));
+});
+
+test.each([
+  ["no shell", "rm /bin/sh"],
+  ["a shell that does nothing", "rm /bin/sh; printf '#!/bin/true' >/bin/sh; chmod +x /bin/sh"],
+  ["no mkdir", "rm /bin/mkdir"],
+])("a bundle is written on an image with %s", async (_, damage) => {
+  const sandbox = await ownSandbox({}, { image: MINIMAL });
+  await outputOf(sandbox, damage);
+  const files = smallFiles("/var/tmp/new", 50);
+  await sandbox.runtime.uploadBundle(sandbox.handle, { files });
+  await expectWritten(sandbox, files);
+});
+
+test("a directory is uploaded on an image with no shell", async () => {
+  const sandbox = await ownSandbox({}, { image: MINIMAL });
+  await outputOf(sandbox, "rm /bin/sh");
+  expect(await sandbox.runtime.uploadDirectory(sandbox.handle, manyFiles(1, 1), "/new")).toEqual({ entries: 2, bytes: 2048 });
+});
+
+test("a file of /proc in a bundle is the agent's, not a shell's", async () => {
+  const sandbox = await ownSandbox();
+  const files = smallFiles("/var/tmp/new", 5).with(2, { source: Buffer.from("renamed"), destination: "/proc/self/comm" });
+  await sandbox.runtime.uploadBundle(sandbox.handle, { files });
+  expect(await outputOf(sandbox, "cat /proc/1/comm")).toBe("renamed\n");
+});
+
+test.each([BUSYBOX, MINIMAL])("a full disk fails the file that does not fit, on %s", async (image) => {
+  const sandbox = await ownSandbox({ memoryMiB: 4 }, { image });
+  const { runtime, handle } = sandbox;
+  const source = Buffer.alloc(100 * 1024, "x");
+  const files = smallFiles("/tmp", 20).map(({ destination }) => ({ source, destination }));
+  expect((await rejectionOf(runtime.uploadBundle(handle, { files }))).message).toMatch(/\/tmp\/0\/10: .*No space left/);
+  expect(await outputOf(sandbox, "ls /tmp/0 | wc -l")).toBe("11\n");
+  await expectWritten(sandbox, files.slice(0, 10));
+
+  expect((await rejectionOf(runtime.uploadDirectory(handle, join(manyFiles(1, 1), "0"), "/tmp"))).message).toMatch(/\/tmp\/0: .*No space left/);
+  expect(await outputOf(sandbox, "ls -A /tmp")).toBe("0\n");
+});
+
+test("10,000 files go up and come down in bounded memory, with few progress reports", async () => {
+  const { handle } = await ownSandbox();
+  const [source, copy] = [manyFiles(10_000, 2500), tempFolder()];
+  const output = await inAnotherProcess(
+    `const runtime = newRuntime();
+    await runtime.exec(input.handle, "true");
+    const [before, started] = [process.resourceUsage().maxRSS, performance.now()];
+    let reports = 0;
+    const options = { onProgress: () => reports++ };
+    const up = await runtime.uploadDirectory(input.handle, input.source, "/tmp/many", options);
+    const down = await runtime.downloadDirectory(input.handle, "/tmp/many", input.copy, options);
+    console.log(JSON.stringify({ up, down, reports, ms: performance.now() - started, grownKiB: process.resourceUsage().maxRSS - before }));`,
+    { handle, source, copy },
+  );
+  const { up, down, reports, ms, grownKiB } = JSON.parse(output);
+  expect([up, down]).toEqual(Array(2).fill({ entries: 10_004, bytes: 10_000 * 2048 }));
+  expect(hostTree(copy)).toEqual(hostTree(source));
+  expect(grownKiB * 1024).toBeLessThan(64 * MIB);
+  expect(reports).toBeLessThanOrEqual(ms / 50 + 4);
+}, 300_000);
+
+test("files share their round trips", async () => {
+  const [{ runtime, handle }, cloud] = await Promise.all([sharedSandbox(), cloudControls()]);
+  const [source, copy, top] = [manyFiles(180, 90), tempFolder(), `/var/tmp/${unique()}`];
+  await runtime.exec(handle, "true");
+  await cloud.setRtt(200);
+  // One after another these would take three minutes.
+  const signal = AbortSignal.timeout(60_000);
+  await runtime.uploadDirectory(handle, source, top, { signal });
+  await runtime.downloadDirectory(handle, top, copy, { signal });
+  expect(hostTree(copy)).toEqual(hostTree(source));
+});
+
+test("a connection that is cut fails the transfer, and a download leaves nothing", async () => {
+  const [{ runtime, handle }, cloud] = await Promise.all([ownSandbox(), cloudControls()]);
+  const [source, copy] = [manyFiles(40, 20), tempFolder()];
+  const cutAt = (frame) => cloud.fault({ route: "agent", name: handle.id, action: "cut", direction: "toClient", frame });
+  await runtime.uploadDirectory(handle, source, "/var/tmp/tree");
+  for (const [frame, transfer] of [
+    [120, () => runtime.downloadDirectory(handle, "/var/tmp/tree", copy)],
+    [120, () => runtime.uploadDirectory(handle, source, "/var/tmp/tree")],
+    [1, () => runtime.uploadBundle(handle, { files: smallFiles("/var/tmp/bundle", 5) })],
+  ]) {
+    await runtime.exec(handle, "true");
+    await cutAt(frame);
+    expect((await rejectionOf(transfer())).message).toContain("the outcome is unknown");
+  }
+  expect(readdirSync(copy)).toEqual([]);
+});
