@@ -6,23 +6,29 @@
 // --types rewrites the committed declarations, which is slow and needed only when the API changes.
 
 import { spawnSync } from "node:child_process";
-import { copyFileSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { ensureNodeModules, readJson, root } from "./bootstrap.mjs";
 import { ADDON_FILE, PLATFORMS } from "./platform.mjs";
 
 const manifest = readJson(root, "package.json");
-const ENTRIES = ["index", "internal"];
+const ENTRIES = /** @type {const} */ (["index", "internal"]);
+/** @type {Partial<Record<NodeJS.Platform, string>>} */
+const LIBRARIES = { darwin: "librelay_core.dylib", win32: "relay_core.dll" };
 
 /** Both entries and both module systems share one bundle, and so one set of classes and one gate. */
 async function buildJavaScript() {
   const { build } = await import("esbuild");
   const dist = join(root, "dist");
   mkdirSync(dist, { recursive: true });
-  const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20", write: false };
+  /** @satisfies {import("esbuild").BuildOptions} */
   const options = {
-    ...common,
+    absWorkingDir: root,
+    bundle: true,
+    platform: "node",
+    target: "node20",
+    write: false,
     loader: { ".sh": "text" },
     define: {
       PACKAGE_VERSION: JSON.stringify(manifest.version),
@@ -68,11 +74,13 @@ function buildAddon(debug, addon) {
   if (cargo.error) throw new Error("The addon is built with Rust, and `cargo` could not be run", { cause: cargo.error });
   if (cargo.status !== 0) process.exit(cargo.status ?? 1);
 
-  const library = { darwin: "librelay_core.dylib", win32: "relay_core.dll" }[process.platform] ?? "librelay_core.so";
+  const library = LIBRARIES[process.platform] ?? "librelay_core.so";
   const built = resolve(root, process.env.CARGO_TARGET_DIR ?? "target", debug ? "debug" : "release", library);
   mkdirSync(dirname(addon), { recursive: true });
   copyFileSync(built, `${addon}.${process.pid}.node`);
   renameSync(`${addon}.${process.pid}.node`, addon);
+  // Installing this folder in a project leaves an addon in dist/, which would hide the new one.
+  if (addon === join(root, ADDON_FILE)) rmSync(join(root, "dist", ADDON_FILE), { force: true });
 }
 
 /** Renames into place, so that a running process never sees half a file. @param {string} path @param {string} text */
@@ -81,7 +89,7 @@ function replaceFile(path, text) {
   renameSync(`${path}.${process.pid}`, path);
 }
 
-const flag = { type: "boolean", default: false };
+const flag = /** @type {const} */ ({ type: "boolean", default: false });
 const { values } = parseArgs({ options: { debug: flag, "js-only": flag, types: flag, out: { type: "string" } } });
 ensureNodeModules();
 await buildJavaScript();
