@@ -17,6 +17,12 @@ if (isNative) {
 }
 
 if (isLocal) {
+  test("a sandbox with no policy is labelled so, which leaves no room for an image's claim", async () => {
+    const { runtime, handle } = await sharedSandbox();
+    const found = await runtime.findAllByLabels({ "agent-relay.policy": "unset" });
+    expect(found.map(({ id }) => id)).toContain(handle.id);
+  });
+
   test("getMetrics follows the guest's work", async () => {
     const { runtime, handle } = await sharedSandbox();
     const before = await runtime.getMetrics(handle);

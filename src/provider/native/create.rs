@@ -13,7 +13,7 @@ use microsandbox_image::Reference;
 
 use self::network::with_egress;
 use super::backend::{Backend, Place};
-use super::errors::advise;
+use super::errors::{SHORTEST_HIDDEN_ENV_VALUE, advise};
 use super::guest::exec_defaults_of;
 use super::{host, local_only, pull};
 use crate::egress::Secret;
@@ -25,8 +25,6 @@ use crate::provider::{
 
 /// How long the hosted service may work on a create.
 const CLOUD_CREATE_WINDOW: Duration = Duration::from_secs(95);
-/// A shorter env value is too likely to be an ordinary word of the message.
-const SHORTEST_HIDDEN_ENV_VALUE: usize = 6;
 /// The journal alone takes 64 MiB, and the formatter counts 4 KiB blocks in 32 bits.
 const LOCAL_DISK_MIB: RangeInclusive<u32> = 80..=16_000_000;
 const BLOCK_GROUP_MIB: u32 = 128;
@@ -120,7 +118,17 @@ fn explain(backend: &Backend, spec: &CreateSpec, cause: &MicrosandboxError) -> E
             );
             advise(error, &advice)
         }
-        _ => host::explain_boot_failure(cause, error),
+        _ => {
+            // The guest's agent exits on an unknown user, and the crate reports only the exit.
+            let error = match (cause, &spec.machine.user) {
+                (MicrosandboxError::BootStart { .. }, Some(user)) => advise(
+                    error,
+                    &format!("Check that the image has the `user` \"{user}\""),
+                ),
+                _ => error,
+            };
+            host::explain_boot_failure(cause, error)
+        }
     }
 }
 
@@ -203,6 +211,8 @@ fn builder_for(backend: &Backend, spec: &CreateSpec) -> Result<SandboxBuilder> {
         Source::Image(image) => builder.image(image.as_str()),
         Source::Snapshot(snapshot) => builder.from_snapshot(snapshot),
     };
+    // A local sandbox inherits its image's labels, so an image could claim a policy for it.
+    let policy = (machine.egress.digest()).or(backend.is_local().then(|| "unset".to_owned()));
     let seconds = |seconds: Option<u32>| seconds.map(u64::from);
     let builder = builder
         .with(machine.cpus, SandboxBuilder::cpus)
@@ -228,7 +238,7 @@ fn builder_for(backend: &Backend, spec: &CreateSpec) -> Result<SandboxBuilder> {
         .with(spec.detached.then_some("true"), |builder, value| {
             builder.label(DETACHED_LABEL, value)
         })
-        .with(machine.egress.digest(), |builder, digest| {
+        .with(policy, |builder, digest| {
             builder.label(POLICY_LABEL, digest)
         });
     with_egress(builder, &machine.egress, backend.is_local())
