@@ -67,9 +67,12 @@ describe.concurrent("a kept connection", () => {
     await eventually(countAlive).toBe(0);
   });
 
-  test("that is cut under a large stdin leaves no file in the guest", async (context) => {
+  test.for([
+    { direction: "toClient", type: "core.exec.exited" },
+    { direction: "toGuest", type: "core.fs.data", frame: 5 },
+  ])("that is cut at %j under a large stdin leaves no file in the guest", async (cut, context) => {
     const sandbox = await privateSandbox(context);
-    await sandbox.cloud.fault({ route: "agent", action: "cut", direction: "toGuest", type: "core.fs.data", frame: 5 });
+    await sandbox.cloud.fault({ route: "agent", action: "cut", ...cut });
     await expect(outputOf(sandbox, "cat", { stdin: Buffer.alloc(4 * MIB) })).rejects.toThrow("ended before its reply");
     await eventually(() => stagedFolders(sandbox), 20_000).toEqual([]);
   });

@@ -175,6 +175,15 @@ describe("timeouts", () => {
   });
 
   if (isNative) {
+    test("a timeout does not wait for a process that has escaped with the pipe", async () => {
+      const { runtime, handle } = await sharedSandbox();
+      await runtime.exec(handle, "true");
+      const began = performance.now();
+      await expect(runtime.exec(handle, "setsid sleep 20 & wait", { timeoutMs: 1000 })).rejects.toMatchObject({ code: "execTimeout" });
+      // The npm SDK waits 5 s more.
+      expect(performance.now() - began).toBeLessThan(6000);
+    });
+
     test("a timeout kills no other command on the connection", async () => {
       const sandbox = await sharedSandbox();
       const go = `/tmp/${unique()}`;

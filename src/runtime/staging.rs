@@ -100,6 +100,14 @@ impl Runtime {
     /// Makes an empty private file.
     pub(super) async fn stage(self: &Arc<Self>, guest: &Arc<dyn Guest>) -> Result<Staged> {
         let folder = format!("msb-stage-{}", Uuid::new_v4().simple());
+        // If the script's answer never comes, the folder may be under either base.
+        let mut staged = Staged {
+            folder: BASES.map(|base| format!("{base}/{folder}")).join(" "),
+            clean_up: Some(CleanUp {
+                runtime: self.clone(),
+                guest: guest.clone(),
+            }),
+        };
         let args = ["msb-stage", &folder, BASES[0], BASES[1]];
         let made = guest
             .exec(script(&self.settings.shell, MAKE_FILE, &args))
@@ -113,13 +121,8 @@ impl Runtime {
                 summary(&String::from_utf8_lossy(&made.stderr))
             )));
         };
-        Ok(Staged {
-            folder: format!("{base}/{folder}"),
-            clean_up: Some(CleanUp {
-                runtime: self.clone(),
-                guest: guest.clone(),
-            }),
-        })
+        staged.folder = format!("{base}/{folder}");
+        Ok(staged)
     }
 }
 
