@@ -60,10 +60,12 @@ function growth(title, smallMs, largeMs) {
 /** @type {Record<string, () => Promise<Row>>} */
 const MEASURES = {
   async import() {
+    // From a file, as in an application: under `node -e` the first import also starts the module loader.
+    const script = join(checkout, "target/bench/import.mjs");
     /** @param {string} work */
     const inFreshProcess = (work) => {
-      const source = `const start = performance.now(); ${work}; console.log(String(performance.now() - start))`;
-      return Number(execFileSync(process.execPath, ["--input-type=module", "-e", source], { cwd: checkout }));
+      writeFileSync(script, `const start = performance.now(); ${work}; const ms = performance.now() - start; console.log(String(ms));`);
+      return Number(execFileSync(process.execPath, [script]));
     };
     const construct = 'new (await import("@agent-relay/microsandbox")).MicrosandboxRuntime({ backend: "local", image: "x" })';
     const pairs = Array.from({ length: 25 }, () => [inFreshProcess('await import("microsandbox")'), inFreshProcess(construct)]);

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::budget::Budget;
@@ -40,7 +40,9 @@ struct Scope {
     /// Changed only under the gate's lock. A scope that has emptied is closing and takes nobody.
     seats: Mutex<usize>,
     emptied: CancellationToken,
-    phase: watch::Sender<Phase>,
+    phase: Mutex<Phase>,
+    /// Wakes participants in the order in which they came, which a `watch` channel does not.
+    phase_changed: Notify,
 }
 
 #[derive(Clone)]
@@ -136,7 +138,8 @@ impl Gate {
             backend: backend.to_owned(),
             seats: Mutex::new(0),
             emptied: CancellationToken::new(),
-            phase: watch::Sender::new(Phase::Opening),
+            phase: Mutex::new(Phase::Opening),
+            phase_changed: Notify::new(),
         });
         state.scope = Some(scope.clone());
         let seat = self.seat(&scope);
@@ -222,16 +225,25 @@ impl Drop for Seat {
 
 impl Scope {
     async fn reach(&self, is_reached: impl Fn(&Phase) -> bool) -> Phase {
-        let mut phases = self.phase.subscribe();
-        // The sender lives in `self`, so the wait cannot fail.
-        let _ = phases.wait_for(is_reached).await;
-        self.phase.borrow().clone()
+        loop {
+            let changed = self.phase_changed.notified();
+            let phase = self.phase.lock().clone();
+            if is_reached(&phase) {
+                return phase;
+            }
+            changed.await;
+        }
+    }
+
+    fn advance(&self, phase: Phase) {
+        *self.phase.lock() = phase;
+        self.phase_changed.notify_waiters();
     }
 }
 
 impl Opener {
     pub fn mark_entered(&self) {
-        self.scope.phase.send_replace(Phase::Open);
+        self.scope.advance(Phase::Open);
     }
 
     /// Waits until the last participant has left.
@@ -245,7 +257,7 @@ impl Opener {
             ScopeEnd::NeverEntered(error) => (Err(error), None),
             ScopeEnd::RestoreFailed(error) => (Err(error.clone()), Some(error)),
         };
-        self.scope.phase.send_replace(Phase::Closed(outcome));
+        self.scope.advance(Phase::Closed(outcome));
 
         let mut state = self.gate.state.lock();
         // After a reset, the gate is no longer this scope's to free.

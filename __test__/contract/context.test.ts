@@ -59,6 +59,14 @@ describe("the caller's AsyncLocalStorage context", () => {
     ]);
   });
 
+  test("follows call order among many calls in one scope", async () => {
+    const { runtime, double } = setup();
+    const seen = watchContexts(double);
+    const callers = Array.from({ length: 30 }, (_, index) => `caller-${index}`);
+    await Promise.all(callers.map((caller) => storage.run(caller, () => runtime.getById(caller))));
+    expect(seen).toStrictEqual(["withDefaultBackend:caller-0", ...callers.map((caller) => `get:${caller}`)]);
+  });
+
   test("is the launch's in a reclamation and in onReclaimFailure", async () => {
     const reported = deferred();
     const { runtime, double } = storage.run("constructor", () => setup({ onReclaimFailure: () => reported.resolve(storage.getStore()) }));
