@@ -122,7 +122,7 @@ const ENABLE_VIRTUALIZATION: &str = "Turn on VT-x or AMD-V in the firmware (nest
 /// Adds the likely cause to a failed boot. Some hosts boot microVMs without the CPU flags, so
 /// their absence is not refused beforehand.
 pub fn explain_boot_failure(cause: &MicrosandboxError, error: Error) -> Error {
-    if !matches!(cause, MicrosandboxError::BootStart { .. }) {
+    if !is_boot_failure(cause) {
         return error;
     }
     let cpu_info = std::fs::read_to_string("/proc/cpuinfo");
@@ -134,6 +134,22 @@ pub fn explain_boot_failure(cause: &MicrosandboxError, error: Error) -> Error {
         error,
         "Check that this machine has hardware virtualization and enough free memory; `msb doctor` tests the host",
     )
+}
+
+/// The crate has a class only for the failures that `msb` lived to report.
+fn is_boot_failure(cause: &MicrosandboxError) -> bool {
+    const UNREPORTED: [&str; 3] = [
+        "sandbox process exited",
+        "sandbox startup timeout",
+        "timed out waiting for agent relay",
+    ];
+    match cause {
+        MicrosandboxError::BootStart { .. } => true,
+        MicrosandboxError::Runtime(message) => {
+            UNREPORTED.iter().any(|start| message.starts_with(start))
+        }
+        _ => false,
+    }
 }
 
 fn has_virtualization(cpu_info: &str) -> bool {
