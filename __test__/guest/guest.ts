@@ -113,7 +113,7 @@ export async function startGuest(flavour: Flavour, { reaps = true } = {}) {
     kill: (id: string, graceCs = 20) =>
       say(SCRIPTS.detach, [shell, "-c", SCRIPTS.kill, "msb-kill", dir(id), "/proc", "killed", String(graceCs)]),
     /** Waits for the run to be over, and gives the reason and the status. */
-    outcome: async (id: string) => (await say(SCRIPTS.watch, [dir(id), "/proc", "6000", ".05"])).split(" ").slice(2).join(" "),
+    outcome: async (id: string) => (await say(SCRIPTS.watch, [dir(id), "/proc", "6000", ".05"])).split("\n")[0].split(" ").slice(2).join(" "),
     settles: (id: string, expected: string) => until(async () => expect(await status(id)).toBe(expected)),
     read: (id: string, file: string) => readFileSync(join(dir(id), file), "utf8"),
     /** Writes a record by hand. */

@@ -104,11 +104,12 @@ describe.each(FLAVOURS)("status under $name", (flavour) => {
     const guest = await startGuest(flavour);
     const pid = pidOf(await guest.admit("a", `printf abc; ${GATE}; exit 2`));
     const watch = (holdCs: string, bytes: string) => guest.say(SCRIPTS.watch, [guest.dir("a"), "/proc", holdCs, ".05", bytes]);
-    expect(await watch("6000", "0")).toBe(`3 ${pid} exited RUNNING`);
-    expect(await watch("10", "3")).toBe(`3 ${pid} exited RUNNING`);
+    const stamp = `${guest.read("a", "start")}\n${guest.read("a", "boot").trim()}`;
+    expect(await watch("6000", "0")).toBe(`3 ${pid} exited RUNNING\n${stamp}`);
+    expect(await watch("10", "3")).toBe(`3 ${pid} exited RUNNING\n${stamp}`);
     const held = watch("6000", "3");
     await until(async () => expect((await guest.processes()).join()).toContain("INTERVAL_S"));
     openGate(guest);
-    expect(await held).toBe(`3 ${pid} exited EXIT 2`);
+    expect(await held).toBe(`3 ${pid} exited EXIT 2\n${stamp}`);
   });
 });

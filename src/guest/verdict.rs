@@ -131,22 +131,53 @@ fn run_state(text: &str) -> Option<RunState> {
     })
 }
 
+/// Tells a run from a later one under the same session id. The pid alone does not, since each boot
+/// hands out the same ones. A part is empty where the record does not have it yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub pid: String,
+    pub start: String,
+    pub boot: String,
+}
+
+impl Stamp {
+    pub fn is_same_run(&self, later: &Self) -> bool {
+        let agrees = |known: &str, seen: &str| known.is_empty() || known == seen;
+        agrees(&self.pid, &later.pid)
+            && agrees(&self.start, &later.start)
+            && agrees(&self.boot, &later.boot)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sighting {
     /// `None` if the log is not a regular file.
     pub log_bytes: Option<u64>,
+    pub stamp: Stamp,
     pub state: RunState,
 }
 
+/// `SIZE PID ENDING STATUS…`, and then a line each for the record's `start` and `boot`.
 pub fn sighting(answer: &str) -> Option<Sighting> {
-    let (size, rest) = answer.trim().split_once(' ')?;
+    let mut lines = answer.trim().lines().map(str::trim);
+    let (size, rest) = lines.next()?.split_once(' ')?;
+    let state = run_state(rest)?;
+    let stamp = Stamp {
+        pid: state.command_id.clone(),
+        start: lines.next().unwrap_or_default().to_owned(),
+        boot: lines.next().unwrap_or_default().to_owned(),
+    };
+    if lines.next().is_some() {
+        return None;
+    }
     Some(Sighting {
         log_bytes: if size == "irregular" {
             None
         } else {
             Some(whole_number(size)?)
         },
-        state: run_state(rest)?,
+        stamp,
+        state,
     })
 }
 
@@ -267,9 +298,14 @@ mod tests {
             status: Status::Exited(143),
         };
         assert_eq!(
-            sighting("9 42 timed-out EXIT 143\n"),
+            sighting("9 42 timed-out EXIT 143\n\nb-1\n"),
             Some(Sighting {
                 log_bytes: Some(9),
+                stamp: Stamp {
+                    pid: "42".to_owned(),
+                    start: String::new(),
+                    boot: "b-1".to_owned(),
+                },
                 state
             })
         );
@@ -282,6 +318,7 @@ mod tests {
             "+1 42 exited RUNNING",
             "9 42 won EXIT 0",
             "9 42 exited",
+            "9 42 exited EXIT 0\n1\nb\nmore",
         ] {
             assert_eq!(sighting(odd), None, "{odd}");
         }

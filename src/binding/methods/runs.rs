@@ -12,7 +12,7 @@ use crate::binding::input::Input;
 use crate::binding::value::{Value, object};
 use crate::budget::Budget;
 use crate::error::Result;
-use crate::guest::verdict::{ListedRun, Status};
+use crate::guest::verdict::{ListedRun, Stamp, Status};
 use crate::runtime::runs::{Chunk, Extent, Reading, RunRef, Submission};
 use crate::runtime::{Holder, Lookup, Runtime};
 use crate::text::lossy;
@@ -152,7 +152,9 @@ fn read_output(runtime: Arc<Runtime>, args: &Input, as_text: bool) -> Result<Wor
                     "extent": object! {
                         "bytes": extent.bytes,
                         "isFinal": extent.is_final,
-                        "commandId": extent.command_id,
+                        "pid": extent.stamp.pid,
+                        "start": extent.stamp.start,
+                        "boot": extent.stamp.boot,
                     },
                 }
             },
@@ -164,7 +166,11 @@ fn extent(extent: &Input) -> Result<Extent> {
     Ok(Extent {
         bytes: extent.get("bytes")?.whole_number(MAX_SAFE_INTEGER)?,
         is_final: extent.get("isFinal")?.flag()?,
-        command_id: extent.get("commandId")?.loose_string()?,
+        stamp: Stamp {
+            pid: extent.get("pid")?.loose_string()?,
+            start: extent.get("start")?.loose_string()?,
+            boot: extent.get("boot")?.loose_string()?,
+        },
     })
 }
 

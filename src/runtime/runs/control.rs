@@ -10,8 +10,8 @@ use tokio::time::{sleep, timeout};
 use super::RunRef;
 use super::record::check_session_id;
 use crate::error::{Error, Result};
-use crate::guest::calls::{self, Watch};
-use crate::guest::verdict::{self, Ending, Status, lost};
+use crate::guest::calls;
+use crate::guest::verdict::{self, Ending, Sighting, Stamp, Status, lost};
 use crate::runtime::Runtime;
 use crate::runtime::retry::{Retry, is_out_of_reach};
 use crate::runtime::staging::SCRIPT_PATIENCE;
@@ -67,10 +67,10 @@ impl Runtime {
             };
             record.ask(argv, grace, parse).await?
         };
-        if let Some(status) = self
-            .retrying(&run.sandbox, Retry::Persistently, kill)
-            .await?
-        {
+        // A guest that ends each request would be asked for ever, and `kill` takes no signal.
+        let asking = self.retrying(&run.sandbox, Retry::Persistently, kill);
+        let answer = timeout(grace + 2 * SCRIPT_PATIENCE, asking).await;
+        if let Some(status) = answer.map_err(|_| failed("the guest never answered"))?? {
             run.exit_code(status)?;
         }
         // The wrapper records the result once the tree is gone. A poll after this call must see it.
@@ -97,13 +97,8 @@ impl Runtime {
             None | Some(Status::Lost(lost::MISSING)) => Ok(()),
             Some(status) => {
                 run.exit_code(status)?;
-                let glance = Watch {
-                    hold: Duration::ZERO,
-                    ..record.until_over()
-                };
-                Err(run
-                    .with_command_id(&record.watch(glance).await?.state.command_id)
-                    .not_finished())
+                let pid = record.glance().await?.stamp.pid;
+                Err(run.with_command_id(&pid).not_finished())
             }
         }
     }
@@ -136,25 +131,22 @@ impl Runtime {
         interval: Option<Duration>,
     ) -> Result<Outcome> {
         // The id may be freed and taken between two requests, and the new run's result is not ours.
-        let mut first_seen = None;
+        let mut known = Stamp::default();
         let watch = |guest| async {
             let record = self.probed(guest, run).await?;
             let mut watch = record.until_over();
             watch.interval = interval.unwrap_or(watch.interval);
-            Ok(record.watch(watch).await?.state)
+            record.watch(watch).await
         };
         loop {
-            let state = self
+            let Sighting { stamp, state, .. } = self
                 .retrying(&run.sandbox, Retry::Persistently, watch)
                 .await?;
-            if !state.command_id.is_empty() {
-                first_seen.get_or_insert_with(|| run.with_command_id(&state.command_id));
+            if !known.is_same_run(&stamp) {
+                return Err(run.with_command_id(&known.pid).lost(lost::MISSING));
             }
-            let seen = first_seen.as_ref().unwrap_or(run);
-            if first_seen.is_some() && seen.command_id != state.command_id {
-                return Err(seen.lost(lost::MISSING));
-            }
-            if let Some(exit_code) = seen.exit_code(state.status)? {
+            known = stamp;
+            if let Some(exit_code) = run.with_command_id(&known.pid).exit_code(state.status)? {
                 return Ok(Outcome {
                     exit_code,
                     ending: state.ending,

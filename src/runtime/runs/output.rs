@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join3;
+
 use super::RunRef;
 use super::record::{Record, check_session_id};
 use crate::error::{Error, Result};
 use crate::guest::calls::{self, Watch};
 use crate::guest::tail::whole_characters;
-use crate::guest::verdict::{self, Status, lost};
+use crate::guest::verdict::{self, Stamp, Status, lost};
+use crate::provider::Agent;
 use crate::runtime::Runtime;
 use crate::runtime::retry::Retry;
 use crate::text::lossy;
@@ -16,6 +19,8 @@ use crate::text::lossy;
 const CHUNK_BYTES: u64 = 1 << 20;
 /// Hexadecimal takes a little over three times this, which must fit in a script's output.
 const DUMP_BYTES: u64 = 256 << 10;
+/// More than a boot id or a start time takes.
+const STAMP_BYTES: u64 = 64;
 
 /// How much of the log is known to exist. Handed back with the next read, it saves asking again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +28,7 @@ pub struct Extent {
     pub bytes: u64,
     /// Whether the run was over when it was measured.
     pub is_final: bool,
-    pub command_id: String,
+    pub stamp: Stamp,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -64,13 +69,11 @@ impl Record<'_> {
     async fn next_chunk(&self, reading: &Reading) -> Result<Option<Chunk>> {
         let mut extent = match &reading.extent {
             Some(extent) => extent.clone(),
-            None => self.measure(None).await?,
+            None => self.measure(None, reading.follow).await?,
         };
         loop {
             if reading.offset < extent.bytes {
-                let mut data = self
-                    .read(reading.offset, extent.bytes - reading.offset)
-                    .await?;
+                let mut data = self.read(reading.offset, &extent).await?;
                 let is_last = extent.is_final && reading.offset + data.len() as u64 == extent.bytes;
                 if reading.as_text && !is_last {
                     data.truncate(whole_characters(&data));
@@ -87,12 +90,12 @@ impl Record<'_> {
             if extent.is_final || !reading.follow {
                 return Ok(None);
             }
-            extent = self.measure(Some(&extent)).await?;
+            extent = self.measure(Some(&extent), true).await?;
         }
     }
 
     /// Given an extent, waits a while for it to change.
-    async fn measure(&self, known: Option<&Extent>) -> Result<Extent> {
+    async fn measure(&self, known: Option<&Extent>, follow: bool) -> Result<Extent> {
         let watch = self.until_over();
         let watch = Watch {
             hold: known.map_or(Duration::ZERO, |_| watch.hold),
@@ -100,16 +103,15 @@ impl Record<'_> {
             ..watch
         };
         let seen = self.watch(watch).await?;
-        let command_id = seen.state.command_id;
-        let run = self
-            .run
-            .with_command_id(known.map_or(&command_id, |known| &known.command_id));
-        if !run.command_id.is_empty() && run.command_id != command_id {
-            return Err(run.lost(lost::MISSING));
+        if let Some(known) = known {
+            self.check_same_run(&known.stamp, &seen.stamp)?;
         }
+        let run = self.run.with_command_id(&seen.stamp.pid);
+        let is_news = known.is_none_or(|known| seen.log_bytes != Some(known.bytes));
         let is_final = match seen.state.status {
-            // What a lost run wrote is still its output. `wait` tells of the loss.
-            Status::Lost(reason) if reason != lost::MISSING => true,
+            // What a lost run wrote can be read. It may not be the whole, so a follower that has
+            // had all of it is told of the loss.
+            Status::Lost(reason) if reason != lost::MISSING && is_news => !follow,
             status => run.exit_code(status)?.is_some(),
         };
         let bytes = seen
@@ -121,34 +123,77 @@ impl Record<'_> {
         Ok(Extent {
             bytes,
             is_final,
-            command_id,
+            stamp: seen.stamp,
         })
     }
 
-    /// The first chunk of `available` bytes that are known to be there.
-    async fn read(&self, offset: u64, available: u64) -> Result<Vec<u8>> {
-        let path = calls::log_path(&self.dir);
+    /// The chunk at `offset`, which is within the extent. A reader may have paused for any time,
+    /// so each read is followed by a look at whose record this now is.
+    async fn read(&self, offset: u64, extent: &Extent) -> Result<Vec<u8>> {
+        let available = extent.bytes - offset;
         let (len, data) = if let Some(agent) = self.guest.agent() {
             let len = available.min(CHUNK_BYTES);
-            let data = agent.read_range(&path, offset, len).await;
-            let data = data.map_err(|error| {
-                self.run
-                    .log_unreadable(&self.dir, error.to_string(), Some(error))
-            })?;
-            (len, data.ok_or_else(|| self.run.lost(lost::MISSING))?)
+            let data = self.read_file(agent, offset, len, &extent.stamp).await?;
+            (len, data)
         } else {
             let len = available.min(DUMP_BYTES);
-            let dump = lossy(self.read_log(calls::read(&path, offset, len)).await?);
-            (
-                len,
-                verdict::hex_dump(&dump)
-                    .ok_or_else(|| self.unreadable("`od` gave an unreadable dump"))?,
-            )
+            (len, self.read_dump(offset, len, &extent.stamp).await?)
         };
         if data.len() as u64 != len {
             return Err(self.shrank());
         }
         Ok(data)
+    }
+
+    async fn read_file(
+        &self,
+        agent: &dyn Agent,
+        offset: u64,
+        len: u64,
+        known: &Stamp,
+    ) -> Result<Vec<u8>> {
+        let first_line = async |file: &str| {
+            let path = format!("{}/{file}", self.dir);
+            let text = lossy(
+                agent
+                    .read_range(&path, 0, STAMP_BYTES)
+                    .await?
+                    .unwrap_or_default(),
+            );
+            Ok(text.lines().next().unwrap_or_default().trim().to_owned())
+        };
+        let path = calls::log_path(&self.dir);
+        // The agent opens files in the order asked, so the look costs no round trip.
+        let log = agent.read_range(&path, offset, len);
+        let (data, start, boot) = try_join3(log, first_line("start"), first_line("boot"))
+            .await
+            .map_err(|error| {
+                self.run
+                    .log_unreadable(&self.dir, error.to_string(), Some(error))
+            })?;
+        let pid = known.pid.clone();
+        self.check_same_run(known, &Stamp { pid, start, boot })?;
+        data.ok_or_else(|| self.gone(known))
+    }
+
+    async fn read_dump(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {
+        let argv = calls::read(&calls::log_path(&self.dir), offset, len);
+        let dump = self.read_log(argv).await;
+        self.check_same_run(known, &self.glance().await?.stamp)?;
+        verdict::hex_dump(&lossy(dump?))
+            .ok_or_else(|| self.unreadable("`od` gave an unreadable dump"))
+    }
+
+    fn check_same_run(&self, known: &Stamp, seen: &Stamp) -> Result<()> {
+        if known.is_same_run(seen) {
+            Ok(())
+        } else {
+            Err(self.gone(known))
+        }
+    }
+
+    fn gone(&self, known: &Stamp) -> Error {
+        self.run.with_command_id(&known.pid).lost(lost::MISSING)
     }
 
     fn shrank(&self) -> Error {

@@ -185,6 +185,15 @@ impl Record<'_> {
         }
     }
 
+    /// The record as it is now.
+    pub async fn glance(&self) -> Result<Sighting> {
+        self.watch(Watch {
+            hold: Duration::ZERO,
+            ..self.until_over()
+        })
+        .await
+    }
+
     pub async fn watch(&self, watch: Watch) -> Result<Sighting> {
         let earliest = Instant::now() + watch.interval.min(watch.hold);
         let seen = self

@@ -162,6 +162,12 @@ async fn a_wait_takes_no_result_from_another_run_or_sandbox() {
         matches!(error, Error::RunLost { reason: lost::MISSING, command_id, .. } if command_id == "7")
     );
 
+    for same_pid in ["0 7 exited EXIT 0\n6\nb1", "0 7 exited EXIT 0\n5\nb2"] {
+        let (runtime, _) = Scripted::start(["0 7 exited RUNNING\n5\nb1", same_pid].map(say));
+        let outcome = runtime.wait_run(&job()).await;
+        assert!(matches!(outcome, Err(Error::RunLost { .. })), "{same_pid}");
+    }
+
     let (runtime, _) = Scripted::start([Reply::Vanish(Some("two")), say("0 7 exited EXIT 0")]);
     assert!(runtime.wait_run(&job()).await.unwrap_err().is_gone());
     let (runtime, _) = Scripted::start([Reply::Vanish(None)]);
@@ -237,9 +243,9 @@ async fn a_cut_character_is_held_back_until_the_run_is_over() {
             .unwrap(),
         [b"a"]
     );
-    let lost_run = ["2 7 exited RUNNING", "2 7 exited LOST"];
+    let ending = ["2 7 exited RUNNING", "2 7 exited EXIT 0"];
     assert_eq!(
-        read(b"a\xC3", &lost_run, true).await.unwrap(),
+        read(b"a\xC3", &ending, true).await.unwrap(),
         [b"a", b"\xC3"]
     );
 }
@@ -257,6 +263,7 @@ async fn a_stream_that_cannot_be_whole_fails() {
     for replies in [
         &["0 - exited MISSING"][..],
         &["2 7 exited RUNNING", "3 8 exited EXIT 0"],
+        &["2 7 exited RUNNING", "3 7 exited LOST", "3 7 exited LOST"],
     ] {
         assert!(matches!(
             read(b"abc", replies, true).await,

@@ -219,7 +219,10 @@ impl Agent for Link {
         &self.prepared
     }
 
-    async fn read_range(&self, _: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
+    async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
+        if !path.ends_with("/out") {
+            return Ok(None);
+        }
         let world = self.world.lock();
         let rest = world.log.iter().skip(offset.try_into().unwrap());
         Ok(Some(rest.take(len.try_into().unwrap()).copied().collect()))
