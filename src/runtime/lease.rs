@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures::FutureExt;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::connect::replaced;
@@ -13,6 +15,9 @@ use crate::error::{Error, Result};
 use crate::guest::calls;
 use crate::guest::verdict::{self, LeaseAnswer};
 use crate::provider::{Entry, Guest, Identity, needs_native};
+
+/// How long to try to give back a lease that no caller received. After that it is left to expire.
+const GIVE_BACK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Who holds, or held, a lease.
 #[derive(Clone, Debug)]
@@ -30,11 +35,30 @@ pub struct Lease {
     pub expires_at: SystemTime,
 }
 
+/// A request for a lease that the guest may have granted. Dropped with no answer, it releases it.
+struct Unanswered {
+    runtime: Arc<Runtime>,
+    holder: Option<Holder>,
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        let Some(holder) = self.holder.take() else {
+            return;
+        };
+        let runtime = self.runtime.clone();
+        let release = async move {
+            drop(timeout(GIVE_BACK_PATIENCE, runtime.release_lease(&holder)).await);
+        };
+        (self.runtime.spawn)(release.boxed());
+    }
+}
+
 impl Runtime {
     /// `None` only if every match is leased, stopped or gone. One that could not be asked is an error.
     ///
     /// # Cancel safety
-    /// Dropping it may leave a lease that nobody holds, until it expires.
+    /// Dropping it releases, in the background, a lease that the guest had already granted.
     pub async fn acquire_lease(
         self: &Arc<Self>,
         lookup: Lookup,
@@ -47,19 +71,26 @@ impl Runtime {
         let id = Uuid::new_v4().simple().to_string();
         let mut first_failure = None;
         for entry in self.find_under_policy(lookup).await? {
-            match self
+            let holder = Holder {
+                sandbox: entry.name.clone(),
+                id: id.clone(),
+                token: 0,
+            };
+            let mut unanswered = Unanswered {
+                runtime: self.clone(),
+                holder: Some(holder.clone()),
+            };
+            let answer = self
                 .ask_lease(&entry.name, &entry.identity, "acquire", &id, ttl)
-                .await
-            {
+                .await;
+            if answer.as_ref().err().is_none_or(is_out_of_reach) {
+                unanswered.holder = None;
+            }
+            match answer {
                 Ok((LeaseAnswer::Held { token }, expires_at)) => {
-                    let holder = Holder {
-                        sandbox: entry.name.clone(),
-                        id,
-                        token,
-                    };
                     return Ok(Some(Lease {
                         entry,
-                        holder,
+                        holder: Holder { token, ..holder },
                         expires_at,
                     }));
                 }
