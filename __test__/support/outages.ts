@@ -1,0 +1,44 @@
+// The same two outages on either backend: links that drop, and a sandbox that dies.
+import { expect, onTestFinished } from "vitest";
+import { eventually, vmPids } from "./faults";
+import { agentProxy } from "./faults-proxy";
+import { isLocal, newRuntime, runtimeOptions } from "./sandboxes";
+
+/**
+ * A new runtime that reaches a sandbox through a proxy. `cut` drops its open links, and gives their
+ * number. `cutMidStream` drops one half-way through the next large frame of file data.
+ */
+export async function cuttableRuntime(handle) {
+  const links = new Set();
+  let isArmed = false;
+  let midStreamCuts = 0;
+  const proxy = await agentProxy(handle.id, ({ type, bytes, direction, link, forward }) => {
+    links.add(link);
+    if (!isArmed || type !== "core.fs.data" || bytes.length < 10_000) return forward();
+    isArmed = false;
+    midStreamCuts++;
+    link.send(direction, bytes.subarray(0, bytes.length >> 1));
+    link.cut();
+  });
+  const runtime = newRuntime(proxy.overrides);
+  onTestFinished(() => runtime.close().finally(proxy.close));
+  return {
+    runtime,
+    cut: () => [...links].filter((link) => link.isOpen).map((link) => link.cut()).length,
+    cutMidStream: () => (isArmed = true),
+    midStreamCuts: () => midStreamCuts,
+  };
+}
+
+/** Ends a sandbox that the test launched, with no chance to flush: on a microVM, by SIGKILL to its `msb`. */
+export async function crash({ runtime, handle }) {
+  if (isLocal) {
+    const pids = vmPids(handle.id);
+    expect(pids).toHaveLength(1);
+    process.kill(pids[0], "SIGKILL");
+  } else {
+    const { connectCloud } = await import("../../testbed/cloud/index.mjs");
+    await (await connectCloud(runtimeOptions().backend.url)).crash(handle.id);
+  }
+  await eventually(async () => expect((await runtime.getById(handle.id)).state).toBe("STOPPED"));
+}

@@ -1,0 +1,72 @@
+import { expect, onTestFinished } from "vitest";
+import { commandLine, originalClient } from "../guest/original";
+import { eventually } from "./faults";
+import { outputOf } from "./observe";
+import { isLocal, sharedSandbox, unique } from "./sandboxes";
+
+export const RESTARTED = "the sandbox restarted while it was running";
+export const PROCESS_GONE = "its process is gone and it never recorded an exit code";
+export const RECORD_GONE = "its run-state directory is gone";
+
+export async function collect(chunks) {
+  const all = [];
+  for await (const chunk of chunks) all.push(chunk);
+  return all;
+}
+
+export const textOf = async (run, options?) => (await collect(run.text(options))).map(({ data }) => data).join("");
+
+/** What `seq COUNT` prints: no two parts of it are alike, so a gap or a repeat shows. */
+export const numbers = (count) => Array.from({ length: count }, (_, index) => `${index + 1}\n`).join("");
+
+/** Shorthands for working with runs in one sandbox. */
+export function runsIn({ runtime, handle }) {
+  const sh = (command, options?) => outputOf({ runtime, handle }, command, options);
+
+  async function submit(command, options = {}) {
+    const started = await runtime.startScript(handle, { command, sessionId: unique("run"), ...options });
+    const ids = [handle, started.sessionId, started.commandId];
+    const run = runtime.getRun(handle, started.sessionId);
+    return {
+      ...started,
+      run,
+      status: () => runtime.getScriptStatus(...ids),
+      logs: () => runtime.getScriptLogs(...ids),
+      result: () => runtime.getExecLogs(...ids),
+      listed: async () => (await runtime.listRuns(handle)).find(({ sessionId }) => sessionId === started.sessionId),
+      printed: (text) => eventually(async () => expect(await textOf(run)).toContain(text)),
+    };
+  }
+
+  async function finish(command, options?) {
+    const job = await submit(command, options);
+    await job.run.wait();
+    return job.result();
+  }
+
+  /** Lets a test choose when a command goes on: `passed` is shell text that blocks until `open`. */
+  function gate() {
+    const path = `/tmp/${unique("gate")}`;
+    const open = () => sh(`: >${path}`);
+    // A test that fails must not leave a loop running in a shared sandbox.
+    onTestFinished(() => open().then(() => {}, () => {}));
+    return { passed: `until [ -e ${path} ]; do sleep ${isLocal ? 0.3 : 0.05}; done`, open };
+  }
+
+  /** Which of these pids are live processes. */
+  async function alive(pids) {
+    const script = `for p in ${pids.join(" ")}; do read -r _ _ s _ </proc/$p/stat && [ $s != Z ] && echo $p; done 2>/dev/null; :`;
+    return (await sh(script)).split("\n").filter(Boolean);
+  }
+
+  /** How many processes run the script of this name for a session. The id is in `env` so as not to match itself. */
+  async function scriptsRunning(name, sessionId) {
+    const script = `grep -ls ${name} /dev/null $(grep -ls "$ID" /proc/[0-9]*/cmdline) | wc -l`;
+    return Number(await sh(script, { env: { ID: sessionId } }));
+  }
+
+  const original = originalClient((argv) => sh(commandLine(argv)));
+  return { runtime, handle, sh, submit, finish, gate, alive, scriptsRunning, original };
+}
+
+export const sharedRuns = async (image?) => runsIn(await sharedSandbox(image));
