@@ -1,9 +1,9 @@
 // Bundles and directories where a test needs many files, a sandbox of its own, or the cloud's controls.
 
-import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { MIB, outputOf } from "../support/observe";
+import { MIB, outputOf, sha256 } from "../support/observe";
 import { BUSYBOX, cloudControls, inAnotherProcess, MINIMAL, ownSandbox, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 import { hostTree, smallFiles } from "../support/trees";
 
@@ -97,6 +97,22 @@ test("10,000 files go up and come down in bounded memory, with few progress repo
   expect(grownKiB * 1024).toBeLessThan(64 * MIB);
   expect(reports).toBeLessThanOrEqual(ms / 50 + 4);
 }, 300_000);
+
+test("a user without root's rights downloads read-only folders, and again over them", async () => {
+  const sandbox = await sharedSandbox();
+  const [top, copy] = [`/var/tmp/${unique()}`, tempFolder()];
+  await outputOf(sandbox, `mkdir -p ${top}/a/b && echo text >${top}/a/b/file && chmod -R a-w ${top}/a`);
+  chmodSync(copy, 0o777);
+  await inAnotherProcess(
+    `const runtime = newRuntime();
+    await runtime.exec(input.handle, "true");
+    if (process.getuid() === 0) process.setuid(65534);
+    for (const _ of [1, 2]) await runtime.downloadDirectory(input.handle, input.top, input.copy);`,
+    { handle: sandbox.handle, top, copy },
+  );
+  expect(hostTree(copy)).toEqual({ a: "folder 555", "a/b": "folder 555", "a/b/file": `file 444 ${sha256("text\n")}` });
+  for (const folder of ["a", "a/b"]) chmodSync(join(copy, folder), 0o700);
+});
 
 test("files share their round trips", async () => {
   const [{ runtime, handle }, cloud] = await Promise.all([sharedSandbox(), cloudControls()]);

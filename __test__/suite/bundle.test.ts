@@ -13,7 +13,7 @@ const ODD_NAMES = ["-n", "--", "a b", "new\nline", "end\n", "$(echo x)", "`x`", 
 const PLAIN_NAMES = ["a", "b", "c", "d"];
 const EXISTING_FILES = ["old", "program", "readonly", "twin", "dir/twin", "empty", "to-file", "dangling", "to-null"];
 const FOLDERS = ["", "", "dir/", "dir/deep/", "shared/", "shared/new/", "closed/", "to-dir/", "to-dir/new/", "x/y/z/", "dir//", "./", "dir/../", "up/../down/"];
-const LIKELY_TO_FAIL = ["dir", "to-dir", "far", "loop", "old/file", "a/child", "dangling/file", "slash/", "dot/./file", "p/q/..", "n".repeat(256), `long/${"n".repeat(256)}/file`, `${"d/".repeat(2100)}file`];
+const LIKELY_TO_FAIL = ["dir", "to-dir", "far", "loop", "old/file", "twin/x/file", "dangling/file", "slash/", "dot/./file", "p/q/..", "n".repeat(256), `long/${"n".repeat(256)}/file`, `${"d/".repeat(2100)}file`];
 const TEXTS = ["", "\n\n", "-e", "%s %d %", "\\c\\0101\\\\", "$(exit) `exit` '\"", "é😀\x01\x7f\u0081", "-\0%\\1\x001"];
 
 /** A bundle that its seed decides, as a function of the folder that it goes to. */
@@ -28,18 +28,20 @@ function randomBundle(seed, hostFolder) {
     return below(2) ? Buffer.from(pick(TEXTS)) : bytes(below(3000));
   };
   const source = (index) => {
-    if (below(100) === 0) return pick([join(hostFolder, "missing"), hostFolder]);
+    if (index === 21 && seed % 16 > 13) return seed % 2 ? join(hostFolder, "missing") : hostFolder;
     if (below(4) > 0) return content();
     const path = join(hostFolder, `${seed}-${index}`);
     writeFileSync(path, content());
     return path;
   };
-  const path = () => {
-    if (below(25) === 0) return pick(LIKELY_TO_FAIL);
+  // Consecutive seeds take each failure in turn, and then a few take none.
+  const [failure, failsAt] = [LIKELY_TO_FAIL[seed % 16], 8 + below(12)];
+  const path = (index) => {
+    if (failure && index === failsAt) return failure;
     if (below(4) === 0) return pick(EXISTING_FILES);
     return pick(FOLDERS) + (below(8) === 0 ? `${pick(ODD_NAMES).slice(1)}+/` : "") + pick(below(2) ? PLAIN_NAMES : ODD_NAMES);
   };
-  const files = Array.from({ length: 24 }, (_, index) => ({ source: source(index), root: pick(["/", "/", "", "./"]), path: path() }));
+  const files = Array.from({ length: 24 }, (_, index) => ({ source: source(index), root: pick(["/", "/", "", "./"]), path: path(index) }));
   return (top) => files.map((file) => ({ source: file.source, destination: `${file.root}${top.slice(1)}/${file.path}` }));
 }
 
@@ -55,13 +57,13 @@ async function outcomeOf(sandbox, upload) {
 }
 
 if (isNative) {
-  test.each([BUSYBOX, NONROOT, MINIMAL].map((image, index) => [image, index * 1000]))(
+  test.each([BUSYBOX, NONROOT, MINIMAL].map((image, index) => [image, index * 8]))(
     "a bundle leaves what single uploads leave, on %s",
     async (image, firstSeed) => {
       const sandbox = await sharedSandbox(image);
       const { runtime, handle } = sandbox;
       const hostFolder = tempFolder();
-      const seeds = Number(process.env.TESTBED_BUNDLE_SEEDS ?? (isLocal ? 2 : 12));
+      const seeds = Number(process.env.TESTBED_BUNDLE_SEEDS ?? (isLocal ? 2 : 8));
       for (let seed = firstSeed; seed < firstSeed + seeds; seed++) {
         const filesIn = randomBundle(seed, hostFolder);
         const oneByOne = await outcomeOf(sandbox, async (top) => {

@@ -13,11 +13,14 @@ use crate::provider::{FileSystem, Node, NodeKind};
 
 pub(super) const MAX_DEPTH: usize = 128;
 const MAX_NAME_BYTES: usize = 255;
-/// Linux's own limit, which also bounds what an entry costs in memory.
+/// Linux's own limit.
 const MAX_PATH_BYTES: usize = 4095;
 /// What is left out does not count as an entry, but a listing of it must still end.
 const LEFT_OUT_PER_ENTRY: u64 = 10;
-const MIN_LEFT_OUT: u64 = 100_000;
+/// Paths are held in memory, so their average is bounded too.
+const PATH_BYTES_PER_ENTRY: u64 = 512;
+/// Those two bounds grow with `maxEntries`, but do not shrink below what this many allow.
+const MIN_ENTRIES_TO_SCALE: u64 = 10_000;
 
 #[derive(Clone, Copy)]
 pub struct DownloadLimits {
@@ -76,6 +79,7 @@ struct Download<'a> {
     bytes: Quota,
     entries: Quota,
     left_out: Quota,
+    path_bytes: Quota,
 }
 
 pub(super) async fn run(
@@ -90,7 +94,10 @@ pub(super) async fn run(
         Some(_) => return Err(guest_error(guest_dir, "it is not a folder")),
         None => return Err(guest_error(guest_dir, "it does not exist")),
     };
-    let left_out = (limits.max_entries.saturating_mul(LEFT_OUT_PER_ENTRY)).max(MIN_LEFT_OUT);
+    let scaled = |per_entry, unit| {
+        let entries = limits.max_entries.max(MIN_ENTRIES_TO_SCALE);
+        Quota::new(entries.saturating_mul(per_entry), unit, "maxEntries")
+    };
     let download = Download {
         files,
         guest_dir,
@@ -98,7 +105,8 @@ pub(super) async fn run(
         transfer,
         bytes: Quota::new(limits.max_bytes, "bytes", "maxBytes"),
         entries: Quota::new(limits.max_entries, "entries", "maxEntries"),
-        left_out: Quota::new(left_out, "excluded or special entries", "maxEntries"),
+        left_out: scaled(LEFT_OUT_PER_ENTRY, "excluded or special entries"),
+        path_bytes: scaled(PATH_BYTES_PER_ENTRY, "bytes of paths"),
     };
     walk(download.list("").await?, |entry| download.copy(entry)).await?;
     download.landing.commit().await
@@ -110,7 +118,7 @@ impl Download<'_> {
         // Such a name is listed with U+FFFD in it, and is not to be found under that.
         if path.contains(char::REPLACEMENT_CHARACTER)
             && node.kind != NodeKind::Link
-            && self.files.stat(&source).await?.is_none()
+            && self.files.stat(&source).await?.map(|found| found.kind) != Some(node.kind)
         {
             let problem = "its name is not UTF-8; rename it, or leave it out with `exclude`";
             return Err(guest_error(&source, problem));
@@ -181,6 +189,7 @@ impl Download<'_> {
                     let problem = format!("the name {:?} {problem}", summary(&name));
                     return Err(guest_error(&source, &problem));
                 }
+                self.path_bytes.take(path.len() as u64)?;
                 entries.push(Entry { path, node });
             }
         }

@@ -18,7 +18,7 @@ use crate::provider::{Content, Owner};
 const TOP: &str = "/top";
 const LIMITS: DownloadLimits = DownloadLimits {
     max_bytes: 1000,
-    max_entries: 1000,
+    max_entries: 5000,
 };
 
 type Page = Vec<(String, Node)>;
@@ -218,6 +218,19 @@ async fn what_never_ends_meets_a_limit() {
         let liar = Liar::new(move |_| Box::new(std::iter::once(page(&[(&name, Folder)]))));
         liar.assert_refused(words).await;
     }
+}
+
+#[tokio::test]
+async fn long_paths_cannot_fill_the_memory() {
+    let liar = Liar::new(|path| {
+        let (count, kind) = if path.len() < 2000 {
+            (1, Folder)
+        } else {
+            (4000, File)
+        };
+        Box::new((0..count).map(move |index| vec![(format!("{index:0200}"), node(kind))]))
+    });
+    liar.assert_refused("bytes of paths").await;
 }
 
 #[tokio::test]

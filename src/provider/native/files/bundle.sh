@@ -3,7 +3,7 @@
 # how many it wrote. Each file is four arguments: whether its folder may be made here, the form
 # of its content, its path and its content.
 
-# A shell whose printf is a program would show the content to every user.
+# shellcheck disable=SC2123 # A printf that is a program would show the content to every user.
 PATH=/dev/null
 written=0
 while [ $# -gt 0 ]; do
