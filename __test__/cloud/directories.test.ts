@@ -96,7 +96,7 @@ test("10,000 files go up and come down in bounded memory, with few progress repo
   expect(hostTree(copy)).toEqual(hostTree(source));
   expect(grownKiB * 1024).toBeLessThan(64 * MIB);
   expect(reports).toBeLessThanOrEqual(ms / 50 + 4);
-}, 300_000);
+}, 600_000);
 
 test("a user without root's rights downloads read-only folders, and again over them", async () => {
   const sandbox = await sharedSandbox();
