@@ -93,3 +93,6 @@ fn validate(
         Cursor::Next(_) | Cursor::End => Ok((entries, None)),
     }
 }
+
+#[cfg(test)]
+mod tests;

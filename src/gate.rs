@@ -272,3 +272,10 @@ impl Opener {
         Some(TurnedAway(std::mem::take(&mut state.queue)))
     }
 }
+
+#[cfg(test)]
+mod exploration;
+#[cfg(test)]
+mod model;
+#[cfg(test)]
+mod tests;

@@ -64,23 +64,24 @@ impl Registry {
     /// Notes a lookup's result. Ownership is only ever gained here, never lost.
     pub fn observe(&self, name: &str, identity: &Identity, owned: bool) {
         let mut state = self.state.lock();
-        if !owned && !state.names.contains_key(name) {
-            return;
-        }
-        let known = state.names.entry(name.to_owned()).or_default();
-        known.guest.take_if(|guest| guest.identity() != *identity);
-        if known.claims.iter().any(|claim| claim.identity == *identity) {
-            return;
-        }
         if owned {
-            known.claims.push(Claim {
-                identity: identity.clone(),
-                launch: 0,
-                exec_defaults: None,
-            });
-        } else {
-            known.shown.clone_from(identity);
+            state.names.entry(name.to_owned()).or_default();
         }
+        state.update(name, |known| {
+            known.guest.take_if(|guest| guest.identity() != *identity);
+            if known.claims.iter().any(|claim| claim.identity == *identity) {
+                return;
+            }
+            if owned {
+                known.claims.push(Claim {
+                    identity: identity.clone(),
+                    launch: 0,
+                    exec_defaults: None,
+                });
+            } else {
+                known.shown.clone_from(identity);
+            }
+        });
     }
 
     /// Empty if the name is not owned.
@@ -92,7 +93,7 @@ impl Registry {
 
     /// Gives up these claims alone, since a relaunch may have made a new one meanwhile.
     pub fn release(&self, name: &str, released: &[Claim]) {
-        self.update(name, |known| {
+        self.state.lock().update(name, |known| {
             known.claims.retain(|claim| {
                 let is_same =
                     |old: &Claim| (old.launch, &old.identity) == (claim.launch, &claim.identity);
@@ -119,7 +120,7 @@ impl Registry {
     /// The cached guest, if its link is still up.
     pub fn guest(&self, name: &str) -> Option<Arc<dyn Guest>> {
         let mut open = None;
-        self.update(name, |known| {
+        self.state.lock().update(name, |known| {
             known.guest.take_if(|guest| !guest.is_open(true));
             open.clone_from(&known.guest);
         });
@@ -137,7 +138,7 @@ impl Registry {
     }
 
     pub fn disconnect(&self, name: &str) {
-        self.update(name, |known| known.guest = None);
+        self.state.lock().update(name, |known| known.guest = None);
     }
 
     pub fn disconnect_all(&self) {
@@ -148,19 +149,18 @@ impl Registry {
     pub fn names(&self) -> Vec<String> {
         self.state.lock().names.keys().cloned().collect()
     }
-
-    fn update(&self, name: &str, change: impl FnOnce(&mut Known)) {
-        let mut state = self.state.lock();
-        if let Some(known) = state.names.get_mut(name) {
-            change(known);
-            if known.is_empty() {
-                state.names.remove(name);
-            }
-        }
-    }
 }
 
 impl State {
+    fn update(&mut self, name: &str, change: impl FnOnce(&mut Known)) {
+        if let Some(known) = self.names.get_mut(name) {
+            change(known);
+            if known.is_empty() {
+                self.names.remove(name);
+            }
+        }
+    }
+
     fn drop_guests(&mut self, should_drop: impl Fn(&dyn Guest) -> bool) {
         self.names.retain(|_, known| {
             known.guest.take_if(|guest| should_drop(guest.as_ref()));
@@ -174,3 +174,6 @@ impl Known {
         self.claims.is_empty() && self.guest.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,4 +4,6 @@
 pub mod calls;
 pub mod session;
 pub mod tail;
+#[cfg(test)]
+mod tests;
 pub mod verdict;

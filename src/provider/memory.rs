@@ -1,1 +1,174 @@
-//! An in-memory provider.
+//! A backend in memory, for tests on a paused clock. Each request meets a [`Fate`]: it may be
+//! slow, refused, carried out with its reply lost, or answered with nonsense.
+
+mod client;
+mod vm;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
+
+pub use client::{CREATE_WINDOW, Client};
+pub use vm::{Vm, exit_code_of, log_of};
+
+use super::{Guest, Pairs};
+use crate::error::{Error, SdkClass};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Prepare,
+    Create,
+    Get,
+    List,
+    Connect,
+    Start,
+    Stop,
+    Kill,
+    Remove,
+    Exec,
+}
+
+#[derive(Clone, Default)]
+pub struct Fate {
+    /// How long the request takes to arrive.
+    pub there: Duration,
+    /// How long its reply takes.
+    pub back: Duration,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone)]
+pub enum Fault {
+    Refused(Error),
+    ReplyLost,
+    /// A create whose reply is lost, and which takes effect this much later.
+    LandsAfter(Duration),
+    /// The number picks one of the ways to spoil a page or a command's result.
+    Garbled(u8),
+}
+
+impl Fault {
+    pub fn outage() -> Self {
+        Self::Refused(SdkClass::IO.error("the backend is out"))
+    }
+}
+
+impl From<Fault> for Fate {
+    fn from(fault: Fault) -> Self {
+        Self {
+            fault: Some(fault),
+            ..Self::default()
+        }
+    }
+}
+
+/// A request that reached a sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Effect {
+    pub client: usize,
+    pub op: Op,
+    pub vm: usize,
+    pub at: Instant,
+}
+
+#[derive(Default)]
+pub struct Backend {
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// Every sandbox that there has been. The index is its identity.
+    pub vms: Vec<Vm>,
+    pub holders: BTreeMap<String, usize>,
+    /// Every request, and the client that sent it.
+    pub requests: Vec<(usize, Op)>,
+    pub effects: Vec<Effect>,
+    /// As on the cloud.
+    pub lacks_kill: bool,
+    /// Decides the fates that have not been planned.
+    pub weather: Option<Box<dyn FnMut(Op) -> Fate + Send>>,
+    planned: VecDeque<(Op, Fate)>,
+    links: Vec<Weak<dyn Guest>>,
+}
+
+impl Backend {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Sets the fate of the next request of this kind that has none yet.
+    pub fn plan(&self, op: Op, fate: impl Into<Fate>) {
+        self.state().planned.push_back((op, fate.into()));
+    }
+
+    pub fn count(&self, op: Op) -> usize {
+        let state = self.state();
+        state.requests.iter().filter(|sent| sent.1 == op).count()
+    }
+
+    pub fn holder(&self, name: &str) -> Option<usize> {
+        self.state().holders.get(name).copied()
+    }
+
+    /// How many connections somebody still holds.
+    pub fn links_held(&self) -> usize {
+        self.state().links.iter().filter_map(Weak::upgrade).count()
+    }
+
+    /// A client like the built-in provider, which knows sandboxes by identity.
+    pub fn client(self: &Arc<Self>, id: usize) -> Client {
+        Client {
+            backend: self.clone(),
+            id,
+            is_native: true,
+        }
+    }
+
+    fn fate(&self, client: usize, op: Op) -> Fate {
+        let mut state = self.state();
+        state.requests.push((client, op));
+        let place = state.planned.iter().position(|planned| planned.0 == op);
+        match place.and_then(|place| state.planned.remove(place)) {
+            Some((_, fate)) => fate,
+            None => (state.weather.as_mut()).map_or_else(Fate::default, |weather| weather(op)),
+        }
+    }
+}
+
+/// These are also what a stranger can do to the backend.
+impl State {
+    /// Replaces any holder of the name.
+    pub fn create(&mut self, name: &str, labels: Pairs) -> usize {
+        self.remove(name);
+        self.vms.push(Vm::new(name, labels));
+        self.holders.insert(name.to_owned(), self.vms.len() - 1);
+        self.vms.len() - 1
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(id) = self.holders.remove(name) {
+            self.vms[id].halt();
+            self.vms[id].is_removed = true;
+        }
+    }
+
+    pub fn restart(&mut self, name: &str) {
+        if let Some(&id) = self.holders.get(name) {
+            self.vms[id].halt();
+            self.vms[id].is_running = true;
+        }
+    }
+}
+
+/// Always gives way, so that every step is a point at which a call can be dropped or overtaken.
+pub async fn pause(time: Duration) {
+    if time.is_zero() {
+        tokio::task::yield_now().await;
+    } else {
+        tokio::time::sleep(time).await;
+    }
+}

@@ -47,8 +47,16 @@ impl Runtime {
         };
         let timeout = self.settings.connect_timeout;
         let guest = sandbox.connect(timeout, launched_with).await?;
-        self.cache(name, guest.clone());
+        // What a launch or a start has cached meanwhile may be all that keeps its sandbox running.
+        if self.registry.guest(name).is_none() {
+            self.cache(name, guest.clone());
+        }
         Ok(guest)
+    }
+
+    /// For a sandbox that has just booted: later calls must not share a dial that began before.
+    pub(super) fn forget_dial(&self, name: &str) {
+        self.connecting.lock().remove(name);
     }
 
     pub(super) fn cache(&self, name: &str, guest: Arc<dyn Guest>) {
@@ -88,6 +96,6 @@ impl SharedDial {
 
 impl Drop for SharedDial {
     fn drop(&mut self) {
-        self.runtime.connecting.lock().remove(&self.name);
+        self.runtime.forget_dial(&self.name);
     }
 }

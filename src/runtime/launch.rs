@@ -5,7 +5,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::Runtime;
-use super::reclaim::OnReclaimFailure;
+use super::reclaim::{OnReclaimFailure, Ticket};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::provider::{CreateSpec, LaunchStage, Machine, OnLaunchProgress, Pairs, Source};
@@ -32,10 +32,19 @@ pub struct Launched {
 }
 
 impl Runtime {
+    /// Counts as under way from the call, not from the first poll, so a later `close` waits for it.
+    ///
     /// # Cancel safety
     /// Dropping this has the effect of the deadline: a create that has not begun never does, and
     /// one that has is reclaimed.
-    pub async fn launch(self: &Arc<Self>, mut launch: Launch) -> Result<Launched> {
+    pub fn launch(
+        self: &Arc<Self>,
+        launch: Launch,
+    ) -> impl Future<Output = Result<Launched>> + use<> {
+        self.clone().launch_with(self.creates.begin(), launch)
+    }
+
+    async fn launch_with(self: Arc<Self>, ticket: Ticket, mut launch: Launch) -> Result<Launched> {
         let timeout = launch.timeout;
         let on_reclaim_failure = launch.on_reclaim_failure.take();
         let spec = self.spec_for(launch)?;
@@ -44,7 +53,7 @@ impl Runtime {
             workdir: spec.machine.workdir.clone(),
         };
 
-        let create = self.create(spec, on_reclaim_failure);
+        let create = self.create(spec, ticket, on_reclaim_failure);
         match timeout {
             None => create.await?,
             Some(timeout) => timeout.limit(create).await.ok_or(Error::CreateTimeout {
@@ -58,9 +67,9 @@ impl Runtime {
     async fn create(
         self: &Arc<Self>,
         spec: CreateSpec,
+        ticket: Ticket,
         on_reclaim_failure: Option<OnReclaimFailure>,
     ) -> Result<()> {
-        let ticket = self.creates.begin();
         self.creates.name_is_free(&spec.name).await;
         let creating = self.provider.prepare_create(spec.clone()).await?;
         spec.report(LaunchStage::Booting);

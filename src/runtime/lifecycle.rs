@@ -15,6 +15,7 @@ impl Runtime {
         if let Some(guest) = sandbox.start().await? {
             self.cache(name, guest);
         }
+        self.forget_dial(name);
         Ok(true)
     }
 

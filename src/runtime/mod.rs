@@ -13,6 +13,8 @@ mod retry;
 pub mod runs;
 mod snapshots;
 mod staging;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;

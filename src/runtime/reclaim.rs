@@ -109,6 +109,12 @@ struct Supervisor {
     _ticket: Ticket,
 }
 
+struct Search {
+    until: Instant,
+    /// The create's error, if it may land late. If not, an empty listing settles the matter.
+    doubt: Option<Error>,
+}
+
 /// The task's side of a create.
 struct Offer {
     result: oneshot::Sender<Result<Created>>,
@@ -132,6 +138,8 @@ impl Runtime {
         ticket: Ticket,
         on_failure: Option<OnReclaimFailure>,
     ) -> Result<()> {
+        // A name has one holder, so a create that succeeds shows that these sandboxes have gone.
+        let outlived = self.registry.claims(&spec.name);
         let (result, offered) = oneshot::channel();
         let (take, taken) = oneshot::channel();
         let mut caller = Caller {
@@ -161,7 +169,11 @@ impl Runtime {
                 spec.name
             )))
         });
-        let outcome = outcome.map(|created| self.registry.claim_created(&spec.name, created));
+        let outcome = outcome.map(|created| {
+            self.registry.claim_created(&spec.name, created);
+            self.registry.release(&spec.name, &outlived);
+            self.forget_dial(&spec.name);
+        });
         if let Some(take) = caller.taken.take() {
             let _ = take.send(());
         }
@@ -186,13 +198,13 @@ impl Supervisor {
         // What remains goes by the create's label, so it cannot hit a relaunch.
         drop(holds_name);
         self.runtime.creates.first_pending(&self.name);
-        if let Some((until, error)) = still_to_find {
-            self.report_failure(self.keep_looking(until, error).await);
+        if let Some(search) = still_to_find {
+            self.report_failure(self.keep_looking(search).await);
         }
     }
 
-    /// Tells the caller of the failure. If a sandbox may yet turn up, returns how long to look.
-    async fn clean_up(&self, failure: CreateFailure, offer: Offer) -> Option<(Instant, Error)> {
+    /// Tells the caller of the failure. If a sandbox may yet turn up, returns the search for it.
+    async fn clean_up(&self, failure: CreateFailure, offer: Offer) -> Option<Search> {
         let CreateFailure { error, residue } = failure;
         let may_land_for = match residue {
             Residue::Labelled { may_land_for } => may_land_for,
@@ -211,20 +223,26 @@ impl Supervisor {
         match first_look.await {
             Ok(true) => None,
             Ok(false) if may_land_for.is_zero() => None,
-            Ok(false) | Err(_) => Some((until, error)),
+            Ok(false) | Err(_) => Some(Search {
+                until,
+                doubt: (!may_land_for.is_zero()).then_some(error),
+            }),
         }
     }
 
     /// Looks at least once more, since the first look may have failed by chance.
-    async fn keep_looking(&self, until: Instant, create_error: Error) -> Result<()> {
+    async fn keep_looking(&self, search: Search) -> Result<()> {
         let mut pause = FIRST_LOOK_AGAIN;
         loop {
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_LOOK_AGAIN);
-            let is_last_look = Instant::now() >= until;
+            let is_last_look = Instant::now() >= search.until;
             match self.reclaim_labelled().await {
                 Ok(true) => return Ok(()),
                 Ok(false) if is_last_look => {
+                    let Some(create_error) = search.doubt else {
+                        return Ok(());
+                    };
                     return Err(Error::Other(format!(
                         "The create of sandbox \"{}\" failed without saying whether it took effect ({create_error}), and no sandbox with the label {CREATE_LABEL}={} has appeared. Remove it if one does",
                         self.name, self.create_id

@@ -1,0 +1,102 @@
+//! Each script's arguments, and the edges of the parsers.
+
+use std::time::Duration;
+
+use super::calls::{self, Argv, Watch};
+use super::verdict::{self, LeaseAnswer, Stamp, Status};
+use super::{session, tail};
+
+/// `$0` and the arguments, with each script left out.
+fn words(argv: Argv) -> String {
+    assert_eq!(argv[0], "-c");
+    let words = argv[1..].iter().filter(|word| !word.contains('\n'));
+    words.map(String::as_str).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn each_script_gets_its_arguments_in_order() {
+    let time = Duration::from_millis(1501);
+    let watch = Watch {
+        hold: time,
+        interval: Duration::from_millis(50),
+        log_bytes: Some(9),
+    };
+    let home = "/var/tmp/microsandbox-f1";
+    for (argv, expected) in [
+        (calls::read("/r/out", 7, 3), "msb-read /r/out 8 3"),
+        (calls::watch("/r", watch), "msb-watch /r /proc 151 0.05 9"),
+        (calls::list("/s"), "msb-list /s /proc -"),
+        (
+            calls::kill("/r", "sh", time),
+            "msb-detach sh -c msb-kill /r /proc killed 151",
+        ),
+        (calls::remove("/r"), "msb-remove /r /proc -"),
+        (calls::link("/s", "f1"), &format!("msb-link /s {home} -")),
+        (calls::adopt("/s", "f1"), "msb-adopt /s f1 -"),
+        (
+            calls::lease("f1", "renew", "me", time),
+            &format!("msb-lease {home} renew me 151"),
+        ),
+    ] {
+        assert_eq!(words(argv), expected);
+    }
+    assert_eq!(calls::linked_state_dir("/a/b", "f1"), format!("{home}/b"));
+    assert_eq!(calls::log_path("/r"), "/r/out");
+}
+
+#[test]
+fn a_hashed_name_is_a_dot_and_64_lower_case_digits() {
+    for (digits, is_hashed) in [
+        ("a".repeat(64), true),
+        ("a".repeat(63), false),
+        ("A".repeat(64), false),
+    ] {
+        assert_eq!(session::is_hashed(&format!(".{digits}")), is_hashed);
+    }
+}
+
+#[test]
+fn the_largest_safe_integer_is_a_number() {
+    let token = 9_007_199_254_740_991;
+    let held = verdict::lease(&format!("HELD {token}"));
+    assert_eq!(held, Some(LeaseAnswer::Held { token }));
+    let exited = verdict::status(&format!("EXIT {token}"));
+    assert_eq!(exited, Some(Status::Exited(token.cast_signed())));
+}
+
+#[test]
+fn a_lease_has_three_answers_without_a_token() {
+    use LeaseAnswer::{Busy, Lost, Released};
+    let answers = ["BUSY", "LOST", "RELEASED"].map(verdict::lease);
+    assert_eq!(answers, [Busy, Lost, Released].map(Some));
+}
+
+#[test]
+fn a_run_is_the_same_unless_a_known_part_of_its_stamp_differs() {
+    let stamp = |[pid, start, boot]: [&str; 3]| Stamp {
+        pid: pid.to_owned(),
+        start: start.to_owned(),
+        boot: boot.to_owned(),
+    };
+    for (known, is_same) in [
+        (["1", "2", "b"], true),
+        (["", "", ""], true),
+        (["9", "2", "b"], false),
+        (["1", "9", "b"], false),
+        (["1", "2", "c"], false),
+    ] {
+        assert_eq!(stamp(known).is_same_run(&stamp(["1", "2", "b"])), is_same);
+    }
+}
+
+#[test]
+fn a_cut_drops_at_most_three_replacements_at_its_start() {
+    let after = |count| format!("{}abc", "\u{FFFD}".repeat(count));
+    assert_eq!(tail::cut(&after(3), 5), "abc");
+    assert_eq!(tail::cut(&after(4), 6), after(3));
+}
+
+#[test]
+fn text_that_may_have_come_from_exactly_the_limit_is_not_judged() {
+    assert_eq!(tail::exceeds("\u{FFFD}ab", 3), None);
+}

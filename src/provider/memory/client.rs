@@ -1,0 +1,359 @@
+//! The provider's traits over a [`Backend`].
+
+use std::ops::Bound;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::{Backend, Effect, Fault, Op, State, pause};
+use crate::budget::{Budget, floor_to_u64};
+use crate::error::{Error, Result, SdkClass};
+use crate::provider::{
+    Agent, CREATE_LABEL, Content, CreateFailure, CreateSpec, Created, Creating, Cursor, Entry,
+    ExecDefaults, ExecOutput, ExecRequest, Guest, Identity, Page, PageQuery, Provider, Residue,
+    Sandbox,
+};
+
+/// How late a create may land after its reply was lost.
+pub const CREATE_WINDOW: Duration = Duration::from_secs(95);
+
+#[derive(Clone)]
+pub struct Client {
+    pub backend: Arc<Backend>,
+    pub id: usize,
+    /// If not, it has no identities and acts on whatever holds a name, as an injected SDK may.
+    pub is_native: bool,
+}
+
+fn reply_lost(name: &str) -> Error {
+    Error::LinkLost {
+        name: name.to_owned(),
+        detail: "cut".to_owned(),
+    }
+}
+
+fn not_running() -> Error {
+    SdkClass::NOT_RUNNING.error("the sandbox is not running")
+}
+
+impl Client {
+    /// `serve` also gets the way in which to garble its answer.
+    async fn request<T>(
+        &self,
+        op: Op,
+        serve: impl FnOnce(&mut State, Option<u8>) -> Result<T>,
+    ) -> Result<T> {
+        let fate = self.backend.fate(self.id, op);
+        pause(fate.there).await;
+        let outcome = match fate.fault {
+            None => serve(&mut self.backend.state(), None),
+            Some(Fault::Garbled(how)) => serve(&mut self.backend.state(), Some(how)),
+            Some(Fault::Refused(error)) => Err(error),
+            Some(Fault::ReplyLost | Fault::LandsAfter(_)) => {
+                serve(&mut self.backend.state(), None).and(Err(reply_lost("any")))
+            }
+        };
+        pause(fate.back).await;
+        outcome
+    }
+
+    fn note(&self, state: &mut State, op: Op, vm: usize) {
+        let (client, at) = (self.id, Instant::now());
+        state.effects.push(Effect { client, op, vm, at });
+    }
+
+    fn identity(&self, vm: usize) -> Identity {
+        self.is_native.then(|| vm.to_string())
+    }
+
+    fn entry(&self, state: &State, id: usize) -> Entry {
+        let vm = &state.vms[id];
+        Entry {
+            name: vm.name.clone(),
+            identity: self.identity(id),
+            status: if vm.is_running { "running" } else { "stopped" }.to_owned(),
+            ..Entry::default()
+        }
+    }
+
+    fn link(&self, state: &mut State, vm: usize) -> Arc<dyn Guest> {
+        let link: Arc<dyn Guest> = Arc::new(Link {
+            client: self.clone(),
+            vm,
+            boot: state.vms[vm].boot,
+            fingerprint: format!("{vm:x}"),
+            is_cut: AtomicBool::new(false),
+            prepared: OnceCell::new(),
+        });
+        state.links.push(Arc::downgrade(&link));
+        link
+    }
+
+    /// An injected SDK's create and start also connect.
+    fn link_if_injected(&self, state: &mut State, vm: usize) -> Option<Arc<dyn Guest>> {
+        (!self.is_native).then(|| self.link(state, vm))
+    }
+
+    fn land(&self, spec: &CreateSpec, was_disowned: bool) -> Result<Created> {
+        let state = &mut *self.backend.state();
+        if !spec.replace && state.holders.contains_key(&spec.name) {
+            let class = SdkClass::new("SandboxAlreadyExistsError", "sandboxAlreadyExists");
+            return Err(class.error("the name is taken"));
+        }
+        let mut labels = spec.labels.clone();
+        labels.extend((self.is_native).then(|| (CREATE_LABEL.to_owned(), spec.create_id.clone())));
+        let vm = state.create(&spec.name, labels);
+        state.vms[vm].was_disowned = was_disowned;
+        self.note(state, Op::Create, vm);
+        Ok(Created {
+            identity: self.identity(vm),
+            guest: self.link_if_injected(state, vm),
+            exec_defaults: None,
+        })
+    }
+
+    pub async fn create(self, spec: CreateSpec) -> std::result::Result<Created, CreateFailure> {
+        let fate = self.backend.fate(self.id, Op::Create);
+        let lost = (
+            reply_lost(&spec.name),
+            Residue::Labelled {
+                may_land_for: CREATE_WINDOW,
+            },
+        );
+        pause(fate.there).await;
+        let outcome = match fate.fault {
+            None => (self.land(&spec, false)).map_err(|error| (error, Residue::Nothing)),
+            Some(Fault::Refused(error)) => Err((error, Residue::Nothing)),
+            Some(Fault::ReplyLost) => {
+                drop(self.land(&spec, true));
+                Err(lost)
+            }
+            Some(Fault::LandsAfter(time)) => {
+                tokio::spawn(pause(time).map(move |()| drop(self.land(&spec, true))));
+                Err(lost)
+            }
+            // A local boot that fails, with or without leaving its record.
+            Some(Fault::Garbled(how)) => {
+                if how % 2 == 1 {
+                    drop(self.land(&spec, true));
+                }
+                let may_land_for = Duration::ZERO;
+                let error = SdkClass::RUNTIME.error("the boot failed");
+                Err((error, Residue::Labelled { may_land_for }))
+            }
+        };
+        pause(fate.back).await;
+        outcome.map_err(|(error, residue)| CreateFailure { error, residue })
+    }
+
+    /// A cursor is the last name served.
+    fn page(&self, state: &State, query: PageQuery, garbled: Option<u8>) -> Page {
+        let how = garbled.map(|how| how % 6);
+        let start = match query.cursor {
+            None => Bound::Unbounded,
+            // The listing has shifted, so that an entry comes twice.
+            Some(cursor) if how == Some(0) && query.limit > 1.0 => Bound::Included(cursor),
+            Some(cursor) => Bound::Excluded(cursor),
+        };
+        let has_labels =
+            |id: &usize| (query.labels.iter()).all(|label| state.vms[*id].labels.contains(label));
+        let holders = state.holders.range::<str, _>((start, Bound::Unbounded));
+        let mut matches = holders.map(|(_, id)| *id).filter(has_labels);
+        let limit = usize::try_from(floor_to_u64(query.limit)).unwrap();
+        let served = matches.by_ref().take(limit);
+        let mut entries: Vec<_> = served.map(|id| Some(self.entry(state, id))).collect();
+        let mut next = match (entries.last(), matches.next()) {
+            (Some(Some(last)), Some(_)) => Cursor::Next(last.name.clone()),
+            _ => Cursor::End,
+        };
+        match (how, entries.last_mut(), query.cursor) {
+            (Some(1), ..) => return Page::NotAList,
+            (Some(2), Some(last), _) => *last = None,
+            (Some(3), Some(Some(last)), _) => last.name.clear(),
+            (Some(4), ..) => next = Cursor::NotAString,
+            (Some(5), _, Some(cursor)) => next = Cursor::Next(cursor.to_owned()),
+            _ => {}
+        }
+        Page::Listed { entries, next }
+    }
+}
+
+#[async_trait]
+impl Provider for Client {
+    fn is_native(&self) -> bool {
+        self.is_native
+    }
+
+    async fn prepare_create(&self, spec: CreateSpec) -> Result<Creating> {
+        self.request(Op::Prepare, |_, _| Ok(())).await?;
+        Ok(self.clone().create(spec).boxed())
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>> {
+        self.request(Op::Get, |state, _| {
+            Ok(state.holders.get(name).map(|&vm| {
+                let (client, entry) = (self.clone(), self.entry(state, vm));
+                Box::new(Handle { client, vm, entry }) as _
+            }))
+        })
+        .await
+    }
+
+    async fn list(&self, query: PageQuery<'_>) -> Result<Page> {
+        let serve = |state: &mut State, garbled| Ok(self.page(state, query, garbled));
+        self.request(Op::List, serve).await
+    }
+}
+
+struct Handle {
+    client: Client,
+    vm: usize,
+    entry: Entry,
+}
+
+impl Handle {
+    async fn act<T>(&self, op: Op, act: impl FnOnce(&mut State, usize) -> Result<T>) -> Result<T> {
+        let serve = |state: &mut State, _| match state.holders.get(&self.entry.name) {
+            None => Err(SdkClass::NOT_FOUND.error("sandbox not found")),
+            Some(&vm) if vm != self.vm && self.client.is_native => {
+                Err(SdkClass::REPLACED.error("the sandbox was replaced"))
+            }
+            Some(&vm) => act(state, vm).inspect(|_| self.client.note(state, op, vm)),
+        };
+        self.client.request(op, serve).await
+    }
+}
+
+#[async_trait]
+impl Sandbox for Handle {
+    fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    async fn connect(&self, _: Budget, _: Option<Arc<ExecDefaults>>) -> Result<Arc<dyn Guest>> {
+        self.act(Op::Connect, |state, vm| {
+            let link = (state.vms[vm].is_running).then(|| self.client.link(state, vm));
+            link.ok_or_else(not_running)
+        })
+        .await
+    }
+
+    async fn start(&self) -> Result<Option<Arc<dyn Guest>>> {
+        self.act(Op::Start, |state, vm| {
+            state.vms[vm].is_running = true;
+            Ok(self.client.link_if_injected(state, vm))
+        })
+        .await
+    }
+
+    async fn stop(&self) -> Result<()> {
+        self.act(Op::Stop, |state, vm| {
+            state.vms[vm].halt();
+            Ok(())
+        })
+        .await
+    }
+
+    async fn kill(&self) -> Result<()> {
+        self.act(Op::Kill, |state, vm| {
+            if state.lacks_kill {
+                return Err(SdkClass::UNSUPPORTED.error("this backend has no kill"));
+            }
+            let vm = &mut state.vms[vm];
+            vm.is_running.then(|| vm.halt()).ok_or_else(not_running)
+        })
+        .await
+    }
+
+    async fn remove(&self) -> Result<()> {
+        self.act(Op::Remove, |state, vm| {
+            if state.vms[vm].is_running {
+                return Err(SdkClass::RUNTIME.error("the sandbox is still running"));
+            }
+            state.remove(&self.entry.name);
+            Ok(())
+        })
+        .await
+    }
+}
+
+struct Link {
+    client: Client,
+    vm: usize,
+    boot: u32,
+    fingerprint: String,
+    is_cut: AtomicBool,
+    prepared: OnceCell<()>,
+}
+
+fn no_files<T>() -> Result<T> {
+    Err(SdkClass::FS.error("a sandbox in memory has no files"))
+}
+
+#[async_trait]
+impl Guest for Link {
+    async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
+        let serve = |state: &mut State, garbled: Option<u8>| {
+            if state.vms[self.vm].boot != self.boot {
+                return Err(reply_lost(&state.vms[self.vm].name));
+            }
+            self.client.note(state, Op::Exec, self.vm);
+            let mut output = state.vms[self.vm].shell(&request.args);
+            if garbled.is_some() {
+                output.code = None;
+                output.stdout.truncate(3);
+            }
+            Ok(output)
+        };
+        let outcome = self.client.request(Op::Exec, serve).await;
+        let is_cut = outcome.as_ref().is_err_and(Error::is_link_lost);
+        self.is_cut.fetch_or(is_cut, Ordering::SeqCst);
+        outcome
+    }
+
+    async fn write_file(&self, _: &str, _: &Content) -> Result<()> {
+        no_files()
+    }
+
+    async fn read_file(&self, _: &str) -> Result<Vec<u8>> {
+        no_files()
+    }
+
+    async fn download_file(&self, _: &str, _: &Path) -> Result<()> {
+        no_files()
+    }
+
+    fn agent(&self) -> Option<&dyn Agent> {
+        self.client.is_native.then_some(self)
+    }
+
+    fn identity(&self) -> Identity {
+        self.client.identity(self.vm)
+    }
+
+    fn is_open(&self, _: bool) -> bool {
+        let is_same_boot = self.client.backend.state().vms[self.vm].boot == self.boot;
+        !self.client.is_native || (is_same_boot && !self.is_cut.load(Ordering::SeqCst))
+    }
+}
+
+#[async_trait]
+impl Agent for Link {
+    fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    fn prepared(&self) -> &OnceCell<()> {
+        &self.prepared
+    }
+
+    async fn read_range(&self, _: &str, _: u64, _: u64) -> Result<Option<Vec<u8>>> {
+        no_files()
+    }
+}

@@ -1,0 +1,141 @@
+//! One sandbox, with a model of the guest scripts that counts what it executes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::provider::{ExecOutput, Pairs};
+
+pub struct Vm {
+    pub name: String,
+    pub labels: Pairs,
+    pub is_running: bool,
+    pub is_removed: bool,
+    /// Goes up at each halt, which ends every connection.
+    pub boot: u32,
+    /// Whether its creator was told that the create had failed.
+    pub was_disowned: bool,
+    /// Every command that has been started, durable or not.
+    pub executed: Vec<String>,
+    /// Every durable run that has been admitted. The index is its pid.
+    pub runs: Vec<Run>,
+    /// From a run directory to its pid.
+    records: BTreeMap<String, usize>,
+}
+
+pub struct Run {
+    pub command: String,
+    /// `None` if a halt came first.
+    ends_at: Option<Instant>,
+    /// Whether its record was on the tmpfs when the sandbox halted.
+    pub is_wiped: bool,
+}
+
+/// The text of a command decides how it ends, so that a test can tell a true result.
+pub fn exit_code_of(command: &str) -> i64 {
+    command.bytes().map(i64::from).sum::<i64>() % 50
+}
+
+pub fn log_of(command: &str) -> String {
+    format!("{command} began\n{command} ended\n")
+}
+
+impl Run {
+    pub fn has_ended(&self) -> bool {
+        self.ends_at.is_some_and(|end| end <= Instant::now())
+    }
+}
+
+impl Vm {
+    pub(super) fn new(name: &str, labels: Pairs) -> Self {
+        Self {
+            name: name.to_owned(),
+            labels,
+            is_running: true,
+            is_removed: false,
+            boot: 0,
+            was_disowned: false,
+            executed: Vec::new(),
+            runs: Vec::new(),
+            records: BTreeMap::new(),
+        }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        let found = self.labels.iter().find(|label| label.0 == key);
+        found.map(|label| label.1.as_str())
+    }
+
+    pub(super) fn halt(&mut self) {
+        self.is_running = false;
+        self.boot += 1;
+        for run in self.runs.iter_mut().filter(|run| !run.has_ended()) {
+            run.ends_at = None;
+        }
+        self.records.retain(|dir, pid| {
+            self.runs[*pid].is_wiped = dir.starts_with("/tmp/");
+            !self.runs[*pid].is_wiped
+        });
+    }
+
+    pub(super) fn shell(&mut self, args: &[String]) -> ExecOutput {
+        let args: Vec<&str> = args.iter().map(String::as_str).collect();
+        let (code, stdout) = match args[1..] {
+            [command] => {
+                self.executed.push(command.to_owned());
+                (exit_code_of(command), log_of(command))
+            }
+            [_, "msb-link", ..] => (0, "LINKED\n".to_owned()),
+            [_, "msb-admit", command, dir, ..] => (0, self.admit(command, dir)),
+            [_, "msb-status", dir, ..] => (0, self.status(dir)),
+            [_, "msb-log", path, ..] => (0, self.log(path.trim_end_matches("/out"))),
+            _ => panic!("the model has no script {:?}", args.get(2)),
+        };
+        ExecOutput {
+            code: Some(code),
+            stdout: stdout.into(),
+            ..ExecOutput::default()
+        }
+    }
+
+    fn admit(&mut self, command: &str, dir: &str) -> String {
+        match self.records.get(dir) {
+            Some(&pid) if self.runs[pid].command == command => format!("CLAIMED {pid}\n"),
+            Some(_) => "CONFLICT\n".to_owned(),
+            None => {
+                let pid = self.runs.len();
+                let lasts = Duration::from_millis(exit_code_of(command).unsigned_abs() * 4);
+                self.records.insert(dir.to_owned(), pid);
+                self.executed.push(command.to_owned());
+                self.runs.push(Run {
+                    command: command.to_owned(),
+                    ends_at: Some(Instant::now() + lasts),
+                    is_wiped: false,
+                });
+                format!("ADMITTED {pid}\n")
+            }
+        }
+    }
+
+    fn run_in(&self, dir: &str) -> Option<&Run> {
+        self.records.get(dir).map(|&pid| &self.runs[pid])
+    }
+
+    fn status(&self, dir: &str) -> String {
+        match self.run_in(dir) {
+            None => "MISSING\n".to_owned(),
+            Some(run) if run.has_ended() => format!("EXIT {}\n", exit_code_of(&run.command)),
+            Some(run) if run.ends_at.is_none() => "LOST sandbox-restarted\n".to_owned(),
+            Some(_) => "RUNNING\n".to_owned(),
+        }
+    }
+
+    fn log(&self, dir: &str) -> String {
+        match self.run_in(dir) {
+            None => String::new(),
+            Some(run) if run.has_ended() => log_of(&run.command),
+            Some(run) => format!("{} began\n", run.command),
+        }
+    }
+}
