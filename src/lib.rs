@@ -10,4 +10,6 @@ mod guest;
 mod provider;
 mod registry;
 mod runtime;
+#[cfg(test)]
+mod simulation;
 mod text;
