@@ -1,0 +1,62 @@
+// Runs cargo-mutants on the gate, the registry, the drain and the guest protocol:
+//   node scripts/mutants.mjs [GROUP [cargo-mutants options]]
+// Needs `cargo install cargo-mutants`. Each group is copied, with only the modules that it needs,
+// into a small crate under target/mutants, so that a mutant builds in seconds.
+import { spawnSync } from "node:child_process";
+import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+/** @type {Record<string, { modules: string[], mutate: string[] }>} */
+const GROUPS = {
+  guest: { modules: ["guest"], mutate: ["src/guest/*.rs"] },
+  gate: { modules: ["budget", "error", "gate"], mutate: ["src/gate.rs"] },
+  listings: {
+    modules: ["budget", "drain", "egress", "error", "provider", "registry"],
+    mutate: ["src/drain.rs", "src/registry.rs"],
+  },
+};
+const UNNEEDED = /^(cap-std|chrono|globset|microsandbox|napi|percent|rustls|serde|tempfile|tokio-tung|crate-type)/;
+
+const root = fileURLToPath(new URL("..", import.meta.url));
+const work = process.env.MUTANTS_DIR ?? join(root, "target", "mutants");
+
+/**
+ * @param {string} crate
+ * @param {string[]} modules
+ */
+function generate(crate, modules) {
+  rmSync(join(crate, "src"), { recursive: true, force: true });
+  mkdirSync(crate, { recursive: true });
+  cpSync(join(root, "src"), join(crate, "src"), { recursive: true });
+  cpSync(join(root, "Cargo.lock"), join(crate, "Cargo.lock"));
+
+  const [manifest] = readFileSync(join(root, "Cargo.toml"), "utf8").split("[profile.release]");
+  const kept = manifest.split("\n").filter((line) => !UNNEEDED.test(line));
+  // The groups share a target folder, so each needs a name of its own.
+  const renamed = kept.join("\n").replace(/^name = .*/m, `name = "${basename(crate)}"`);
+  writeFileSync(join(crate, "Cargo.toml"), `${renamed}\n[workspace]\n`);
+  const declarations = modules.map((name) => `mod ${name};\n`).join("");
+  writeFileSync(join(crate, "src/lib.rs"), `#![allow(unused)]\n${declarations}`);
+  for (const file of ["native/mod.rs", "injected.rs"]) {
+    writeFileSync(join(crate, "src/provider", file), "");
+  }
+}
+
+const [chosen, ...options] = process.argv.slice(2);
+if (chosen !== undefined && !Object.hasOwn(GROUPS, chosen)) {
+  console.error(`No group "${chosen}". The groups are: ${Object.keys(GROUPS).join(", ")}`);
+  process.exit(2);
+}
+for (const name of chosen ? [chosen] : Object.keys(GROUPS)) {
+  const { modules, mutate } = GROUPS[name];
+  const crate = join(work, name);
+  generate(crate, modules);
+  const files = mutate.flatMap((glob) => ["--file", glob]);
+  const args = ["mutants", "--in-place", "--cargo-arg=--lib", ...files, ...options];
+  // Shrinking a failed property would only slow the verdict.
+  const env = { ...process.env, CARGO_TARGET_DIR: join(work, "target"), PROPTEST_MAX_SHRINK_ITERS: "0" };
+  const { status, error } = spawnSync("cargo", args, { cwd: crate, env, stdio: "inherit" });
+  if (error) throw error;
+  if (status !== 0) process.exitCode = 1;
+}
