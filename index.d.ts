@@ -472,7 +472,7 @@ export interface LeaseOptions extends AbortOptions {
 /** A durable run. It holds no state, so any process can make one with `getRun`. */
 export interface Run {
 	readonly sessionId: string;
-	/** The run's stdout and stderr, as one stream. Nothing is read ahead of the consumer. */
+	/** The run's stdout and stderr, as one stream. At most 1 MiB is read ahead of the consumer. */
 	output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
 	/** Like `output`, as text that never splits a character. Offsets are still bytes. */
 	text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined>;

@@ -1,8 +1,32 @@
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
 import type { Core } from "./core";
 import type { AbortOptions } from "./types/options";
 import type { RuntimeHandle } from "./types/ports";
 import type { Run, RunChunk, RunOutcome, RunOutputOptions } from "./types/results";
+
+const PIECE_BYTES = 64 * 1024;
+
+/**
+ * Hands large chunks out in small pieces, by way of one reused buffer. A Buffer that the consumer
+ * holds through two collections stays until a full one, and whole chunks would pile up past 64 MiB.
+ */
+class Slicer {
+  #held = Buffer.alloc(0);
+
+  /** Takes the chunk before it returns, so that nothing refers to it while the pieces are read. */
+  slice({ data, nextOffset }: RunChunk<Buffer>): Iterable<RunChunk<Buffer>> {
+    if (data.length <= PIECE_BYTES) return [{ data, nextOffset }];
+    if (this.#held.length < data.length) this.#held = Buffer.allocUnsafe(data.length);
+    return this.#pieces(data.copy(this.#held), nextOffset - data.length);
+  }
+
+  *#pieces(length: number, offset: number): Iterable<RunChunk<Buffer>> {
+    for (let start = 0; start < length; start += PIECE_BYTES) {
+      const end = Math.min(start + PIECE_BYTES, length);
+      yield { data: Buffer.from(this.#held.subarray(start, end)), nextOffset: offset + end };
+    }
+  }
+}
 
 export class DurableRun implements Run {
   readonly sessionId: string;
@@ -16,11 +40,12 @@ export class DurableRun implements Run {
   }
 
   output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined> {
-    return this.#chunks("run.output", options);
+    const slicer = new Slicer();
+    return this.#chunks<Buffer>("run.output", options, (chunk) => slicer.slice(chunk));
   }
 
   text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined> {
-    return this.#chunks("run.text", options);
+    return this.#chunks<string>("run.text", options, ({ data, nextOffset }) => [{ data, nextOffset }]);
   }
 
   async wait(options?: AbortOptions): Promise<RunOutcome> {
@@ -36,16 +61,26 @@ export class DurableRun implements Run {
   }
 
   /** One call for each chunk, made when the consumer asks: that is the back-pressure. */
-  async *#chunks<Data>(operation: string, options?: RunOutputOptions): AsyncGenerator<RunChunk<Data>, void, undefined> {
+  async *#chunks<Data>(
+    operation: string,
+    options: RunOutputOptions | undefined,
+    slice: (chunk: RunChunk<Data>) => Iterable<RunChunk<Data>>,
+  ): AsyncGenerator<RunChunk<Data>, void, undefined> {
     const { follow, signal } = options ?? {};
     let from = options?.from;
     // What the core has learnt of the log's length, which saves it asking the guest for each chunk.
     let extent: unknown;
-    for (;;) {
+    const fetchPieces = async (): Promise<Iterable<RunChunk<Data>> | null> => {
       const chunk = await this.#call<(RunChunk<Data> & { extent: unknown }) | null>(operation, { from, follow, signal, extent });
-      if (chunk === null) return;
+      if (chunk === null) return null;
       ({ nextOffset: from, extent } = chunk);
-      yield { data: chunk.data, nextOffset: chunk.nextOffset };
+      return slice(chunk);
+    };
+    for (let pieces = await fetchPieces(); pieces !== null; pieces = await fetchPieces()) {
+      for (const piece of pieces) {
+        if (signal?.aborted) throw signal.reason;
+        yield piece;
+      }
     }
   }
 

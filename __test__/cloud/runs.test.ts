@@ -26,11 +26,11 @@ test("a stream fetches nothing while its reader is not asking", async () => {
   await run.wait();
   const cloud = await cloudControls();
   const reading = run.output({ follow: true });
-  expect((await reading.next()).value.nextOffset).toBe(MIB);
+  while ((await reading.next()).value.nextOffset < MIB);
   await cloud.clearRequests();
   await sleep(500);
   expect((await framesSent(cloud)).toClient["core.fs.data"]).toBeUndefined();
-  expect((await reading.next()).value.nextOffset).toBe(2 * MIB);
+  expect((await reading.next()).value.nextOffset).toBeGreaterThan(MIB);
   await run.remove();
 });
 

@@ -31,6 +31,16 @@ describe("output", () => {
     }
   });
 
+  test("comes in pieces of 64 KiB, and an abort between two of them ends it", async () => {
+    const { run } = await (await sharedRuns()).submit("head -c 200000 /dev/zero");
+    await run.wait();
+    const controller = new AbortController();
+    const reading = run.output({ signal: controller.signal });
+    expect((await reading.next()).value.nextOffset).toBe(65_536);
+    controller.abort();
+    expect(await rejectionOf(reading.next())).toBe(controller.signal.reason);
+  });
+
   test("ends at what is there without follow, and at the run's end with it", async () => {
     const { submit, gate } = await sharedRuns();
     const { passed, open } = gate();
@@ -170,7 +180,8 @@ describe("when connections are cut", () => {
       const chunks = [];
       cutMidStream();
       for await (const chunk of runtime.getRun(handle, job.sessionId).output({ follow: true })) {
-        if (chunks.push(chunk) < 3) cutMidStream();
+        chunks.push(chunk);
+        if (chunk.nextOffset % CHUNK_BYTES === 0) cutMidStream();
       }
       expect(midStreamCuts()).toBe(3);
       expect(sha256(joined(chunks))).toBe(sha256(expected));
