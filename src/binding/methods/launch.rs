@@ -43,8 +43,10 @@ fn launch(runtime: Arc<Runtime>, args: &Input, caller: &Caller, detached: bool) 
             .then(|| on_progress(caller.clone())),
         on_reclaim_failure: Some(on_reclaim_failure(caller.clone())),
     };
+    // Called now, so that a `close` that follows this call waits for it.
+    let launching = runtime.launch(launch);
     work(async move {
-        let launched = runtime.launch(launch).await?;
+        let launched = launching.await?;
         Ok(object! {
             "id": launched.name,
             "state": "STARTED",

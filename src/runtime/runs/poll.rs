@@ -48,13 +48,18 @@ impl Runtime {
         self.retrying(&run.sandbox, Retry::Briefly, read).await
     }
 
-    /// The status comes first, so that the log beside an exit code is the whole run's.
+    /// The status comes first, so that the log beside an exit code is the whole run's. Both go
+    /// over one connection, so that the log is not that of a later holder of the name.
     pub async fn run_result(self: &Arc<Self>, run: &RunRef) -> Result<(i64, LogTail)> {
-        let exit_code = self
-            .run_status(run)
-            .await?
-            .ok_or_else(|| run.not_finished())?;
-        Ok((exit_code, self.run_log(run).await?))
+        check_session_id(&run.session_id)?;
+        let collect = |guest| async {
+            let record = self.probed(guest, run).await?;
+            let status = record.ask(calls::status(&record.dir), Duration::ZERO, verdict::status);
+            let exit_code = run.exit_code(status.await?)?;
+            let exit_code = exit_code.ok_or_else(|| run.not_finished())?;
+            Ok((exit_code, record.log_tail().await?))
+        };
+        self.retrying(&run.sandbox, Retry::Briefly, collect).await
     }
 
     pub async fn list_runs(self: &Arc<Self>, name: &str) -> Result<Vec<ListedRun>> {
