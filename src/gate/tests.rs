@@ -37,7 +37,7 @@ async fn participants_enter_and_hear_of_the_close_in_order_of_arrival() {
     assert!(opener.close(ScopeEnd::Restored).is_none());
 
     let in_order: Vec<_> = (0..20).collect();
-    assert_eq!(calls.collect::<Vec<_>>().await, in_order);
+    assert_eq!(calls.collect::<Vec<_>>().now_or_never().unwrap(), in_order);
     assert_eq!(*entered.lock(), in_order);
 }
 

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub use exec::{Command, CommandResult, MAX_OUTPUT_BYTES, MAX_STDIN_BYTES};
+pub use exec::{Command, MAX_OUTPUT_BYTES, MAX_STDIN_BYTES};
 pub use launch::Launch;
 pub use lease::Holder;
 pub use lookup::{Lookup, States};
