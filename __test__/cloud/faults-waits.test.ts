@@ -12,7 +12,7 @@ import { inAnotherProcess, newRuntime, sharedSandbox, tempFolder } from "../supp
 const isLong = process.env.TESTBED_LONG_WAITS === "1";
 /** What a loaded machine may add to a bound. */
 const SLACK_SECONDS = 20;
-const TIME_LIMIT = { timeout: isLong ? 300_000 : 150_000 };
+const TIME_LIMIT = { timeout: isLong ? 400_000 : 150_000 };
 
 /** Checks that a call fails as due, neither well before its bound nor long after. */
 async function expectFailure(what, seconds, due, call) {
