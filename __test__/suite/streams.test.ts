@@ -80,18 +80,20 @@ if (isNative) {
       expect(error.message).toMatch(/stdin.*256 MiB/);
     });
 
-    const largest = isLocal ? 4 : 256;
-    test(`of ${largest} MiB arrives whole, while other calls proceed`, async () => {
-      const sandbox = await sharedSandbox();
-      const stdin = Buffer.alloc(largest * MIB, randomBytes(65_537));
-      let isOver = false;
-      const output = outputOf(sandbox, "sha256sum", { stdin }).finally(() => (isOver = true));
-      // Each size is the answer to a call that was served in the middle of the transfer.
-      const sizes = [];
-      while (!isOver) sizes.push(Number(await outputOf(sandbox, "stat -c %s /var/tmp/msb-stage-*/data 2>/dev/null; true")));
-      expect(await output).toBe(`${sha256(stdin)}  -\n`);
-      expect(sizes.filter((size) => size > 0 && size < stdin.length)).not.toEqual([]);
-    });
+    // An emulated microVM would take minutes.
+    if (!isLocal) {
+      test("of 256 MiB arrives whole, while other calls proceed", async () => {
+        const sandbox = await sharedSandbox();
+        const stdin = Buffer.alloc(256 * MIB, randomBytes(65_537));
+        let isOver = false;
+        const output = outputOf(sandbox, "sha256sum", { stdin }).finally(() => (isOver = true));
+        // Each size is the answer to a call that was served in the middle of the transfer.
+        const sizes = [];
+        while (!isOver) sizes.push(Number(await outputOf(sandbox, "stat -c %s /var/tmp/msb-stage-*/data 2>/dev/null; true")));
+        expect(await output).toBe(`${sha256(stdin)}  -\n`);
+        expect(sizes.filter((size) => size > 0 && size < stdin.length)).not.toEqual([]);
+      });
+    }
   });
 
   describe("onStdout and onStderr", () => {
