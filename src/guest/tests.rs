@@ -100,3 +100,8 @@ fn a_cut_drops_at_most_three_replacements_at_its_start() {
 fn text_that_may_have_come_from_exactly_the_limit_is_not_judged() {
     assert_eq!(tail::exceeds("\u{FFFD}ab", 3), None);
 }
+
+#[test]
+fn a_cut_keeps_no_more_than_its_limit() {
+    assert_eq!(tail::cut("abcdéf", 4), "déf");
+}
