@@ -12,8 +12,8 @@ use super::{FileSystem, Identity, Pairs};
 use crate::budget::Budget;
 use crate::error::Result;
 
-/// The most that [`ExecRequest::stdin`] may hold. The agent stalls every client while a write to
-/// a command's stdin blocks, so this much must fit in the pipe unread.
+/// The most that [`ExecRequest::stdin`] may hold for a command that might not read it. The agent
+/// stalls every client while a write to stdin blocks, so this much must fit in the pipe unread.
 pub const MAX_INLINE_STDIN_BYTES: usize = 16 * 1024;
 
 /// One connection to one boot of a sandbox. It never redials: once its link has died, calls fail

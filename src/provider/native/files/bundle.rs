@@ -4,7 +4,6 @@
 //! has failed. So a shell writes runs of small files, and stops at anything unusual. That file
 //! goes by request, which either writes it or gives the exact error.
 
-use std::fmt::Write;
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
@@ -17,23 +16,17 @@ use crate::provider::native::exec;
 use crate::provider::{BundleFile, Content, ExecDefaults, ExecRequest, parent_of};
 
 const SCRIPT: &str = include_str!("bundle.sh");
-/// Under the kernel's 128 KiB for one variable.
-const MAX_VALUE_BYTES: usize = 120 * 1024;
-/// With one more file, still well under the kernel's 2 MiB for all variables.
+/// A larger file is quicker by request.
+const MAX_FILE_BYTES: usize = 64 * 1024;
+/// With one more file, still well under a frame's 4 MiB.
 const BATCH_BYTES: usize = 1 << 20;
-/// A shell finds its variables in short lists, which more files would make long.
+/// A shell moves all of its arguments at each `shift`.
 const BATCH_FILES: usize = 256;
 /// Fewer are quicker by request than a shell is to start.
 const MIN_BATCH_FILES: usize = 3;
 const BATCH_PATIENCE: Duration = Duration::from_secs(120);
 const MAX_PATH_BYTES: usize = 4000;
 const MAX_NAME_BYTES: usize = 255;
-
-/// A file's content as `printf` takes it.
-enum Printable {
-    Text(String),
-    Format(String),
-}
 
 impl Files {
     pub async fn upload_all(&self, files: &[BundleFile], defaults: &ExecDefaults) -> Result<()> {
@@ -64,7 +57,7 @@ impl Files {
     /// How many files the shell wrote. `None` if there is no shell, or it did not say.
     async fn run_batch(
         &self,
-        batch: Vec<(&str, Printable)>,
+        batch: Vec<(&str, Vec<u8>)>,
         defaults: &ExecDefaults,
     ) -> Option<usize> {
         let count = batch.len();
@@ -77,49 +70,47 @@ impl Files {
 }
 
 /// The files at the start that fit in one batch.
-async fn gather(files: &[BundleFile]) -> Vec<(&str, Printable)> {
+async fn gather(files: &[BundleFile]) -> Vec<(&str, Vec<u8>)> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     if files.len() < MIN_BATCH_FILES {
         return batch;
     }
     for file in files {
-        if bytes >= BATCH_BYTES || file.destination.len() > MAX_PATH_BYTES {
+        let path = file.destination.as_str();
+        if bytes >= BATCH_BYTES || path.len() > MAX_PATH_BYTES || path.contains('\n') {
             break;
         }
         let content = small_content(&file.content).await;
-        let Some(content) = content.and_then(|content| printable(&content)) else {
+        let Some(content) = content.filter(|content| content.len() <= MAX_FILE_BYTES) else {
             break;
         };
-        let (Printable::Text(value) | Printable::Format(value)) = &content;
-        bytes += value.len() + file.destination.len();
-        batch.push((file.destination.as_str(), content));
+        let format = format_of(&content);
+        bytes += format.len() + path.len();
+        batch.push((path, format));
     }
     batch
 }
 
-/// Paths and contents travel in the environment, which other users cannot read as they can
-/// arguments. The script's first line, made of our own words alone, turns them into arguments.
-fn batch_request(batch: Vec<(&str, Printable)>, defaults: &ExecDefaults) -> ExecRequest {
+/// Paths and contents travel on stdin, which other users cannot read as they can arguments. It may
+/// be larger than a pipe, since the script reads all of it at once.
+fn batch_request(batch: Vec<(&str, Vec<u8>)>, defaults: &ExecDefaults) -> ExecRequest {
     // Of two values for one name the later wins, so this blanks the sandbox's variables.
     let blank = |(name, _): &(String, String)| (name.clone(), String::new());
     let mut env: Vec<_> = defaults.env.iter().map(blank).collect();
     env.push(("LC_ALL".to_owned(), "C".to_owned()));
-    let (mut set, mut unset) = ("set --".to_owned(), "unset".to_owned());
-    for (index, (path, content)) in batch.into_iter().enumerate() {
+    let mut stdin = Vec::new();
+    for (path, format) in batch {
         let folder = if has_plain_parent(path) { "mkdir" } else { "-" };
-        let (form, content) = match content {
-            Printable::Text(text) => ("text", text),
-            Printable::Format(format) => ("format", format),
-        };
-        let _ = write!(set, r#" {folder} {form} "$p{index}" "$c{index}""#);
-        let _ = write!(unset, " p{index} c{index}");
         // The prefix keeps a path from being an option, or one of bash's own such as /dev/tcp.
-        env.push((format!("p{index}"), format!("./{path}")));
-        env.push((format!("c{index}"), content));
+        stdin.extend(format!("{folder}\n./{path}\n").bytes());
+        stdin.extend(format);
+        stdin.push(b'\n');
     }
+    stdin.extend(b"end");
     ExecRequest {
         program: "/bin/sh".to_owned(),
-        args: vec!["-c".to_owned(), format!("{set}; {unset}\n{SCRIPT}")],
+        args: vec!["-c".to_owned(), SCRIPT.to_owned()],
+        stdin: stdin.into(),
         // The agent's own, against which it resolves a relative path.
         cwd: Some("/".to_owned()),
         env,
@@ -150,7 +141,7 @@ async fn small_content(content: &Content) -> Option<Bytes> {
 
 /// Only a regular file, since it may have to be read again.
 fn read_if_small(path: &Path) -> Option<Bytes> {
-    let (metadata, limit) = (std::fs::metadata(path).ok()?, MAX_VALUE_BYTES as u64);
+    let (metadata, limit) = (std::fs::metadata(path).ok()?, MAX_FILE_BYTES as u64);
     if !metadata.is_file() || metadata.len() > limit {
         return None;
     }
@@ -160,28 +151,23 @@ fn read_if_small(path: &Path) -> Option<Bytes> {
     Some(bytes.into())
 }
 
-/// `None` if it does not fit in a variable.
-fn printable(content: &[u8]) -> Option<Printable> {
-    if content.len() > MAX_VALUE_BYTES {
-        return None;
+/// One line, never empty, that `printf` turns back into `content`.
+fn format_of(content: &[u8]) -> Vec<u8> {
+    if content.is_empty() {
+        return b"%s".to_vec();
     }
-    if let Ok(text) = str::from_utf8(content)
-        && !text.contains('\0')
-    {
-        return Some(Printable::Text(text.to_owned()));
-    }
-    let mut format = String::with_capacity(content.len() * 3);
-    for &byte in content {
-        if byte.is_ascii() && !matches!(byte, 0 | b'\\' | b'%' | b'-') {
-            format.push(byte.into());
+    let mut format = Vec::with_capacity(content.len() + content.len() / 4);
+    for (index, &byte) in content.iter().enumerate() {
+        // Besides printf's own, shells use 0x01 and 0x7F to 0x8F as marks inside their strings.
+        if matches!(byte, 0 | 1 | b'\n' | b'\\' | b'%' | 0x7F..=0x8F) || (index, byte) == (0, b'-')
+        {
+            format.push(b'\\');
+            format.extend([byte >> 6, byte >> 3 & 7, byte & 7].map(|digit| b'0' + digit));
         } else {
-            format.push('\\');
-            for digit in [byte >> 6, byte >> 3 & 7, byte & 7] {
-                format.push((b'0' + digit).into());
-            }
+            format.push(byte);
         }
     }
-    (format.len() <= MAX_VALUE_BYTES).then_some(Printable::Format(format))
+    format
 }
 
 #[cfg(test)]
@@ -189,10 +175,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn neither_paths_nor_contents_are_in_the_arguments() {
-        let batch = vec![("/secret-path", Printable::Text("secret-text".to_owned()))];
+    fn paths_and_contents_are_on_stdin_alone() {
+        let batch = vec![("/secret-path", format_of(b"-secret-\n"))];
         let request = batch_request(batch, &ExecDefaults::default());
         assert!(!request.args.concat().contains("secret"));
-        assert!(request.env.iter().any(|(_, value)| value == "secret-text"));
+        assert_eq!(request.stdin, "-\n.//secret-path\n\\055secret-\\012\nend");
     }
 }
