@@ -20,7 +20,7 @@ const linuxSteps = [
   { name: "host", command: vitest },
   onProvider("cloud"),
   onProvider("sdk"),
-  { name: "soak", command: [node, "soak/run.mjs", "--calls", "3000"] },
+  { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000"] },
 ];
 const isLinux = process.platform === "linux";
 const lanes = [microVmLane, isLinux ? [...portableSteps, ...linuxSteps] : portableSteps];

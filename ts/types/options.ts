@@ -81,7 +81,7 @@ export interface LogRecord {
 }
 
 export interface MicrosandboxLaunchOptions extends LaunchOptions, SandboxSettings, AbortOptions {
-  /** If it throws, the launch is aborted with that error. */
+  /** If it throws before the sandbox is ready, the launch is aborted with that error. */
   onProgress?: (progress: LaunchProgress) => void;
 }
 
