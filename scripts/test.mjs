@@ -1,7 +1,7 @@
 // npm test [-- STEP...]: sets up, builds the debug addon, and runs every suite or the named ones.
 
 import { execFileSync } from "node:child_process";
-import { checkout, ensureDebianPackages, ensureMsb } from "../testbed/setup.mjs";
+import { checkout, ensureDebianPackages, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
 import { ensureNodeModules } from "./bootstrap.mjs";
 import { runLanes, tool } from "./steps.mjs";
 
@@ -20,7 +20,7 @@ const linuxSteps = [
   { name: "host", command: vitest },
   onProvider("cloud"),
   onProvider("sdk"),
-  { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000"] },
+  { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"] },
 ];
 const isLinux = process.platform === "linux";
 const lanes = [microVmLane, isLinux ? [...portableSteps, ...linuxSteps] : portableSteps];
@@ -38,6 +38,8 @@ if (isLinux) {
   ensureDebianPackages(["bash", "busybox-static", "dash"]);
   prepare("testbed/setup.mjs");
   prepare("testbed/cloud/agent-binary.mjs");
+  // Both lanes start emulated hosts, and two downloads of the kernel would fight over apt's lock.
+  if (!hasHardwareVirtualization()) (await import("../testbed/emulated-host/boot-files.mjs")).ensureBootFiles();
 } else {
   console.log(`Not run, since the loopback cloud needs Linux: ${linuxSteps.map((step) => step.name).join(", ")}`);
 }

@@ -1,8 +1,9 @@
 // Makes many mixed calls on the loopback cloud with faults on. It fails on a wrong answer, on a
 // sandbox that is left and was not reported, and if memory, descriptors or threads grow.
 //
-//   node soak/run.mjs [--calls N] [--seed S]
+//   node soak/run.mjs [--calls N] [--seed S] [--built]
 //
+// --built takes the package as it is, for when other tests are using it.
 // The seed fixes each worker's choices and each fault's rolls, though not how they interleave.
 
 import { execFileSync } from "node:child_process";
@@ -16,19 +17,19 @@ import { ensureNodeModules, root } from "../scripts/bootstrap.mjs";
  * @returns {never}
  */
 function refuse(problem) {
-  console.error(`${problem}\nUsage: node soak/run.mjs [--calls N] [--seed S]`);
+  console.error(`${problem}\nUsage: node soak/run.mjs [--calls N] [--seed S] [--built]`);
   process.exit(2);
 }
 
-/** @returns {{ calls: number, seed: number }} */
+/** @returns {{ calls: number, seed: number, built: boolean }} */
 function parseOptions() {
   const FEWEST_CALLS = 1000;
   try {
-    const { values } = parseArgs({ options: { calls: { type: "string" }, seed: { type: "string" } } });
+    const { values } = parseArgs({ options: { calls: { type: "string" }, seed: { type: "string" }, built: { type: "boolean" } } });
     const [calls, seed] = [Number(values.calls ?? 100_000), Number(values.seed ?? randomInt(2 ** 31))];
     if (!Number.isSafeInteger(calls) || calls < FEWEST_CALLS) refuse(`--calls must be a whole number, ${FEWEST_CALLS} or more`);
     if (!Number.isSafeInteger(seed)) refuse("--seed must be a whole number");
-    return { calls, seed };
+    return { calls, seed, built: values.built ?? false };
   } catch (error) {
     return refuse(/** @type {Error} */ (error).message);
   }
@@ -37,7 +38,7 @@ function parseOptions() {
 const options = parseOptions();
 ensureNodeModules();
 const build = process.env.MICROSANDBOX_ADDON_PATH ? "--js-only" : "--debug";
-execFileSync(process.execPath, [join(root, "scripts/build.mjs"), build], { stdio: "inherit" });
+if (!options.built) execFileSync(process.execPath, [join(root, "scripts/build.mjs"), build], { stdio: "inherit" });
 
 const { soak } = await import("./soak.mjs");
 try {

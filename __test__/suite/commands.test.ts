@@ -179,9 +179,9 @@ describe("timeouts", () => {
       const { runtime, handle } = await sharedSandbox();
       await runtime.exec(handle, "true");
       const began = performance.now();
-      await expect(runtime.exec(handle, "setsid sleep 20 & wait", { timeoutMs: 1000 })).rejects.toMatchObject({ code: "execTimeout" });
-      // The npm SDK waits 5 s more.
-      expect(performance.now() - began).toBeLessThan(6000);
+      await expect(runtime.exec(handle, "setsid sleep 120 & wait", { timeoutMs: 1000 })).rejects.toMatchObject({ code: "execTimeout" });
+      // The npm SDK waits 5 s more. An emulated host can stall for that long by itself.
+      expect(performance.now() - began).toBeLessThan(isLocal ? 60_000 : 6000);
     });
 
     test("a timeout kills no other command on the connection", async () => {

@@ -22,7 +22,7 @@ describe("maxOutputBytes", () => {
       const sandbox = await sharedSandbox();
       // The pauses keep a slow guest's agent from queueing more than it can send during this test.
       const command = isLocal ? "while :; do yes | head -c 20000; sleep 0.1; done" : "yes";
-      const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, command, { maxOutputBytes: 1000, timeoutMs: 3000 }));
+      const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, command, { maxOutputBytes: 1000, timeoutMs: isLocal ? 10_000 : 3000 }));
       expect(error.code).toBe("execTimeout");
       expect(error.stdout).toMatch(/^[y\n]{1000}$/);
       expect(await outputOf(sandbox, "echo next")).toBe("next\n");

@@ -78,7 +78,7 @@ export async function runInEmulatedHost(command, { cwd, env, outDir, network }) 
     throw new Error("This machine has no hardware virtualization, and the emulated host needs Linux on x86-64");
   }
   ensureDebianPackages(EMULATED_HOST_PACKAGES);
-  const seconds = setting("TESTBED_HOST_SECONDS", 2400);
+  const seconds = setting("TESTBED_HOST_SECONDS", 3900);
   const control = mkdtempSync(join(tmpdir(), "testbed-host-"));
   try {
     const words = [...Object.entries(env).map(([name, value]) => `${name}=${value}`), ...command];
