@@ -35,6 +35,15 @@ describe.concurrent("destroy on the cloud", () => {
     expect(await cloud.sandboxes()).toEqual([]);
   });
 
+  test("does not take a 404 from every route for a sandbox that is gone", async (context) => {
+    const { cloud, runtime, handle } = await privateSandbox(context);
+    for (const route of ["get", "list", "stop", "delete"]) await cloud.fault({ route, action: "status", status: 404, times: Infinity });
+    await expect(runtime.destroy(handle)).rejects.toThrow("may still exist");
+    await cloud.clearFaults();
+    await runtime.destroy(handle);
+    expect(await cloud.sandboxes()).toEqual([]);
+  });
+
   test("asks again when a stop meets a sandbox between states", async (context) => {
     const { cloud, runtime, handle } = await privateSandbox(context);
     await cloud.fault({ route: "stop", action: "status", status: 409, times: 2 });

@@ -16,8 +16,8 @@ test("wait holds one request open, and does not poll", async () => {
   await sleep(1000);
   await open();
   expect(await waiting).toEqual({ exitCode: 0, reason: "exited" });
-  // The other request opened the gate.
-  expect((await framesSent(cloud)).toGuest["core.exec.request"]).toBe(2);
+  // One request learnt which run was meant, and another opened the gate.
+  expect((await framesSent(cloud)).toGuest["core.exec.request"]).toBe(3);
 });
 
 test("a stream fetches nothing while its reader is not asking", async () => {

@@ -119,6 +119,8 @@ if (isNative) {
     );
     await eventually(() => expect([held.size, submitter.output]).toEqual([4, { stdout: `${stages[4].sessionId}\n`, stderr: "" }]));
     await killProcess(submitter);
+    // On a microVM our own next connection would go through the proxy too, and be held.
+    proxy.close();
 
     for (const { name, sessionId, padding, isAdopted } of stages) {
       const { reconciled = false } = await sandbox.runtime.startScript(sandbox.handle, countedRun(sessionId, padding));

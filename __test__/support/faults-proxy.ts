@@ -92,7 +92,10 @@ export async function agentProxy(name, onFrame) {
   const { overrides, stop } = isLocal
     ? await inFrontOfSocket(name, onConnection)
     : await inFrontOfCloud(JSON.parse(process.env.TESTBED_BACKEND), onConnection);
+  let isClosed = false;
   const close = () => {
+    if (isClosed) return;
+    isClosed = true;
     links.forEach((link) => link.cut());
     stop();
   };

@@ -58,6 +58,11 @@ pub trait Provider: Send + Sync {
     /// `None` if nothing holds the name.
     async fn get(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>>;
 
+    /// Fails if the backend's "not found" cannot be believed just now.
+    async fn vouch_for_absence(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn list(&self, query: PageQuery<'_>) -> Result<Page>;
 
     /// Refuses unless this is the built-in provider on the local backend. `feature` names the

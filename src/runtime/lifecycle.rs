@@ -49,8 +49,17 @@ impl Runtime {
             Err(error) if !is_halted(&error) && error.is_unsupported() => sandbox.stop().await,
             killed => killed,
         };
-        tolerate(halted, is_halted)?;
-        tolerate(sandbox.remove().await, Error::is_gone)
+        halted.or_else(|error| {
+            if is_halted(&error) {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })?;
+        match sandbox.remove().await {
+            Err(error) if error.is_gone() => self.provider.vouch_for_absence().await,
+            removed => removed,
+        }
     }
 
     /// `None` if the name is not owned; an error if it is, but our sandbox has gone.
@@ -75,17 +84,13 @@ impl Runtime {
             return Ok(None);
         }
         let holder = self.provider.get(name).await?;
+        if holder.is_none() {
+            self.provider.vouch_for_absence().await?;
+        }
         Ok(holder.filter(|sandbox| ours.contains(&sandbox.entry().identity)))
     }
 }
 
 fn identities(claims: &[Claim]) -> Vec<Identity> {
     claims.iter().map(|claim| claim.identity.clone()).collect()
-}
-
-fn tolerate(outcome: Result<()>, is_harmless: impl Fn(&Error) -> bool) -> Result<()> {
-    match outcome {
-        Err(error) if is_harmless(&error) => Ok(()),
-        outcome => outcome,
-    }
 }

@@ -29,7 +29,7 @@ use super::{
     Snapshots,
 };
 use crate::budget::floor_to_u64;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use backend::Backend;
 use sandbox::{NativeSandbox, entry_of, labels_of};
 
@@ -76,6 +76,24 @@ impl Provider for NativeProvider {
             Ok(handle) => Ok(Some(Box::new(NativeSandbox::new(backend.clone(), handle)))),
             Err(MicrosandboxError::SandboxNotFound(_)) => Ok(None),
             Err(error) => Err(backend.error(&error)),
+        }
+    }
+
+    /// The crate reads any 404 as a missing sandbox, and a gateway that is down may give nothing else.
+    async fn vouch_for_absence(&self) -> Result<()> {
+        if self.backend().await?.is_local() {
+            return Ok(());
+        }
+        let any_page = PageQuery {
+            labels: &Vec::new(),
+            limit: 1.0,
+            cursor: None,
+        };
+        match Provider::list(self, any_page).await {
+            Err(error) if error.is_not_found() => Err(SdkClass::RUNTIME.error(
+                "runtime error: the backend answers 404 to every request, so the sandbox may still exist",
+            )),
+            listed => listed.map(drop),
         }
     }
 

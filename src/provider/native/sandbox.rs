@@ -193,7 +193,12 @@ impl Sandbox for NativeSandbox {
         {
             host.check(local.config()).await?;
         }
-        let labels = self.labels().await?;
+        // Only a local sandbox can be attached, and its record always has its labels.
+        let labels = if self.backend.is_local() {
+            self.labels().await?
+        } else {
+            Pairs::new()
+        };
         let starting = async {
             if labels.iter().any(|(key, _)| key == DETACHED_LABEL) {
                 self.handle.start_detached().await
@@ -234,7 +239,12 @@ impl Sandbox for NativeSandbox {
 
     async fn labels(&self) -> Result<Pairs> {
         let labels = labels_of(&self.handle).map_err(|error| self.backend.error(&error.into()))?;
-        Ok(labels.unwrap_or_default())
+        labels.ok_or_else(|| {
+            let name = &self.entry.name;
+            SdkClass::RUNTIME.error(format!(
+                "runtime error: the backend did not give the labels of sandbox \"{name}\""
+            ))
+        })
     }
 
     async fn metrics(&self) -> Result<Metrics> {

@@ -1,7 +1,7 @@
 //! Waiting for a run, ending it, and removing its record.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -43,7 +43,7 @@ impl Runtime {
     /// Dropping it ends the watcher in the guest, and leaves the run alone.
     pub async fn wait_run(self: &Arc<Self>, run: &RunRef) -> Result<Outcome> {
         check_session_id(&run.session_id)?;
-        self.until_closed(self.outcome(run, None)).await
+        self.until_closed(self.outcome(run, None, None)).await
     }
 
     /// # Cancel safety
@@ -56,8 +56,14 @@ impl Runtime {
                 run.session_id
             ))
         };
+        let meant = OnceLock::new();
         let kill = |guest| async {
             let record = self.probed(guest, run).await?;
+            // A repeat must not kill a later run that has taken the id.
+            let seen = record.glance().await?.stamp;
+            if !meant.get_or_init(|| seen.clone()).is_same_run(&seen) {
+                return Ok(None);
+            }
             let argv = calls::kill(&record.dir, &self.settings.shell, grace);
             let parse = |answer: &str| match answer.trim() {
                 "SURVIVED" => Some(Err(failed(
@@ -74,7 +80,12 @@ impl Runtime {
             run.exit_code(status)?;
         }
         // The wrapper records the result once the tree is gone. A poll after this call must see it.
-        match timeout(SCRIPT_PATIENCE, self.outcome(run, None)).await {
+        match timeout(
+            SCRIPT_PATIENCE,
+            self.outcome(run, meant.get().cloned(), None),
+        )
+        .await
+        {
             Ok(Ok(_) | Err(Error::RunLost { .. })) => Ok(()),
             Ok(Err(error)) => Err(error),
             Err(_) => Err(failed("it is still running")),
@@ -112,7 +123,7 @@ impl Runtime {
         let runtime = self.clone();
         tokio::spawn(async move {
             while let Err(error) = runtime
-                .until_closed(runtime.outcome(&run, Some(AWAKE_INTERVAL)))
+                .until_closed(runtime.outcome(&run, None, Some(AWAKE_INTERVAL)))
                 .await
             {
                 if matches!(error, Error::Closed | Error::RunLost { .. }) || is_out_of_reach(&error)
@@ -128,25 +139,29 @@ impl Runtime {
     async fn outcome(
         self: &Arc<Self>,
         run: &RunRef,
+        mut known: Option<Stamp>,
         interval: Option<Duration>,
     ) -> Result<Outcome> {
-        // The id may be freed and taken between two requests, and the new run's result is not ours.
-        let mut known = Stamp::default();
-        let watch = |guest| async {
-            let record = self.probed(guest, run).await?;
-            let mut watch = record.until_over();
-            watch.interval = interval.unwrap_or(watch.interval);
-            record.watch(watch).await
-        };
         loop {
+            let watch = |guest| async {
+                let record = self.probed(guest, run).await?;
+                // The id may be freed and taken while we wait, so first learn which run is meant.
+                if known.is_none() {
+                    return record.glance().await;
+                }
+                let mut watch = record.until_over();
+                watch.interval = interval.unwrap_or(watch.interval);
+                record.watch(watch).await
+            };
             let Sighting { stamp, state, .. } = self
                 .retrying(&run.sandbox, Retry::Persistently, watch)
                 .await?;
-            if !known.is_same_run(&stamp) {
-                return Err(run.with_command_id(&known.pid).lost(lost::MISSING));
+            if let Some(earlier) = known.filter(|earlier| !earlier.is_same_run(&stamp)) {
+                return Err(run.with_command_id(&earlier.pid).lost(lost::MISSING));
             }
-            known = stamp;
-            if let Some(exit_code) = run.with_command_id(&known.pid).exit_code(state.status)? {
+            let seen = run.with_command_id(&stamp.pid);
+            known = Some(stamp);
+            if let Some(exit_code) = seen.exit_code(state.status)? {
                 return Ok(Outcome {
                     exit_code,
                     ending: state.ending,

@@ -178,9 +178,20 @@ async fn a_wait_takes_no_result_from_another_run_or_sandbox() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_kill_is_not_repeated_on_a_later_run() {
+    let (ours, later) = ("0 7 exited RUNNING", "0 8 exited RUNNING");
+    // A kill that was sent again would get `later` for its verdict, and fail.
+    let (runtime, guest) = Scripted::start([say(ours), DROP, say(later), say(later)]);
+    runtime.kill_run(&job(), MINUTE).await.unwrap();
+    assert!(guest.0.lock().replies.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn kill_resolves_once_the_result_is_recorded() {
     let (runtime, guest) = Scripted::start([
+        say("0 7 exited RUNNING"),
         DROP,
+        say("0 7 exited RUNNING"),
         say("GONE"),
         say("0 7 exited RUNNING"),
         say("0 7 killed EXIT 143"),
@@ -188,9 +199,9 @@ async fn kill_resolves_once_the_result_is_recorded() {
     runtime.kill_run(&job(), MINUTE).await.unwrap();
     assert!(guest.0.lock().replies.is_empty());
     for replies in [
-        vec![say("SURVIVED")],
-        vec![say("MISSING")],
-        vec![say("GONE")],
+        vec![say("0 7 exited RUNNING"), say("SURVIVED")],
+        vec![say("0 - exited MISSING"), say("MISSING")],
+        vec![say("0 7 exited RUNNING"), say("GONE")],
     ] {
         assert!(
             Scripted::start(replies)
