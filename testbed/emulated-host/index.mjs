@@ -67,6 +67,19 @@ function qemuArguments(control, outDir, network) {
 }
 
 /**
+ * The kernel shares the processor out by session, and each command on the loopback cloud has one.
+ * Starved by those, an emulated host spends all its time on timer interrupts.
+ * @param {number | undefined} pid the leader of a session of its own
+ */
+function favour(pid) {
+  try {
+    writeFileSync(`/proc/${pid}/autogroup`, "-15");
+  } catch {
+    // It takes root, and a kernel that groups by session.
+  }
+}
+
+/**
  * Runs a command as root in a fresh emulated host that sees this machine's files. What it writes
  * outside {@link OUT} is thrown away.
  * @param {string[]} command
@@ -88,7 +101,9 @@ export async function runInEmulatedHost(command, { cwd, env, outDir, network }) 
     const qemu = spawn("setpriv", ["--pdeathsig", "KILL", "qemu-system-x86_64", ...qemuArguments(control, outDir, network)], {
       stdio: ["ignore", "ignore", "inherit", "pipe", "pipe"],
       timeout: seconds * 1000,
+      detached: true,
     });
+    favour(qemu.pid);
     // No back-pressure: output still queued in the host when it powers off would be lost.
     qemu.stdio[3]?.on("data", (chunk) => process.stdout.write(chunk));
     qemu.stdio[4]?.on("data", (chunk) => process.stderr.write(chunk));
