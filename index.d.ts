@@ -420,7 +420,7 @@ export interface LogRecord {
 	durationMs?: number;
 }
 export interface MicrosandboxLaunchOptions extends LaunchOptions, SandboxSettings, AbortOptions {
-	/** If it throws, the launch is aborted with that error. */
+	/** If it throws before the sandbox is ready, the launch is aborted with that error. */
 	onProgress?: (progress: LaunchProgress) => void;
 }
 /** The first three stages come only when the local backend has to pull the image. */

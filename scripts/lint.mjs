@@ -18,11 +18,13 @@ function files(...patterns) {
 
 const rustSteps = files("Cargo.toml", "*/Cargo.toml").flatMap((manifest) => {
   const crate = ["--manifest-path", manifest];
+  // The fuzz crate includes the main crate's sources, whose tests need that crate's dependencies.
+  const targets = manifest.startsWith("fuzz/") ? ["--lib", "--bins"] : ["--all-targets"];
   return [
     { name: `rustfmt ${manifest}`, command: ["cargo", "fmt", ...crate, "--check"] },
     {
       name: `clippy ${manifest}`,
-      command: ["cargo", "clippy", ...crate, "--target-dir", "target", "--locked", "--all-targets", "--quiet", "--", "-D", "warnings"],
+      command: ["cargo", "clippy", ...crate, "--target-dir", "target", "--locked", ...targets, "--quiet", "--", "-D", "warnings"],
     },
   ];
 });
