@@ -1,6 +1,6 @@
 // A durable run's command runs once, whatever becomes of its submitter.
 
-import { describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { countedRun, eventually, expectRanOnce, killProcess } from "../support/faults";
 import { agentProxy } from "../support/faults-proxy";
 import { isLocal, isNative, newRuntime, sharedSandbox, startProcess, unique } from "../support/sandboxes";
@@ -9,6 +9,12 @@ const FILE_SIZED = 200_000;
 const RACERS = 20;
 /** A Node process takes an emulated host several seconds, so there each holds five racers, with a connection each. */
 const RACERS_PER_PROCESS = process.env.TESTBED_EMULATED ? 5 : 1;
+
+// A client that is killed or closed in mid-upload leaves its staged file, and other tests look for those.
+afterAll(async () => {
+  const { runtime, handle } = await sharedSandbox();
+  await runtime.exec(handle, "rm -rf /var/tmp/msb-stage-*");
+});
 
 test(`${RACERS} racers in ${RACERS / RACERS_PER_PROCESS} processes submit one session id: one is admitted, and the rest adopt or conflict`, async () => {
   const sandbox = await sharedSandbox();
