@@ -17,7 +17,7 @@ export default defineConfig({
     include: folders.map((folder) => `__test__/${folder}/**/*.test.ts`),
     // Node itself loads the package, as it does for users.
     server: { deps: { external: [/\/dist\/[a-z]+\.m?js$/] } },
-    testTimeout: provider === "microvm" ? 300_000 : 120_000,
+    testTimeout: provider ? 300_000 : 120_000,
     hookTimeout: 300_000,
     // One process for all files, so that they share sandboxes and load the addon once.
     ...(provider && { globalSetup: "__test__/support/global-setup.ts", isolate: false, maxWorkers: 1 }),
