@@ -1,10 +1,19 @@
 import { Buffer } from "node:buffer";
+import type { MessagePort } from "node:worker_threads";
 import type { Core } from "./core";
 import type { AbortOptions } from "./types/options";
 import type { RuntimeHandle } from "./types/ports";
 import type { Run, RunChunk, RunOutcome, RunOutputOptions } from "./types/results";
 
 const PIECE_BYTES = 64 * 1024;
+
+let closedPort: MessagePort | undefined;
+
+/** Frees a chunk now, not at the next collection: what is transferred to a closed port is dropped. */
+function free({ buffer }: Buffer): void {
+  if (!closedPort) (closedPort = new MessageChannel().port1).close();
+  closedPort.postMessage(null, [buffer as ArrayBuffer]);
+}
 
 /**
  * Hands large chunks out in small pieces, by way of one reused buffer. A Buffer that the consumer
@@ -17,7 +26,9 @@ class Slicer {
   slice({ data, nextOffset }: RunChunk<Buffer>): Iterable<RunChunk<Buffer>> {
     if (data.length <= PIECE_BYTES) return [{ data, nextOffset }];
     if (this.#held.length < data.length) this.#held = Buffer.allocUnsafe(data.length);
-    return this.#pieces(data.copy(this.#held), nextOffset - data.length);
+    const length = data.copy(this.#held);
+    free(data);
+    return this.#pieces(length, nextOffset - length);
   }
 
   *#pieces(length: number, offset: number): Iterable<RunChunk<Buffer>> {
