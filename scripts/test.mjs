@@ -7,11 +7,11 @@ import { runLanes, tool } from "./steps.mjs";
 
 const node = process.execPath;
 const vitest = tool("vitest/vitest.mjs", "run");
-/** @param {string} name @param {string[]} command */
-const onProvider = (name, command = vitest) => ({ name, command, env: { TESTBED_PROVIDER: name } });
+/** @param {string} name */
+const onProvider = (name) => ({ name, command: vitest, env: { TESTBED_PROVIDER: name } });
+/** @param {string} name @param {string} folder */
+const onMicroVms = (name, folder) => ({ ...onProvider("microvm"), name, command: [node, "testbed/microvm.mjs", ...vitest, folder] });
 
-// An emulated host uses one core, so the other steps run beside it.
-const microVmLane = [onProvider("microvm", [node, "testbed/microvm.mjs", ...vitest])];
 const portableSteps = [
   { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] },
   { name: "types", command: [node, "__test__/types/check.mjs"] },
@@ -23,7 +23,12 @@ const linuxSteps = [
   { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"] },
 ];
 const isLinux = process.platform === "linux";
-const lanes = [microVmLane, isLinux ? [...portableSteps, ...linuxSteps] : portableSteps];
+// An emulated host uses one core, so the other steps run beside it. The tests that boot most have a
+// host of their own, since each of the suite's idle shared sandboxes would slow those boots.
+const lanes = [
+  [onMicroVms("microvm", "__test__/suite/")],
+  [...portableSteps, ...(isLinux ? linuxSteps : []), onMicroVms("microvm-only", "__test__/microvm/")],
+];
 
 const chosen = process.argv.slice(2);
 const names = lanes.flat().map((step) => step.name);
