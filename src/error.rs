@@ -1,6 +1,7 @@
 //! Every way that a call can fail. The binding turns each variant into its JavaScript class.
 
 use std::fmt::Display;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -78,6 +79,13 @@ pub enum Error {
     /// A failure with the `name` and `code` that the npm SDK gives it.
     #[error("{message}")]
     Sdk { class: SdkClass, message: String },
+    /// The same, for a file of the guest or of the host.
+    #[error("{message}")]
+    File {
+        class: SdkClass,
+        errno: Option<&'static str>,
+        message: String,
+    },
     #[error("exec timed out after {timeout_ms}ms")]
     ExecTimeout {
         timeout_ms: f64,
@@ -169,8 +177,37 @@ impl Error {
         }
     }
 
-    pub fn host_io(path: &std::path::Path, error: impl Display) -> Self {
-        SdkClass::IO.error(format!("io error: {}: {error}", path.display()))
+    pub fn host_io(path: &std::path::Path, error: io::Error) -> Self {
+        // By kind, since the numbers differ from host to host.
+        let errno = match error.kind() {
+            ErrorKind::NotFound => Some("ENOENT"),
+            ErrorKind::NotADirectory => Some("ENOTDIR"),
+            ErrorKind::IsADirectory => Some("EISDIR"),
+            ErrorKind::PermissionDenied => Some("EACCES"),
+            ErrorKind::StorageFull => Some("ENOSPC"),
+            ErrorKind::ReadOnlyFilesystem => Some("EROFS"),
+            _ => None,
+        };
+        Self::File {
+            class: SdkClass::IO,
+            errno,
+            message: format!("io error: {}: {error}", path.display()),
+        }
+    }
+
+    pub fn guest_file(path: impl Display, errno: Option<&'static str>, problem: &str) -> Self {
+        Self::File {
+            class: SdkClass::FS,
+            errno,
+            message: format!("sandbox fs error: {path}: {problem}"),
+        }
+    }
+
+    pub fn errno(&self) -> Option<&'static str> {
+        match self {
+            Self::File { errno, .. } => *errno,
+            _ => None,
+        }
     }
 
     /// Whether an idempotent request may be sent again, on a new connection.

@@ -1,9 +1,10 @@
-// The guest images, built from this machine's Debian packages.
+// The guest images, built from Debian's packages.
 // `node testbed/images.mjs FOLDER` exports them for a machine that cannot build them.
 import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { cached, sha256 } from "./cache.mjs";
+import { writeDebianLayer } from "./debian.mjs";
 import { IMAGE_PACKAGES, ensureDebianPackages, isMain } from "./setup.mjs";
 
 /**
@@ -19,22 +20,31 @@ import { IMAGE_PACKAGES, ensureDebianPackages, isMain } from "./setup.mjs";
 export const BUSYBOX = "local/busybox:1";
 export const BUSYBOX_NONROOT = "local/busybox-nonroot:1";
 export const MINIMAL = "local/minimal:1";
+export const DEBIAN = "local/debian:1";
 
 const PATH = "PATH=/usr/local/bin:/usr/bin:/bin";
+const AS_AGENT = { User: "agent", WorkingDir: "/home/agent" };
 const MINIMAL_TOOLS = `[ basename cat chmod cp cut date dd dirname echo env false grep head id kill ln ls mkdir mv
   printf rm rmdir sed sleep sync tail test touch tr true uname wc`.split(/\s+/);
 
-/** @type {Record<string, { addTools: (root: string) => void, config: ImageConfig }>} */
+/**
+ * `writeLayer` puts layer.tar and its unpacked form, rootfs, in a folder. `inputs` are the files that it depends on.
+ * @type {Record<string, { writeLayer: (folder: string) => void, inputs: (string | URL)[], config: ImageConfig }>}
+ */
 const RECIPES = {
-  [BUSYBOX]: { addTools: addBusybox, config: { Env: [PATH] } },
-  [BUSYBOX_NONROOT]: {
-    addTools: addBusybox,
-    config: { Env: [PATH, "IMAGE_ENV=from-image"], User: "agent", WorkingDir: "/home/agent" },
+  [BUSYBOX]: { ...smallImage(addBusybox), config: { Env: [PATH] } },
+  [BUSYBOX_NONROOT]: { ...smallImage(addBusybox), config: { Env: [PATH, "IMAGE_ENV=from-image"], ...AS_AGENT } },
+  [MINIMAL]: { ...smallImage(addMinimalTools), config: { Env: [PATH] } },
+  [DEBIAN]: {
+    writeLayer: writeDebianLayer,
+    inputs: [new URL("debian.mjs", import.meta.url)],
+    config: { Env: ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"], ...AS_AGENT },
   },
-  [MINIMAL]: { addTools: addMinimalTools, config: { Env: [PATH] } },
 };
 
 export const IMAGES = Object.keys(RECIPES);
+/** Those of about 1 MiB. */
+export const SMALL_IMAGES = [BUSYBOX, BUSYBOX_NONROOT, MINIMAL];
 
 /**
  * @param {string} source
@@ -68,12 +78,16 @@ function addMinimalTools(root) {
   for (const tool of MINIMAL_TOOLS) symlinkSync("../libexec/tools", join(root, "bin", tool));
 }
 
+/** @param {(root: string) => void} addTools */
+function smallImage(addTools) {
+  return { writeLayer: (/** @type {string} */ folder) => writeSmallLayer(folder, addTools), inputs: ["/bin/busybox", "/bin/dash"] };
+}
+
 /**
- * @param {string} reference
  * @param {string} folder
+ * @param {(root: string) => void} addTools
  */
-function build(reference, folder) {
-  const { addTools, config } = RECIPES[reference];
+function writeSmallLayer(folder, addTools) {
   const root = join(folder, "rootfs");
   for (const path of ["bin", "dev", "etc", "home/agent", "proc", "root", "sys", "tmp", "usr/local/bin", "var/tmp"]) {
     mkdirSync(join(root, path), { recursive: true });
@@ -90,12 +104,20 @@ function build(reference, folder) {
   tar("-rf", "layer.tar", "--owner=1000", "--group=1000", ...steady, "./home/agent");
   // Under root this gives the unpacked home its owner.
   tar("-xpf", "layer.tar", "--numeric-owner", "-C", "rootfs", "./home/agent");
+}
 
+/**
+ * @param {string} reference
+ * @param {string} folder
+ */
+function build(reference, folder) {
+  const { writeLayer, config } = RECIPES[reference];
+  writeLayer(folder);
   const rootfs = { type: "layers", diff_ids: [`sha256:${sha256(readFileSync(join(folder, "layer.tar")))}`] };
   const architecture = process.arch === "x64" ? "amd64" : process.arch;
   writeFileSync(join(folder, "config.json"), JSON.stringify({ architecture, os: "linux", config, rootfs }));
   writeFileSync(join(folder, "manifest.json"), JSON.stringify([{ Config: "config.json", RepoTags: [reference], Layers: ["layer.tar"] }]));
-  tar("-cf", "image.tar", "manifest.json", "config.json", "layer.tar");
+  execFileSync("tar", ["-cf", "image.tar", "manifest.json", "config.json", "layer.tar"], { cwd: folder });
 }
 
 /** @param {string} reference */
@@ -105,7 +127,7 @@ const folderName = (reference) => reference.replace(/\W/g, "-");
 function imageFolder(reference) {
   if (process.env.TESTBED_IMAGE_DIR) return join(process.env.TESTBED_IMAGE_DIR, folderName(reference));
   ensureDebianPackages(IMAGE_PACKAGES);
-  const recipe = [new URL(import.meta.url), "/bin/busybox", "/bin/dash"].map((file) => readFileSync(file));
+  const recipe = [new URL(import.meta.url), ...RECIPES[reference].inputs].map((file) => readFileSync(file));
   return cached(folderName(reference), recipe, (folder) => build(reference, folder));
 }
 

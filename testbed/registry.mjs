@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { gzipSync } from "node:zlib";
 import { sha256 } from "./cache.mjs";
-import { IMAGES, ensureImage } from "./images.mjs";
+import { SMALL_IMAGES, ensureImage } from "./images.mjs";
 
 /**
  * @typedef {object} RegistryOptions
@@ -58,7 +58,7 @@ function publish(reference) {
  * @returns {Promise<Registry>}
  */
 export async function startRegistry({ auth, chunkDelayMs = 0 } = {}) {
-  const paths = new Map([["/v2/", content("application/json", Buffer.from("{}"))], ...IMAGES.flatMap(publish)]);
+  const paths = new Map([["/v2/", content("application/json", Buffer.from("{}"))], ...SMALL_IMAGES.flatMap(publish)]);
   const credentials = auth && `Basic ${Buffer.from(`${auth.username}:${auth.password}`).toString("base64")}`;
   /** @type {Registry["requests"]} */
   const requests = [];

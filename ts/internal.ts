@@ -2,11 +2,13 @@
 /// <reference path="./shell-scripts.d.ts" />
 import admitScript from "../src/guest/scripts/admit.sh";
 import logScript from "../src/guest/scripts/log.sh";
+import relayScript from "../src/guest/scripts/relay.sh";
 import statusScript from "../src/guest/scripts/status.sh";
+import wrapperScript from "../src/guest/scripts/wrapper.sh";
 import { portIfOpen } from "./port";
 
 /** The guest scripts, exactly as an injected `sdk` gets them after `-c`. */
-export const MICROSANDBOX_RUN_ADMIT_SCRIPT: string = admitScript;
+export const MICROSANDBOX_RUN_ADMIT_SCRIPT: string = `MSB_RUN_WRAPPER='${wrapperScript}' MSB_RUN_RELAY='${relayScript}'\n${admitScript}`;
 export const MICROSANDBOX_RUN_STATUS_SCRIPT: string = statusScript;
 export const MICROSANDBOX_RUN_LOG_SCRIPT: string = logScript;
 

@@ -67,8 +67,8 @@ export class DurableRun implements Run {
     return this.#call("run.kill", options);
   }
 
-  async remove(): Promise<void> {
-    return this.#call("run.remove");
+  async remove(options?: { kill?: boolean; graceMs?: number }): Promise<void> {
+    return this.#call("run.remove", options);
   }
 
   /** One call for each chunk, made when the consumer asks: that is the back-pressure. */

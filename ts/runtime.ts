@@ -7,18 +7,20 @@ import type {
   CommandOptions,
   DirectoryOptions,
   DownloadDirectoryOptions,
+  DownloadFileOptions,
   DurableRunOptions,
   LeaseOptions,
   MicrosandboxLaunchOptions,
   MicrosandboxRuntimeOptions,
-  TransferProgress,
+  TransferResult,
+  UploadBundleOptions,
+  UploadFileOptions,
 } from "./types/options";
 import type {
   AsyncExecStartResult,
   AsyncExecStatus,
   AsyncRunStartResult,
   AsyncRunStatus,
-  BundleFile,
   ExecResult,
   GetByIdOptions,
   RunScriptResult,
@@ -171,24 +173,24 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     handle: RuntimeHandle,
     source: string | Buffer,
     destination: string,
-    options: AbortOptions = {},
+    options: UploadFileOptions = {},
   ): Promise<void> {
     await this.#core.call("uploadFile", { handle, source, destination, options });
   }
 
   /** Has the effect of `uploadFile` on each file in turn, up to the first that fails. */
-  async uploadBundle(handle: RuntimeHandle, options: { files: BundleFile[] } & AbortOptions): Promise<void> {
+  async uploadBundle(handle: RuntimeHandle, options: UploadBundleOptions): Promise<void> {
     await this.#core.call("uploadBundle", { handle, options });
   }
 
   /** Gives the file as a Buffer, or writes it to `destination` on the host. */
-  downloadFile(handle: RuntimeHandle, source: string, destination?: undefined, options?: AbortOptions): Promise<Buffer>;
-  downloadFile(handle: RuntimeHandle, source: string, destination?: string, options?: AbortOptions): Promise<Buffer | void>;
+  downloadFile(handle: RuntimeHandle, source: string, destination?: undefined, options?: DownloadFileOptions): Promise<Buffer>;
+  downloadFile(handle: RuntimeHandle, source: string, destination?: string, options?: DownloadFileOptions): Promise<Buffer | void>;
   async downloadFile(
     handle: RuntimeHandle,
     source: string,
     destination?: string,
-    options: AbortOptions = {},
+    options: DownloadFileOptions = {},
   ): Promise<Buffer | void> {
     return await this.#core.call("downloadFile", { handle, source, destination, options });
   }
@@ -199,7 +201,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     hostDir: string,
     guestDir: string,
     options: DirectoryOptions = {},
-  ): Promise<TransferProgress> {
+  ): Promise<TransferResult> {
     return await this.#core.call("uploadDirectory", { handle, hostDir, guestDir, options });
   }
 
@@ -209,7 +211,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     guestDir: string,
     hostDir: string,
     options: DownloadDirectoryOptions = {},
-  ): Promise<TransferProgress> {
+  ): Promise<TransferResult> {
     return await this.#core.call("downloadDirectory", { handle, guestDir, hostDir, options });
   }
 

@@ -55,7 +55,7 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
       ["staged", diesBefore('if mkdir -- "$dir"'), "MISSING", "ADMITTED", "EXIT 3", "x\n"],
       ["claimed", SCRIPTS.admit.replace("&& publish; then", `&& ${die}; then`), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
       ["published", diesBefore('sync -- "$dir"/*'), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
-      ["answered", diesBefore("exec >/dev/null"), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
+      ["answered", diesBefore("exec </dev/null"), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
       ["ran", diesBefore('sync -- "$dir/out"'), "LOST process-gone", "CLAIMED", "LOST process-gone", "x\n"],
       ["recorded", diesBefore("printf %s $code"), "EXIT 3", "CLAIMED", "EXIT 3", "x\n"],
     ];
@@ -72,7 +72,7 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
 
   if (!flavour.appletsWithout?.includes("setsid")) test("a dropped connection does not interrupt admission", async () => {
     const guest = await startGuest(flavour);
-    await guest.admit("a", PAY, { script: faultBefore(SCRIPTS.admit, 'if mkdir -- "$dir"', 'kill -9 "-${10}"') });
+    await guest.admit("a", PAY, { script: faultBefore(SCRIPTS.admit, 'if mkdir -- "$dir"', 'kill -9 "-$MSB_RUN_LAUNCHER"') });
     await guest.settles("a", "EXIT 3");
     expect(payments(guest)).toBe(1);
   });

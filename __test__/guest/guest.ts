@@ -12,18 +12,18 @@ vi.setConfig({ testTimeout: 120_000 });
 
 const source = (...names: string[]) =>
   names.map((name) => readFileSync(join(__dirname, "../../src/guest/scripts", `${name}.sh`), "utf8")).join("");
-const withLibrary = (name: string) => source("status", "common", name);
+const withLibrary = (...names: string[]) => source("status", "common", ...names);
 
 /** Put together as in src/guest/calls.rs. */
 export const SCRIPTS = {
-  admit: source("admit"),
+  admit: `MSB_RUN_WRAPPER='${source("wrapper")}' MSB_RUN_RELAY='${source("relay")}'\n${source("admit")}`,
   status: source("status"),
   log: source("log"),
   read: source("read"),
   detach: source("detach"),
   watch: withLibrary("watch"),
   list: withLibrary("list"),
-  kill: withLibrary("kill"),
+  kill: withLibrary("tree", "kill"),
   remove: withLibrary("remove"),
   link: withLibrary("link"),
   adopt: withLibrary("adopt"),

@@ -80,7 +80,7 @@ describe.each(FLAVOURS)("a sandbox's own folder under $name", (flavour) => {
 
   test("a holder killed inside the lock blocks nobody", async () => {
     const guest = await startGuest(flavour);
-    expect(await lease(guest, "acquire", "a", 60_000, faultBefore(SCRIPTS.lease, 'echo "$token', "kill -9 $$"))).toBe("");
+    expect(await lease(guest, "acquire", "a", 60_000, faultBefore(SCRIPTS.lease, 'store "$token', "kill -9 $$"))).toBe("");
     expect(await lease(guest, "acquire", "b")).toBe("HELD 1");
     expect(readdirSync(homeOf(guest, "one"))).toEqual(["lease"]);
   });

@@ -1,17 +1,9 @@
-import { execFileSync } from "node:child_process";
 import { mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { FLAVOURS, GATE, SCRIPTS, faultBefore, openGate, pidOf, startGuest, until } from "./guest";
 
 const stat = (ticks: string, name = "sh", mode = "S") => `1 (${name}) ${mode} ${"0 ".repeat(18)}${ticks} 0 0\n`;
-
-test("the wrapper, a string inside the admit script, passes shellcheck", () => {
-  const wrapper = SCRIPTS.admit.split(/'\n/)[1];
-  expect(wrapper).toContain("ADMITTED");
-  // It splits /proc's fields on purpose, uses -ef, and keeps its variables inside subshells.
-  execFileSync("shellcheck", ["--shell=sh", "--exclude=SC2086,SC3013,SC3028,SC2030,SC2031,SC2015", "-"], { input: wrapper });
-});
 
 describe.each(FLAVOURS)("status under $name", (flavour) => {
   test("reads every state of a record, with identity from the given procfs", async () => {

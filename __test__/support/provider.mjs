@@ -10,6 +10,9 @@ export const isLocal = provider === "microvm";
 export const BUSYBOX = "local/busybox:1";
 export const NONROOT = "local/busybox-nonroot:1";
 export const MINIMAL = "local/minimal:1";
+export const DEBIAN = "local/debian:1";
+/** For the tests that name none. */
+export const IMAGE = process.env.TESTBED_IMAGE ?? BUSYBOX;
 
 /** Marks the sandboxes that the whole run shares, which the global teardown destroys. */
 export const SHARED_LABELS = { "suite.shared": "yes" };
@@ -19,7 +22,7 @@ const sdk = isNative ? undefined : await import("microsandbox");
 export function runtimeOptions(overrides = {}) {
   const backend = isLocal ? "local" : JSON.parse(process.env.TESTBED_BACKEND);
   // An emulated host under load is far slower than the defaults allow for.
-  return { backend, sdk, image: BUSYBOX, homeDir: "/root", connectTimeoutMs: 60_000, lookupTimeoutMs: 60_000, ...overrides };
+  return { backend, sdk, image: IMAGE, homeDir: "/root", connectTimeoutMs: 60_000, lookupTimeoutMs: 60_000, ...overrides };
 }
 
 export function newRuntime(overrides) {

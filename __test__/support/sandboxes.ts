@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
-import { BUSYBOX, newRuntime, SHARED_LABELS } from "./provider.mjs";
+import { IMAGE, newRuntime, SHARED_LABELS } from "./provider.mjs";
 
 export * from "./provider.mjs";
 
@@ -17,7 +17,7 @@ const shared = new Map();
  * A running sandbox that all tests share, since an emulated boot takes 15 s. Use names from
  * `unique`, and leave it running. It has the env `FROM_LAUNCH=launch`.
  */
-export function sharedSandbox(image = BUSYBOX) {
+export function sharedSandbox(image = IMAGE) {
   if (!shared.has(image)) {
     const runtime = newRuntime({ image });
     const launched = runtime.launchDetached({ name: unique("shared"), labels: SHARED_LABELS, env: { FROM_LAUNCH: "launch" } });

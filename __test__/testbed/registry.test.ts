@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { BUSYBOX, IMAGES } from "../../testbed/images.mjs";
+import { BUSYBOX, SMALL_IMAGES } from "../../testbed/images.mjs";
 import { allowInsecureRegistry, startRegistry } from "../../testbed/registry.mjs";
 import { ensureMsb } from "../../testbed/setup.mjs";
 
@@ -26,8 +26,8 @@ async function setUp(options = {}) {
 
 test("msb pulls every image, and is told of one that is missing", async () => {
   const { registry, pull, images } = await setUp();
-  for (const image of IMAGES) await pull(image);
-  expect(images().toSorted()).toEqual(IMAGES.map(registry.reference).toSorted());
+  for (const image of SMALL_IMAGES) await pull(image);
+  expect(images().toSorted()).toEqual(SMALL_IMAGES.map(registry.reference).toSorted());
   await expect(pull("local/none:1")).rejects.toThrow(/manifest unknown|not found/i);
 });
 

@@ -101,6 +101,10 @@ pub fn describe(error: &Error) -> Value {
         }
         Error::TooLarge { field, .. } => built_in("RangeError", error, argument_fields(field)),
         Error::Sdk { class, .. } => built_in("Error", error, sdk_fields(class)),
+        Error::File { class, errno, .. } => {
+            let fields = object! { "name": class.name, "code": class.code, "errno": errno };
+            built_in("Error", error, fields)
+        }
         Error::LinkLost { .. } | Error::LinkSilent { .. } => {
             built_in("Error", error, sdk_fields(SdkClass::RUNTIME))
         }

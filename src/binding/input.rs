@@ -11,6 +11,8 @@ use crate::budget::floor_to_u64;
 use crate::error::{Error, Result};
 use crate::provider::Pairs;
 
+pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+
 /// A value and the path that led to it. `undefined` and `null` both count as not given.
 pub struct Input<'js> {
     value: Option<Unknown<'js>>,
@@ -144,6 +146,14 @@ impl<'js> Input<'js> {
             return Err(self.invalid(format!("must be a whole number from 0 to {max}")));
         }
         Ok(floor_to_u64(number))
+    }
+
+    /// A whole number, or `u64::MAX` for `Infinity`.
+    pub fn limit(&self) -> Result<u64> {
+        match self.number()? {
+            f64::INFINITY => Ok(u64::MAX),
+            _ => self.whole_number(MAX_SAFE_INTEGER),
+        }
     }
 
     pub fn u32(&self) -> Result<u32> {

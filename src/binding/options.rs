@@ -28,6 +28,8 @@ pub fn settings(options: &Input) -> Result<Settings> {
         list_page_size: (options.get("listPageSize")?.optional(Input::number)?)
             .unwrap_or(defaults.list_page_size),
         max_output_bytes: max_output_bytes(options)?,
+        max_log_bytes: options.get("maxLogBytes")?.optional(Input::limit)?,
+        files_as_user: options.get("filesAsUser")?.flag()?,
         launch_defaults: defaults.launch_defaults,
     })
 }

@@ -4,25 +4,36 @@ use std::time::Duration;
 
 use super::session;
 
-pub const ADMIT: &str = include_str!("scripts/admit.sh");
+/// `ts/internal.ts` puts the same text together.
+pub const ADMIT: &str = concat!(
+    "MSB_RUN_WRAPPER='",
+    include_str!("scripts/wrapper.sh"),
+    "' MSB_RUN_RELAY='",
+    include_str!("scripts/relay.sh"),
+    "'\n",
+    include_str!("scripts/admit.sh")
+);
 pub const STATUS: &str = include_str!("scripts/status.sh");
 pub const LOG: &str = include_str!("scripts/log.sh");
 const READ: &str = include_str!("scripts/read.sh");
 const DETACH: &str = include_str!("scripts/detach.sh");
+const IDS: &str = include_str!("scripts/ids.sh");
+const STREAMS: &str = include_str!("scripts/streams.sh");
 
 /// Given more than two arguments, the status script only defines its functions.
 macro_rules! with_library {
-    ($file:literal) => {
+    ($($file:literal),+) => {
         concat!(
             include_str!("scripts/status.sh"),
             include_str!("scripts/common.sh"),
-            include_str!($file)
+            $(include_str!($file)),+
         )
     };
 }
 const WATCH: &str = with_library!("scripts/watch.sh");
 const LIST: &str = with_library!("scripts/list.sh");
-const KILL: &str = with_library!("scripts/kill.sh");
+const KILL: &str = with_library!("scripts/tree.sh", "scripts/kill.sh");
+const SWEEP: &str = with_library!("scripts/tree.sh", "scripts/sweep.sh");
 const REMOVE: &str = with_library!("scripts/remove.sh");
 const LINK: &str = with_library!("scripts/link.sh");
 const ADOPT: &str = with_library!("scripts/adopt.sh");
@@ -34,7 +45,7 @@ const FILLER: &str = "-";
 
 pub type Argv = Vec<String>;
 
-fn argv(script: &str, name: &str, args: &[&str]) -> Argv {
+pub fn argv(script: &str, name: &str, args: &[&str]) -> Argv {
     ["-c", script, name]
         .iter()
         .chain(args)
@@ -73,12 +84,23 @@ pub enum CommandSource<'a> {
     File(&'a str),
 }
 
+/// What an admission may be told beyond the command.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    pub kill_after: Option<Duration>,
+    pub max_log_bytes: Option<u64>,
+    /// Adopts a run that is there, and starts none.
+    pub adopt_only: bool,
+    /// The tag that the admission's own process is given.
+    pub tag: Option<u64>,
+}
+
 pub fn admit(
     command: CommandSource,
     state_dir: &str,
     session_id: &str,
     shell: &str,
-    kill_after: Option<Duration>,
+    terms: Terms,
 ) -> Argv {
     let dir = run_dir(state_dir, session_id);
     let (text, file) = match command {
@@ -91,12 +113,15 @@ pub fn admit(
     } else {
         String::new()
     };
-    let (delay, killer) = kill_after
-        .map(|delay| (centiseconds(delay), KILL))
-        .unwrap_or_default();
+    let delay = terms.kill_after.map(centiseconds).unwrap_or_default();
+    let [limit, tag] = [terms.max_log_bytes, terms.tag]
+        .map(|number| number.map(|number| number.to_string()).unwrap_or_default());
+    let is_limited = terms.kill_after.is_some() || terms.max_log_bytes.is_some();
+    let killer = if is_limited { KILL } else { "" };
+    let adopt_only = if terms.adopt_only { "1" } else { "" };
 
-    // An ordinary run has none of these, which is what SDK doubles expect.
-    let mut extras = vec![id.as_str(), file, &delay, killer];
+    // On an injected SDK an ordinary run has none of these, which is what doubles expect.
+    let mut extras = vec![id.as_str(), file, &delay, killer, &limit, adopt_only, &tag];
     while extras.pop_if(|extra| extra.is_empty()).is_some() {}
     let args = [
         &[text.as_str(), &dir, state_dir, shell, PROC],
@@ -112,6 +137,31 @@ pub fn status(run_dir: &str) -> Argv {
 
 pub fn log(path: &str, last_bytes: usize) -> Argv {
     argv(LOG, "msb-log", &[path, &last_bytes.to_string()])
+}
+
+/// Whether the original has this call too.
+pub fn is_original(argv: &Argv) -> bool {
+    [ADMIT, STATUS, LOG].contains(&argv[1].as_str())
+}
+
+pub fn ids() -> Argv {
+    argv(IDS, "msb-ids", &[])
+}
+
+pub fn workdir() -> Argv {
+    argv("pwd", "msb-workdir", &[])
+}
+
+/// Runs a command on pipes of the user's own. `None` for a shell that may not speak our language.
+pub fn with_own_streams(shell: &str, command: &str, has_stdin: bool) -> Option<Argv> {
+    let flags = match shell.rsplit('/').next()? {
+        "sh" | "ash" | "dash" => None,
+        // So that the file in BASH_ENV is read once, by the command's shell.
+        "bash" => Some("--posix".to_owned()),
+        _ => return None,
+    };
+    let call = argv(STREAMS, shell, &[command, if has_stdin { "1" } else { "" }]);
+    Some(flags.into_iter().chain(call).collect())
 }
 
 pub fn read(path: &str, offset: u64, len: u64) -> Argv {
@@ -149,14 +199,19 @@ pub fn list(state_dir: &str) -> Argv {
     argv(LIST, "msb-list", &[state_dir, PROC, FILLER])
 }
 
-/// Detached, so that KILL follows TERM whatever becomes of the caller.
+/// So that it is carried through whatever becomes of the caller.
+fn detached(shell: &str, call: Argv) -> Argv {
+    [argv(DETACH, "msb-detach", &[shell]), call].concat()
+}
+
 pub fn kill(run_dir: &str, shell: &str, grace: Duration) -> Argv {
-    let kill = argv(
-        KILL,
-        "msb-kill",
-        &[run_dir, PROC, "killed", &centiseconds(grace)],
-    );
-    [argv(DETACH, "msb-detach", &[shell]), kill].concat()
+    let args = [run_dir, PROC, "killed", &centiseconds(grace)];
+    detached(shell, argv(KILL, "msb-kill", &args))
+}
+
+pub fn sweep(tag: u64, shell: &str) -> Argv {
+    let args = [PROC, &tag.to_string(), FILLER];
+    detached(shell, argv(SWEEP, "msb-sweep", &args))
 }
 
 pub fn remove(run_dir: &str) -> Argv {
@@ -187,7 +242,13 @@ mod tests {
     #[test]
     fn an_ordinary_run_has_the_arguments_of_the_shared_format() {
         assert_eq!(
-            admit(CommandSource::Inline(""), "/s", "a/b", "/bin/sh", None),
+            admit(
+                CommandSource::Inline(""),
+                "/s",
+                "a/b",
+                "/bin/sh",
+                Terms::default()
+            ),
             [
                 "-c",
                 ADMIT,
@@ -213,7 +274,13 @@ mod tests {
     fn further_arguments_keep_their_places() {
         let long = "/".repeat(41);
         assert_eq!(
-            admit(CommandSource::Inline("x"), "/s", &long, "sh", None)[8..],
+            admit(
+                CommandSource::Inline("x"),
+                "/s",
+                &long,
+                "sh",
+                Terms::default()
+            )[8..],
             ["%2F".repeat(41)]
         );
         let staged = admit(
@@ -221,9 +288,14 @@ mod tests {
             "/it's",
             "a",
             "sh",
-            Some(Duration::from_millis(11)),
+            Terms {
+                kill_after: Some(Duration::from_millis(11)),
+                max_log_bytes: Some(9),
+                adopt_only: true,
+                tag: Some(7),
+            },
         );
         assert_eq!(staged[3], r". '/it'\''s/a/cmd'");
-        assert_eq!(staged[8..], ["", "/f", "2", KILL]);
+        assert_eq!(staged[8..], ["", "/f", "2", KILL, "9", "1", "7"]);
     }
 }

@@ -2,6 +2,7 @@
 //! or names the rest of the crate, so fuzz targets can include these files by path.
 
 pub mod calls;
+pub mod errno;
 pub mod session;
 pub mod tail;
 #[cfg(test)]

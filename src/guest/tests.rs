@@ -30,6 +30,12 @@ fn each_script_gets_its_arguments_in_order() {
             calls::kill("/r", "sh", time),
             "msb-detach sh -c msb-kill /r /proc killed 151",
         ),
+        (
+            calls::sweep(7, "sh"),
+            "msb-detach sh -c msb-sweep /proc 7 -",
+        ),
+        (calls::ids(), "msb-ids"),
+        (calls::workdir(), "pwd msb-workdir"),
         (calls::remove("/r"), "msb-remove /r /proc -"),
         (calls::link("/s", "f1"), &format!("msb-link /s {home} -")),
         (calls::adopt("/s", "f1"), "msb-adopt /s f1 -"),
@@ -42,6 +48,27 @@ fn each_script_gets_its_arguments_in_order() {
     }
     assert_eq!(calls::linked_state_dir("/a/b", "f1"), format!("{home}/b"));
     assert_eq!(calls::log_path("/r"), "/r/out");
+}
+
+#[test]
+fn only_a_shell_that_we_know_is_given_pipes_of_its_own() {
+    let call = |shell, has_stdin| calls::with_own_streams(shell, "x", has_stdin);
+    assert_eq!(words(call("/bin/sh", true).unwrap()), "/bin/sh x 1");
+    assert_eq!(words(call("dash", false).unwrap()), "dash x ");
+    assert_eq!(
+        call("/usr/bin/bash", false).unwrap()[..2],
+        ["--posix", "-c"]
+    );
+    assert_eq!(call("/usr/bin/python3", false), None);
+    assert!(calls::is_original(&calls::status("/r")) && !calls::is_original(&calls::list("/s")));
+}
+
+#[test]
+fn ids_and_a_workdir_are_whole_or_nothing() {
+    assert_eq!(verdict::ids("1000\n5\n"), Some((1000, 5)));
+    assert_eq!(["5\n", "x\n5\n"].map(verdict::ids), [None; 2]);
+    assert_eq!(verdict::workdir("/a\n\n"), Some("/a\n"));
+    assert_eq!(["/a", "a\n"].map(verdict::workdir), [None; 2]);
 }
 
 #[test]

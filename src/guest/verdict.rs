@@ -12,6 +12,9 @@ pub mod lost {
     pub const PROCESS_GONE: &str = "its process is gone and it never recorded an exit code";
 }
 
+/// What a script says of a log that lacks some of the run's output.
+pub const PARTIAL: &str = "partial";
+
 /// The largest integer that JavaScript holds exactly.
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
@@ -95,6 +98,7 @@ pub enum Ending {
     Exited,
     Killed,
     TimedOut,
+    LogLimit,
 }
 
 impl Ending {
@@ -104,6 +108,7 @@ impl Ending {
             Self::Exited => "exited",
             Self::Killed => "killed",
             Self::TimedOut => "timed-out",
+            Self::LogLimit => "log-limit",
         }
     }
 }
@@ -121,7 +126,12 @@ pub struct RunState {
 fn run_state(text: &str) -> Option<RunState> {
     let (pid, rest) = text.split_once(' ')?;
     let (word, rest) = rest.split_once(' ')?;
-    let endings = [Ending::Exited, Ending::Killed, Ending::TimedOut];
+    let endings = [
+        Ending::Exited,
+        Ending::Killed,
+        Ending::TimedOut,
+        Ending::LogLimit,
+    ];
     Some(RunState {
         command_id: whole_number(pid)
             .map(|_| pid.to_owned())
@@ -153,13 +163,15 @@ impl Stamp {
 pub struct Sighting {
     /// `None` if the log is not a regular file.
     pub log_bytes: Option<u64>,
+    /// Whether some of the output could not be written to the log.
+    pub is_log_partial: bool,
     pub stamp: Stamp,
     pub state: RunState,
 }
 
-/// `SIZE PID ENDING STATUS…`, and then a line each for the record's `start` and `boot`.
+/// `SIZE PID ENDING STATUS…`, then a line each for the record's `start` and `boot`, then perhaps `partial`.
 pub fn sighting(answer: &str) -> Option<Sighting> {
-    let mut lines = answer.trim().lines().map(str::trim);
+    let mut lines = answer.trim().lines().map(str::trim).peekable();
     let (size, rest) = lines.next()?.split_once(' ')?;
     let state = run_state(rest)?;
     let stamp = Stamp {
@@ -167,10 +179,12 @@ pub fn sighting(answer: &str) -> Option<Sighting> {
         start: lines.next().unwrap_or_default().to_owned(),
         boot: lines.next().unwrap_or_default().to_owned(),
     };
+    let is_log_partial = lines.next_if_eq(&PARTIAL).is_some();
     if lines.next().is_some() {
         return None;
     }
     Some(Sighting {
+        is_log_partial,
         log_bytes: if size == "irregular" {
             None
         } else {
@@ -204,6 +218,19 @@ pub fn listing(answer: &str) -> Option<Vec<ListedRun>> {
         }
     }
     Some(runs)
+}
+
+/// A uid and a gid.
+pub fn ids(answer: &str) -> Option<(u32, u32)> {
+    let mut ids = answer.lines().rev().map(|line| line.parse().ok());
+    let gid = ids.next()??;
+    Some((ids.next()??, gid))
+}
+
+pub fn workdir(answer: &str) -> Option<&str> {
+    answer
+        .strip_suffix('\n')
+        .filter(|path| path.starts_with('/'))
 }
 
 pub fn hex_dump(answer: &str) -> Option<Vec<u8>> {
@@ -301,6 +328,7 @@ mod tests {
             sighting("9 42 timed-out EXIT 143\n\nb-1\n"),
             Some(Sighting {
                 log_bytes: Some(9),
+                is_log_partial: false,
                 stamp: Stamp {
                     pid: "42".to_owned(),
                     start: String::new(),

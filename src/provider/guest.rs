@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::OnceCell;
 
-use super::{FileSystem, Identity, Pairs};
+use super::{FileSystem, Identity, Owner, Pairs, Spawner};
 use crate::budget::Budget;
 use crate::error::Result;
 
@@ -20,7 +20,8 @@ pub const MAX_INLINE_STDIN_BYTES: usize = 16 * 1024;
 /// with `Error::LinkLost`, and `Runtime::connect` makes a new guest.
 ///
 /// # Cancel safety
-/// On the native provider, dropping `exec` kills its command's process group and no other.
+/// On the native provider, dropping `exec` kills its command's process group, or with
+/// [`ExecRequest::sweep_with`] its whole tree.
 /// An injected SDK has no way to cancel, so there the command runs on.
 #[async_trait]
 pub trait Guest: Send + Sync {
@@ -28,10 +29,17 @@ pub trait Guest: Send + Sync {
 
     /// Makes the file's parent folders if it can, then truncates and writes the file, as root.
     async fn write_file(&self, path: &str, content: &Content) -> Result<()>;
-    async fn read_file(&self, path: &str) -> Result<Vec<u8>>;
-    async fn download_file(&self, path: &str, destination: &Path) -> Result<()>;
+    /// An injected SDK is never given `max_bytes`, here or below.
+    async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>>;
+    async fn download_file(
+        &self,
+        path: &str,
+        destination: &Path,
+        max_bytes: Option<u64>,
+    ) -> Result<()>;
 
-    /// Writes the files in order, and stops at the first that fails.
+    /// Writes the files in order, and stops at the first that fails. An injected SDK is never
+    /// given a mode or an owner.
     async fn write_files(&self, files: &[BundleFile]) -> Result<()> {
         for file in files {
             self.write_file(&file.destination, &file.content).await?;
@@ -57,7 +65,15 @@ pub trait Guest: Send + Sync {
     fn is_open(&self, _keep: bool) -> bool {
         true
     }
+
+    /// `None` for an injected SDK.
+    fn hold(&self) -> Option<Hold> {
+        None
+    }
 }
+
+/// While one exists, neither the link nor its sandbox counts as idle.
+pub type Hold = Box<dyn Send + Sync>;
 
 /// What only a direct line to the guest agent can do.
 #[async_trait]
@@ -65,16 +81,44 @@ pub trait Agent: Send + Sync {
     /// Hex digits that name this sandbox through restarts, and no copy of it.
     fn fingerprint(&self) -> &str;
 
-    /// For set-up that each boot needs once. A new boot always means a new guest, with this unset.
-    fn prepared(&self) -> &OnceCell<()>;
+    fn facts(&self) -> &Facts;
 
     /// Reads as root. Fewer than `len` bytes means the end of the file; `None`, no such file.
     async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>>;
 }
 
+/// What is asked of a guest only once. A new boot always means a new guest, with these unset.
+#[derive(Default)]
+pub struct Facts {
+    /// Set once the folder for durable runs is ready.
+    pub state_dir: OnceCell<()>,
+    /// Who runs commands, and where.
+    pub user: OnceCell<Owner>,
+    pub workdir: OnceCell<String>,
+}
+
 pub struct BundleFile {
     pub content: Content,
     pub destination: String,
+    /// Unset, a file that exists keeps its own.
+    pub mode: Option<u32>,
+    /// Unset, what is made belongs to root.
+    pub owner: Option<FileOwner>,
+}
+
+/// Who gets a file, and the folders that are made for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FileOwner {
+    /// A file that exists keeps its owner.
+    IfNew(Owner),
+    Always(Owner),
+}
+
+impl FileOwner {
+    pub fn ids(self) -> Owner {
+        let (Self::IfNew(ids) | Self::Always(ids)) = self;
+        ids
+    }
 }
 
 #[derive(Clone)]
@@ -103,13 +147,24 @@ pub struct ExecRequest {
     /// Our own limit on a script that should be quick, so that a guest cannot stall a call for
     /// ever. Native only, as are the fields below.
     pub patience: Option<Duration>,
-    /// Runs as root rather than as the sandbox's user.
-    pub as_root: bool,
+    /// In place of the sandbox's user.
+    pub user: Option<String>,
+    /// Whether `args` are `-c` and a caller's command, which may open /dev/stdout and its like.
+    pub is_callers: bool,
+    /// From [`new_tag`]. Every process that the command starts inherits it.
+    pub tag: Option<u64>,
+    /// Runs the task that kills all that has the `tag`, if the command is cut short.
+    pub sweep_with: Option<Spawner>,
     /// Followed by end of file.
     pub stdin: Bytes,
     /// How much of the end of each stream to keep. Unset, 1 MiB.
     pub max_output_bytes: Option<usize>,
     pub on_output: Option<OnOutput>,
+}
+
+/// Marks the processes of one command; `scripts/tree.sh` says how. As microseconds, over a century.
+pub fn new_tag() -> u64 {
+    fastrand::u64(1 << 52..1 << 53)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -135,4 +190,13 @@ pub struct ExecDefaults {
 pub fn parent_of(path: &str) -> Option<&str> {
     let (parent, _) = path.rsplit_once('/')?;
     (!parent.is_empty()).then_some(parent)
+}
+
+/// Either part may be empty.
+pub fn join(folder: &str, path: &str) -> String {
+    if folder.is_empty() || path.is_empty() || folder.ends_with('/') {
+        format!("{folder}{path}")
+    } else {
+        format!("{folder}/{path}")
+    }
 }

@@ -9,7 +9,7 @@ use super::staging::{MAX_ARGUMENT_BYTES, check_command_size};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::provider::{
-    ExecOutput, ExecRequest, MAX_INLINE_STDIN_BYTES, OnOutput, Pairs, needs_native,
+    ExecOutput, ExecRequest, MAX_INLINE_STDIN_BYTES, OnOutput, Pairs, needs_native, new_tag,
 };
 use crate::text::{keep_tail, lossy};
 
@@ -103,12 +103,17 @@ impl Runtime {
         }
 
         let max_output_bytes = command.max_output_bytes.or(self.settings.max_output_bytes);
+        let may_be_cut_short =
+            command.timeout.is_some() || command.is_abortable || command.on_output.is_some();
         let request = ExecRequest {
             program: self.settings.shell.clone(),
             args: vec!["-c".to_owned(), text],
             cwd: command.cwd,
             env: command.env,
             timeout: command.timeout,
+            is_callers: true,
+            tag: may_be_cut_short.then(new_tag),
+            sweep_with: Some(self.spawn.clone()),
             stdin,
             max_output_bytes: Some(max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES)),
             on_output: command.on_output.map(|(_, on_output)| on_output),

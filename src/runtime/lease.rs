@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::connect::replaced;
 use super::retry::{Retry, is_out_of_reach};
-use super::runs::{answer, complaint};
+use super::scripts::{answer, complaint};
 use super::{Lookup, Runtime};
 use crate::error::{Error, Result};
 use crate::guest::calls;

@@ -8,9 +8,11 @@ mod launch;
 mod lease;
 mod lifecycle;
 mod lookup;
+mod queue;
 mod reclaim;
 mod retry;
 pub mod runs;
+mod scripts;
 mod snapshots;
 mod staging;
 #[cfg(test)]
@@ -23,6 +25,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use exec::{Command, MAX_OUTPUT_BYTES, MAX_STDIN_BYTES};
+pub use files::{Target, Upload};
 pub use launch::Launch;
 pub use lease::Holder;
 pub use lookup::{Lookup, States};
@@ -48,6 +51,8 @@ pub struct Settings {
     pub lookup_timeout: Budget,
     pub list_page_size: f64,
     pub max_output_bytes: Option<usize>,
+    pub max_log_bytes: Option<u64>,
+    pub files_as_user: bool,
 }
 
 impl Settings {
@@ -63,6 +68,8 @@ impl Settings {
             lookup_timeout: Budget::from_ms(10_000.0),
             list_page_size: 100.0,
             max_output_bytes: None,
+            max_log_bytes: None,
+            files_as_user: false,
         }
     }
 }
@@ -77,6 +84,7 @@ pub struct Runtime {
     connecting: Mutex<HashMap<String, connect::Connecting>>,
     creates: reclaim::Creates,
     awake: runs::Awake,
+    uploads: files::Uploads,
     closed: CancellationToken,
 }
 
@@ -90,6 +98,7 @@ impl Runtime {
             connecting: Mutex::default(),
             creates: reclaim::Creates::default(),
             awake: runs::Awake::default(),
+            uploads: files::Uploads::default(),
             closed: CancellationToken::new(),
         })
     }

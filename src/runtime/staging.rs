@@ -1,7 +1,6 @@
 //! Carries what is too large for an argument or a pipe into the guest, as a private file.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -9,19 +8,18 @@ use uuid::Uuid;
 
 use super::Runtime;
 use crate::error::{Error, Result, summary};
+use crate::guest::calls::argv;
 use crate::provider::{Content, ExecRequest, Guest};
 
 /// The kernel's limit on one argument.
 pub(super) const MAX_ARGUMENT_BYTES: usize = 131_071;
 pub(super) const MAX_COMMAND_BYTES: usize = 8 << 20;
-/// How long a script of ours that does little may take.
-pub(super) const SCRIPT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// `/tmp` comes second, since it is a small tmpfs.
 const BASES: [&str; 2] = ["/var/tmp", "/tmp"];
 
 /// The sandbox's user makes the file, so it stays theirs and private when root fills it.
-const MAKE_FILE: &str = r#"umask 077; PATH=$PATH:/usr/bin:/bin; folder=$1; shift
+const MAKE_FILE: &str = r#"umask 077; PATH=/usr/bin:/bin:$PATH; folder=$1; shift
 for base do mkdir "$base/$folder" && true >"$base/$folder/data" && echo "$base" && exit; done; exit 1"#;
 
 pub(super) fn check_command_size(command: &str) -> Result<()> {
@@ -91,7 +89,7 @@ impl Drop for Staged {
             return;
         };
         let runtime = clean_up.runtime.clone();
-        let request = script(&runtime.settings.shell, &self.removal(), &[]);
+        let request = runtime.script(argv(&self.removal(), "msb-unstage", &[]));
         (runtime.spawn)(clean_up.run(request).map(drop).boxed());
     }
 }
@@ -108,10 +106,8 @@ impl Runtime {
                 guest: guest.clone(),
             }),
         };
-        let args = ["msb-stage", &folder, BASES[0], BASES[1]];
-        let made = guest
-            .exec(script(&self.settings.shell, MAKE_FILE, &args))
-            .await?;
+        let make = argv(MAKE_FILE, "msb-stage", &[&folder, BASES[0], BASES[1]]);
+        let made = guest.exec(self.script(make)).await?;
         let Some(base) = BASES
             .iter()
             .find(|base| made.stdout.trim_ascii() == base.as_bytes())
@@ -123,15 +119,5 @@ impl Runtime {
         };
         staged.folder = format!("{base}/{folder}");
         Ok(staged)
-    }
-}
-
-fn script(shell: &str, text: &str, args: &[&str]) -> ExecRequest {
-    let args = ["-c", text].into_iter().chain(args.iter().copied());
-    ExecRequest {
-        program: shell.to_owned(),
-        args: args.map(str::to_owned).collect(),
-        patience: Some(SCRIPT_PATIENCE),
-        ..ExecRequest::default()
     }
 }

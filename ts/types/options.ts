@@ -1,5 +1,5 @@
 import type { Buffer } from "node:buffer";
-import type { ExecOptions, LaunchOptions } from "./ports";
+import type { BundleFile, ExecOptions, LaunchOptions } from "./ports";
 import type { MicrosandboxBackend, MicrosandboxSdk } from "./sdk";
 
 export interface AbortOptions {
@@ -62,6 +62,13 @@ export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSett
   backendQueueTimeoutMs?: number;
   /** How much of the end of each stream a command returns. Defaults to 64 MiB. */
   maxOutputBytes?: number;
+  /** The `maxLogBytes` of a durable run that gives none. Unset, a log may fill the disk. */
+  maxLogBytes?: number;
+  /**
+   * Makes file calls match commands: what they make belongs to the user who runs the commands, a
+   * host file keeps its mode, and a relative guest path starts at the workdir. Defaults to `false`.
+   */
+  filesAsUser?: boolean;
   /** A double or a wrapper of the npm SDK, called in place of the built-in provider. */
   sdk?: MicrosandboxSdk;
   /** Hears of a sandbox that no caller received, and that may still exist. What it throws is ignored. */
@@ -109,13 +116,38 @@ export interface DurableRunOptions extends ExecOptions, AbortOptions {
   sessionId?: string;
   /** The guest kills the run's process tree after this long, with no client connected. */
   killAfterMs?: number;
+  /** The guest kills a run that prints more than this. Replaces the runtime's value, and `Infinity` lifts that. */
+  maxLogBytes?: number;
   /** Holds off `idleTimeoutSeconds` until the run ends, for as long as this process lives. */
   keepAwake?: boolean;
+}
+
+export interface FileAccess {
+  /** Permission bits, such as `0o755` or `"755"`. Unset, a file that exists keeps its own. */
+  mode?: number | string;
+  /** A name, a uid or `uid:gid`. It gets the file, and the folders that are made for it. */
+  owner?: string | number;
+}
+
+export interface UploadFileOptions extends FileAccess, AbortOptions {}
+
+/** Its `mode` and `owner` are for the files that give none. */
+export interface UploadBundleOptions extends FileAccess, AbortOptions {
+  files: Array<BundleFile & FileAccess>;
+}
+
+export interface DownloadFileOptions extends AbortOptions {
+  /** Rejects rather than take a larger file. */
+  maxBytes?: number;
 }
 
 export interface DirectoryOptions extends AbortOptions {
   /** Globs. One without a `/` matches a name at any depth; one with a `/`, a path from the top folder. */
   exclude?: readonly string[];
+  /** Gives each file and folder the times of its source, in whole seconds. */
+  preserveTimestamps?: boolean;
+  /** Leaves out and reports an entry that is gone by the time that it is read, rather than reject. */
+  skipVanished?: boolean;
   /** If it throws, the transfer stops and the call rejects. */
   onProgress?: (progress: TransferProgress) => void;
 }
@@ -125,12 +157,19 @@ export interface DownloadDirectoryOptions extends DirectoryOptions {
   maxBytes?: number;
   /** Rejects rather than take more files, links and folders than this. Defaults to 100,000. */
   maxEntries?: number;
+  /** `"inside"` leaves out and reports each link that leads out of the folder. Defaults to `"all"`. */
+  links?: "all" | "inside";
 }
 
 export interface TransferProgress {
   /** Files, links and folders so far. */
   entries: number;
   bytes: number;
+}
+
+export interface TransferResult extends TransferProgress {
+  /** What was left out, by path from the top folder. Present with `skipVanished` or `links: "inside"`. */
+  skipped?: Array<{ path: string; reason: "vanished" | "outside-link" }>;
 }
 
 export interface LeaseOptions extends AbortOptions {

@@ -47,7 +47,7 @@ export interface ExecResult {
   /** stdout, then stderr. */
   output: string;
   exitCode: number;
-  /** Present when the start of the output was dropped. */
+  /** Present when the start of the output was dropped, or a run's log could not hold all of it. */
   truncated?: boolean;
 }
 

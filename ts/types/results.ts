@@ -14,8 +14,11 @@ export interface Run {
   wait(options?: AbortOptions): Promise<RunOutcome>;
   /** Sends TERM to the run's process tree, then KILL after `graceMs`, and resolves once the tree is gone. */
   kill(options?: { graceMs?: number }): Promise<void>;
-  /** Deletes an ended run's record, which frees its session id. Refuses a live run. */
-  remove(): Promise<void>;
+  /**
+   * Deletes the run's record, which frees its session id. `kill: true` first ends the run and whatever
+   * it left running, as `kill` does. Without that, a live run is refused.
+   */
+  remove(options?: { kill?: boolean; graceMs?: number }): Promise<void>;
 }
 
 export interface RunOutputOptions extends AbortOptions {
@@ -33,14 +36,15 @@ export interface RunChunk<Data> {
 
 export interface RunOutcome {
   exitCode: number;
-  reason: "exited" | "killed" | "timed-out";
+  /** `"log-limit"` comes only with `maxLogBytes`. */
+  reason: "exited" | "killed" | "timed-out" | "log-limit";
 }
 
 export interface RunInfo {
   /** `null` for a long id whose record, written by `@agent-relay/sandbox`, holds only its hash. */
   sessionId: string | null;
   commandId: string;
-  state: "running" | "exited" | "killed" | "timed-out" | "lost";
+  state: "running" | "exited" | "killed" | "timed-out" | "log-limit" | "lost";
   exitCode: number | null;
 }
 

@@ -13,63 +13,134 @@ use crate::binding::input::Input;
 use crate::binding::mailbox::Backlog;
 use crate::binding::value::{Value, object};
 use crate::error::Result;
-use crate::provider::{BundleFile, Content};
-use crate::runtime::directories::{DownloadLimits, Exclude, OnProgress, Progress, Transfer};
+use crate::provider::Content;
+use crate::runtime::directories::{
+    DownloadOptions, Exclude, OnProgress, Progress, Report, Skip, Transfer, TransferOptions,
+};
+use crate::runtime::{Target, Upload};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
-const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+const STICKY_BIT: u32 = 0o1000;
 
 pub const METHODS: &[Method] = &[
     method("uploadFile", |runtime, args, _| {
-        let (name, file) = (args.sandbox()?, file(args)?);
-        work(async move { runtime.upload(&name, &[file]).await })
+        let (target, access) = (target(args)?, Access::read(&args.options()?)?);
+        work(runtime.upload(target, vec![upload(args, access)?]))
     }),
     method("uploadBundle", |runtime, args, _| {
-        let (name, files) = (args.sandbox()?, args.options()?.get("files")?.list(file)?);
-        work(async move { runtime.upload(&name, &files).await })
+        let (target, options) = (target(args)?, args.options()?);
+        let shared = Access::read(&options)?;
+        let file = |file: &Input| upload(file, Access::read(file)?.or(&shared));
+        work(runtime.upload(target, options.get("files")?.list(file)?))
     }),
     method("downloadFile", |runtime, args, _| {
-        let (name, source) = (args.sandbox()?, args.get("source")?.string()?);
+        let (target, source) = (target(args)?, args.get("source")?.string()?);
+        let max_bytes = args.options()?.get("maxBytes")?.optional(Input::limit)?;
+        let max_bytes = max_bytes.filter(|bytes| *bytes < u64::MAX);
         let destination = args.get("destination")?;
         if !destination.is_truthy() {
-            return work(async move { runtime.read_file(&name, &source).await.map(Value::Buffer) });
+            return work(async move {
+                runtime
+                    .read_file(&target, &source, max_bytes)
+                    .await
+                    .map(Value::Buffer)
+            });
         }
         let destination = PathBuf::from(destination.string()?);
-        work(async move { runtime.download_file(&name, &source, &destination).await })
+        work(async move {
+            runtime
+                .download_file(&target, &source, &destination, max_bytes)
+                .await
+        })
     }),
     method("uploadDirectory", |runtime, args, caller| {
-        let (name, (host_dir, guest_dir)) = (args.sandbox()?, folders(args)?);
-        let (transfer, finish) = transfer(&args.options()?, caller)?;
+        let (target, (host_dir, guest_dir)) = (target(args)?, folders(args)?);
+        let (transfer, finish) = transfer(&args.options()?, caller, false)?;
         work(async move {
-            let total = runtime.upload_directory(&name, &host_dir, &guest_dir, transfer);
-            total.await.map(finish)
+            let report = runtime.upload_directory(&target, &host_dir, &guest_dir, transfer);
+            report.await.map(finish)
         })
     }),
     method("downloadDirectory", |runtime, args, caller| {
-        let (name, (host_dir, guest_dir)) = (args.sandbox()?, folders(args)?);
-        let (options, defaults) = (args.options()?, DownloadLimits::default());
-        let limits = DownloadLimits {
-            max_bytes: limit(&options.get("maxBytes")?, defaults.max_bytes)?,
-            max_entries: limit(&options.get("maxEntries")?, defaults.max_entries)?,
-        };
-        let (transfer, finish) = transfer(&options, caller)?;
+        let (target, (host_dir, guest_dir)) = (target(args)?, folders(args)?);
+        let options = download_options(&args.options()?)?;
+        let (transfer, finish) = transfer(&args.options()?, caller, options.inside_links_only)?;
         work(async move {
-            let total = runtime.download_directory(&name, &guest_dir, &host_dir, limits, transfer);
-            total.await.map(finish)
+            let report =
+                runtime.download_directory(&target, &guest_dir, &host_dir, options, transfer);
+            report.await.map(finish)
         })
     }),
 ];
 
-fn file(file: &Input) -> Result<BundleFile> {
+fn target(args: &Input) -> Result<Target> {
+    // A file call has always taken any handle that has an id.
+    let workdir = args.get("handle")?.get("workdir")?.string().ok();
+    Ok(Target {
+        name: args.sandbox()?,
+        workdir,
+    })
+}
+
+struct Access {
+    mode: Option<u32>,
+    owner: Option<String>,
+}
+
+impl Access {
+    fn read(from: &Input) -> Result<Self> {
+        Ok(Self {
+            mode: from.get("mode")?.optional(mode)?,
+            owner: from.get("owner")?.optional(owner)?,
+        })
+    }
+
+    fn or(self, shared: &Self) -> Self {
+        Self {
+            mode: self.mode.or(shared.mode),
+            owner: self.owner.or_else(|| shared.owner.clone()),
+        }
+    }
+}
+
+/// As Node takes it: a number, which may come from `stat`, or a string of octal digits.
+fn mode(mode: &Input) -> Result<u32> {
+    const REGULAR_FILE: u32 = 0o100_000;
+    let bits = match mode.loose_string() {
+        Ok(digits) => u32::from_str_radix(digits.trim().trim_start_matches("0o"), 8).ok(),
+        Err(_) => mode.u32().ok().map(|bits| bits & !REGULAR_FILE),
+    };
+    match bits.filter(|bits| *bits <= 0o7777) {
+        // It means nothing on a file, and 600, 644, 700 and 755 all have it.
+        Some(bits) if bits & STICKY_BIT != 0 => Err(mode.invalid(
+            "has the sticky bit, as a decimal 644 or 755 does. Write it in octal, as 0o755",
+        )),
+        Some(bits) => Ok(bits),
+        None => Err(mode.invalid("must be permission bits, such as 0o755 or \"755\"")),
+    }
+}
+
+fn owner(owner: &Input) -> Result<String> {
+    let text = owner
+        .u32()
+        .map(|uid| uid.to_string())
+        .or_else(|_| owner.string());
+    let text = text.ok().filter(|text| !text.trim().is_empty());
+    text.ok_or_else(|| owner.invalid("must be a user's name, a uid or \"uid:gid\""))
+}
+
+fn upload(file: &Input, Access { mode, owner }: Access) -> Result<Upload> {
     let source = file.get("source")?;
     let content = if source.is_string() {
         Content::HostFile(source.string()?.into())
     } else {
         Content::Bytes(source.bytes(usize::MAX)?)
     };
-    Ok(BundleFile {
+    Ok(Upload {
         content,
         destination: file.get("destination")?.string()?,
+        mode,
+        owner,
     })
 }
 
@@ -78,34 +149,51 @@ fn folders(args: &Input) -> Result<(PathBuf, String)> {
     Ok((host_dir.into(), args.get("guestDir")?.filled_string()?))
 }
 
-fn limit(limit: &Input, default: u64) -> Result<u64> {
-    match limit.optional(Input::number)? {
-        None => Ok(default),
-        Some(f64::INFINITY) => Ok(u64::MAX),
-        Some(_) => limit.whole_number(MAX_SAFE_INTEGER),
-    }
+fn download_options(options: &Input) -> Result<DownloadOptions> {
+    let limit = |key| options.get(key)?.optional(Input::limit);
+    let inside_links_only = |links: &Input| match links.loose_string().as_deref() {
+        Ok("inside") => Ok(true),
+        Ok("all") => Ok(false),
+        _ => Err(links.invalid(r#"must be "all" or "inside""#)),
+    };
+    let defaults = DownloadOptions::default();
+    Ok(DownloadOptions {
+        max_bytes: limit("maxBytes")?.unwrap_or(defaults.max_bytes),
+        max_entries: limit("maxEntries")?.unwrap_or(defaults.max_entries),
+        inside_links_only: options
+            .get("links")?
+            .optional(inside_links_only)?
+            .unwrap_or_default(),
+    })
 }
 
-/// Also gives what turns the total into the call's result, and reports it as the last progress.
+/// Also gives what turns the report into the call's result, and posts its total as the last progress.
 fn transfer(
     options: &Input,
     caller: &Caller,
-) -> Result<(Transfer, impl FnOnce(Progress) -> Value + Send + use<>)> {
+    skips_links: bool,
+) -> Result<(Transfer, impl FnOnce(Report) -> Value + Send + use<>)> {
     let patterns = options.get("exclude")?;
     let patterns = patterns.optional(|patterns| patterns.list(Input::filled_string))?;
-    let exclude = Exclude::new(&patterns.unwrap_or_default())?;
+    let chosen = TransferOptions {
+        exclude: Exclude::new(&patterns.unwrap_or_default())?,
+        preserve_timestamps: options.get("preserveTimestamps")?.flag()?,
+        skip_vanished: options.get("skipVanished")?.flag()?,
+    };
+    let may_skip = skips_links || chosen.skip_vanished;
     let listener = (options.get("onProgress")?.callback()?).then(|| caller.clone());
     let on_progress = match listener.clone() {
         Some(caller) => throttled(caller),
         None => Box::new(drop),
     };
-    let finish = move |total| {
+    let finish = move |Report { total, skipped }| {
         if let Some(caller) = listener {
             caller.post("onProgress", progress_value(total));
         }
-        progress_value(total)
+        let skipped = may_skip.then(|| skipped.into_iter().map(skipped_value).collect::<Vec<_>>());
+        object! { "entries": total.entries, "bytes": total.bytes, "skipped": skipped }
     };
-    Ok((Transfer::new(exclude, on_progress), finish))
+    Ok((Transfer::new(chosen, on_progress), finish))
 }
 
 /// Skips a report that comes too soon, or while JavaScript has yet to take the one before.
@@ -126,4 +214,12 @@ fn throttled(caller: Caller) -> OnProgress {
 
 fn progress_value(progress: Progress) -> Value {
     object! { "entries": progress.entries, "bytes": progress.bytes }
+}
+
+fn skipped_value((path, why): (String, Skip)) -> Value {
+    let reason = match why {
+        Skip::Vanished => "vanished",
+        Skip::OutsideLink => "outside-link",
+    };
+    object! { "path": path, "reason": reason }
 }

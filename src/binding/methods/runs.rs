@@ -8,7 +8,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use super::commands::cwd;
 use super::{Method, Work, method, work};
 use crate::binding::call::Caller;
-use crate::binding::input::Input;
+use crate::binding::input::{Input, MAX_SAFE_INTEGER};
 use crate::binding::value::{Value, object};
 use crate::budget::Budget;
 use crate::error::Result;
@@ -18,7 +18,6 @@ use crate::runtime::{Holder, Lookup, Runtime};
 use crate::text::lossy;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(2);
-const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 pub const METHODS: &[Method] = &[
     method("startScript", |runtime, args, _| {
@@ -70,11 +69,15 @@ pub const METHODS: &[Method] = &[
         })
     }),
     method("run.kill", |runtime, args, _| {
-        let (run, grace) = (run(args)?, args.options()?.get("graceMs")?.optional(grace)?);
-        work(async move { runtime.kill_run(&run, grace.unwrap_or(DEFAULT_GRACE)).await })
+        let (run, grace) = (run(args)?, grace(&args.options()?.get("graceMs")?)?);
+        work(async move { runtime.kill_run(&run, grace).await })
     }),
     method("run.remove", |runtime, args, _| {
-        let run = run(args)?;
+        let (run, options) = (run(args)?, args.options()?);
+        let grace = grace(&options.get("graceMs")?)?;
+        if options.get("kill")?.flag()? {
+            return work(async move { runtime.kill_and_remove_run(&run, grace).await });
+        }
         work(async move { runtime.remove_run(&run).await })
     }),
     method("acquireLease", acquire_lease),
@@ -109,6 +112,7 @@ fn submit(runtime: Arc<Runtime>, args: &Input, command: &Input) -> Result<Work> 
             .optional(Input::number)?
             .and_then(Budget::positive),
         kill_after: options.get("killAfterMs")?.optional(positive_time)?,
+        max_log_bytes: options.get("maxLogBytes")?.optional(Input::limit)?,
         keep_awake: options.get("keepAwake")?.flag()?,
     };
     work(async move {
@@ -220,6 +224,9 @@ fn positive_time(ms: &Input) -> Result<Duration> {
 }
 
 fn grace(ms: &Input) -> Result<Duration> {
+    if !ms.is_given() {
+        return Ok(DEFAULT_GRACE);
+    }
     let grace = Some(ms.number()?)
         .filter(|ms| *ms >= 0.0)
         .map(Budget::from_ms);

@@ -114,7 +114,7 @@ impl Guest for JsGuest {
         self.requests.tell("writeFile", args).await
     }
 
-    async fn read_file(&self, path: &str) -> Result<Vec<u8>> {
+    async fn read_file(&self, path: &str, _: Option<u64>) -> Result<Vec<u8>> {
         let args = object! { "target": self.sandbox.id, "path": path };
         let read = self
             .requests
@@ -122,7 +122,7 @@ impl Guest for JsGuest {
         read.await.map(Into::into)
     }
 
-    async fn download_file(&self, path: &str, destination: &Path) -> Result<()> {
+    async fn download_file(&self, path: &str, destination: &Path, _: Option<u64>) -> Result<()> {
         let destination = destination.to_string_lossy().into_owned();
         let args = object! { "target": self.sandbox.id, "path": path, "destination": destination };
         self.requests.tell("downloadFile", args).await

@@ -1,6 +1,6 @@
-# shellcheck shell=sh disable=SC2086,SC2154,SC3013
+# shellcheck shell=sh disable=SC2034,SC2086,SC2154,SC2317,SC3013
 # DIR PROC REASON GRACE_CS [DELAY_CS]
-dir=$1 proc=$2 known=' '
+dir=$1 proc=$2
 if [ -n "$5" ]; then
   # The deadline of a run. Its wrapper calls it off with USR2.
   trap '[ "/proc/$!/fd/9" -ef "$dir/stop" ] && kill -9 $!; exit' USR2
@@ -14,21 +14,19 @@ if [ -n "$5" ]; then
   [ /proc/$$/fd/9 -ef "$dir/stop" ] || exit
 fi
 
-# Adds a process to $tree if it is the run's. The wrapper's helpers hold `stop` on descriptor 9.
-consider() {
-  case $tree in *" $1 "*) return; esac
-  inspect "$proc/$1" && [ "$mode" != Z ] && [ "$1" != "$wrapper" ] || return
-  case $known in *" $1:$ticks "*) ;; *)
-    case "$tree$wrapper " in *" $parent "*) ;; *)
-      [ "$group" = "$pinned" ] || [ "$session" = "$pinned" ] ||
-        [ "$proc/$1/fd/1" -ef "$dir/out" ] || [ "$proc/$1/fd/2" -ef "$dir/out" ] || return
-    esac
-    [ "$proc/$1/fd/9" -ef "$dir/stop" ] && return
-    known="$known$1:$ticks "
-  esac
-  [ "$group" = "$leader" ] && pinned=$leader
-  tree="$tree$1 " grew=1
+# The number of a group or session is the run's only while a process of the run keeps it from being
+# reused: the wrapper's child, one that is in the tree already, or one older than the command's end.
+belongs() {
+  if [ "$group" = "$leader" ] || [ "$session" = "$leader" ]; then
+    [ "$pinned" = "$leader" ] || [ "$ticks" -le "$ended" ] && return
+  fi
+  for stream in "$proc/$1/fd/1" "$proc/$1/fd/2"; do
+    [ "$stream" -ef "$pipe" ] || [ "$stream" -ef "$dir/out" ] && return
+  done
+  return 1
 }
+# The wrapper's helpers hold `stop` on descriptor 9.
+is_spared() { [ "$proc/$1/fd/9" -ef "$dir/stop" ]; }
 # Lists the run's processes in $tree, and fails if there are none.
 survey() {
   tree=' '
@@ -36,19 +34,18 @@ survey() {
     while read -r process; do tree="$tree$process "; done <"$cgroup/cgroup.procs"
     return 0
   fi
-  # A group's number is the run's only while a process of the run keeps it from being reused.
-  wrapper=none pinned=none grew=1
+  get "$dir/group"
+  leader=${value:-none} wrapper=none pinned=none
+  get "$dir/ended"
+  ended=${value:-0} pipe=
+  get "$dir/relay" && is_spared "${value##* }" && pipe=$proc/${value##* }/fd/4
   probe "$dir" "$proc"
   if [ "$status" = RUNNING ] && [ -n "$pid" ]; then
     wrapper=$pid pinned=$leader
     # Still in admission: the wrapper will see the request and not start the command.
     [ -f "$dir/end" ] && [ -e "$proc/$pid/fd/0" ] && [ ! "$proc/$pid/fd/9" -ef "$dir/stop" ] && return 1
   fi
-  while [ -n "$grew" ]; do
-    grew=
-    for process in "$proc"/[0-9]*; do consider "${process##*/}"; done
-  done
-  [ "$tree" != ' ' ]
+  scan
 } 2>/dev/null
 
 tries=0
@@ -63,8 +60,8 @@ dir=.
 restarted "$dir" "$proc" && { echo GONE; exit; }
 get "$dir/start"
 cgroup=${proc%/proc}/sys/fs/cgroup/msb-run-$pid-$value
-get "$dir/group"
-leader=${value:-none} asked=
+get "$dir/tag"
+tag=$value asked=
 if [ "$status" = RUNNING ] && ! get "$dir/stop"; then
   umask 077
   echo "$3 $$" 1<>"$dir/stop" && asked=1

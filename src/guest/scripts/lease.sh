@@ -1,10 +1,25 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2086,SC2154
 # HOME acquire|renew|release HOLDER TTL_CS
 own "$1" && cd "$1" || exit
 umask 077
-token=0 holder=- since='' ends=0 ends_s=0
+# A full disk has room for a name, so there the line is the name of an empty file.
 load() {
-  [ ! -e lease ] || read -r token holder since ends ends_s <lease || { echo "$1/lease is damaged" >&2; exit 1; }
+  token=0 holder=- since='' ends=0 ends_s=0 named=''
+  for name in 'lease '*; do [ ! -e "$name" ] || named=$name; done
+  if [ -n "$named" ]; then set -- $named; token=$2 holder=$3 since=$4 ends=$5 ends_s=$6
+  else [ ! -e lease ] || read -r token holder since ends ends_s <lease; fi
+}
+flush() { sync "$1" 2>/dev/null || sync; }
+# LINE. It is on disk before anyone hears of it, so that no crash can hand out a token twice.
+store() {
+  if echo "$1" 2>/dev/null >lease.$$; then
+    flush lease.$$ && mv -f lease.$$ lease && { [ -z "$named" ] || rm -f "$named"; }
+  else
+    rm -f lease.$$
+    if [ -n "$named" ]; then [ "$named" = "lease $1" ] || mv -f "$named" "lease $1"
+    # Emptied, so that a client which reads only `lease` fails, and does not act on an old line.
+    else true >"lease $1" && flush . && true >lease; fi
+  fi && flush .
 }
 # The wall clock decides only for a lease from before a restart, when uptime began again.
 taken() {
@@ -12,13 +27,12 @@ taken() {
   get /proc/sys/kernel/random/boot_id
   if [ "$since" = "${value:--}" ]; then clock; [ "$now" -le "$ends" ]; else [ "$(date +%s)" -le "$ends_s" ]; fi
 }
-load "$1"
-if [ "$2" = acquire ] && taken "$3"; then echo BUSY; exit; fi
+if [ "$2" = acquire ] && load && taken "$3"; then echo BUSY; exit; fi
 lock || exit
 trap unlock EXIT
 # A `mv` that outlived a killed shell must find nothing to publish.
 for draft in lease.*; do [ ! -e "$draft" ] || rm -f "$draft"; done
-load "$1"
+load || { echo "$1/lease is damaged" >&2; exit 1; }
 if [ "$holder" != "$3" ]; then
   [ "$2" = acquire ] || { echo LOST; exit; }
   taken "$3" && { echo BUSY; exit; }
@@ -27,7 +41,4 @@ fi
 holder=$3 verdict="HELD $token"
 [ "$2" = release ] && holder=- verdict=RELEASED
 clock
-# On disk before anyone hears of it, so that no crash can hand out a token twice.
-echo "$token $holder ${boot:--} $((now + $4)) $(($(date +%s) + $4 / 100 + 1))" >lease.$$ &&
-  { sync lease.$$ 2>/dev/null || sync; } && mv -f lease.$$ lease && { sync . 2>/dev/null || sync; } &&
-  echo "$verdict"
+store "$token $holder ${boot:--} $((now + $4)) $(($(date +%s) + $4 / 100 + 1))" && echo "$verdict"

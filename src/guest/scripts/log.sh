@@ -1,7 +1,10 @@
 # shellcheck shell=sh
-# FILE BYTES
+# FILE BYTES. It says on stderr if some of the output never reached the log.
 PATH=/usr/bin:/bin:$PATH
 [ ! -h "$1" ] || exit 1
-[ ! -f "$1" ] || exec tail -c "$2" -- "$1"
+if [ -f "$1" ]; then
+  [ -f "${1%/*}/relay" ] && IFS=' ' read -r _ log _ <"${1%/*}/relay" && [ "${log:-whole}" != whole ] && echo partial >&2
+  exec tail -c "$2" -- "$1"
+fi
 [ ! -e "$1" ] || exit 1
 [ ! -d "${1%/*}" ] || [ -x "${1%/*}" ]

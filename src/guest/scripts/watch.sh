@@ -19,3 +19,5 @@ done
 printf '%s\n' "${size:-0} ${pid:--} $why $status"
 # These tell the run from a later one that has its session id and its pid.
 for file in start boot; do get "$1/$file"; printf '%s\n' "$value"; done
+get "$1/relay"
+case $value in *" partial"*) echo partial; esac

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::{Backend, Effect, Fault, Op, State, pause};
@@ -16,8 +15,8 @@ use crate::budget::{Budget, floor_to_u64};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
     Agent, CREATE_LABEL, Content, CreateFailure, CreateSpec, Created, Creating, Cursor, Entry,
-    ExecDefaults, ExecOutput, ExecRequest, Guest, Identity, Page, PageQuery, Provider, Residue,
-    Sandbox,
+    ExecDefaults, ExecOutput, ExecRequest, Facts, Guest, Identity, Page, PageQuery, Provider,
+    Residue, Sandbox,
 };
 
 /// How late a create may land after its reply was lost.
@@ -89,7 +88,7 @@ impl Client {
             boot: state.vms[vm].boot,
             fingerprint: format!("{vm:x}"),
             is_cut: AtomicBool::new(false),
-            prepared: OnceCell::new(),
+            facts: Facts::default(),
         });
         state.links.push(Arc::downgrade(&link));
         link
@@ -289,7 +288,7 @@ struct Link {
     boot: u32,
     fingerprint: String,
     is_cut: AtomicBool,
-    prepared: OnceCell<()>,
+    facts: Facts,
 }
 
 fn no_files<T>() -> Result<T> {
@@ -321,11 +320,11 @@ impl Guest for Link {
         no_files()
     }
 
-    async fn read_file(&self, _: &str) -> Result<Vec<u8>> {
+    async fn read_file(&self, _: &str, _: Option<u64>) -> Result<Vec<u8>> {
         no_files()
     }
 
-    async fn download_file(&self, _: &str, _: &Path) -> Result<()> {
+    async fn download_file(&self, _: &str, _: &Path, _: Option<u64>) -> Result<()> {
         no_files()
     }
 
@@ -349,8 +348,8 @@ impl Agent for Link {
         &self.fingerprint
     }
 
-    fn prepared(&self) -> &OnceCell<()> {
-        &self.prepared
+    fn facts(&self) -> &Facts {
+        &self.facts
     }
 
     async fn read_range(&self, _: &str, _: u64, _: u64) -> Result<Option<Vec<u8>>> {

@@ -1,136 +1,229 @@
-//! One command over a link.
+//! Commands over a link.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use microsandbox::protocol::exec::{
-    self as wire, ExecExited, ExecFailed, ExecFailureKind, ExecSignal, ExecStdin, ExecStdout,
+    self as wire, ExecExited, ExecFailed, ExecFailureKind, ExecRlimit, ExecSignal, ExecStdin,
+    ExecStdout,
 };
 use microsandbox::protocol::message::{Message, MessageType};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
+use super::capture::Capture;
 use super::files::Files;
 use super::link::{Frames, Link, payload, unexpected};
 use super::retry::Backoff;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass, summary};
+use crate::guest::calls;
 use crate::provider::{ExecDefaults, ExecOutput, ExecRequest, OnOutput, Stream};
-use crate::text::{drop_orphaned_start, lossy};
+use crate::text::lossy;
 
 const DEFAULT_OUTPUT_BYTES: usize = 1 << 20;
 /// How long a command waits for the guest to have a descriptor or a process to spare.
 const TURN_PATIENCE: Duration = Duration::from_secs(300);
+/// How long a sweep may take, and how long anyone waits for it.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(30);
+const SWEEP_WAIT: Duration = Duration::from_secs(3);
 const SIGKILL: i32 = 9;
+const SIGSTOP: i32 = 19;
 
 enum End {
     Exited(i32),
     NotStarted(ExecFailed),
 }
 
-pub async fn run(
-    link: &Arc<Link>,
-    files: &Files,
-    defaults: &ExecDefaults,
-    request: ExecRequest,
-) -> Result<ExecOutput> {
-    let limit = request.max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES);
-    let capture = Arc::new(Mutex::new(Capture {
-        stdout: Tail::new(limit),
-        stderr: Tail::new(limit),
-    }));
-    let patience =
-        (request.patience).map(|patience| Budget::from_ms(patience.as_secs_f64() * 1000.0));
-    let attempts = start_and_wait(link, files, defaults, &request, &capture);
-    let exited = match request.timeout.or(patience) {
-        None => Ok(attempts.await),
-        Some(budget) => budget.limit(attempts).await.ok_or(budget),
-    };
-
-    let output = capture.lock().take();
-    match exited {
-        Ok(code) => Ok(ExecOutput {
-            code: Some(code?.into()),
-            ..output
-        }),
-        Err(budget) => Err(Error::ExecTimeout {
-            timeout_ms: budget.ms,
-            stdout: lossy(output.stdout),
-            stderr: lossy(output.stderr),
-        }),
-    }
+#[derive(Clone)]
+pub struct Commands {
+    link: Arc<Link>,
+    files: Arc<Files>,
+    defaults: Arc<ExecDefaults>,
+    /// False also where it is not known.
+    runs_as_root: bool,
+    /// Each sweep under way holds a receiver.
+    sweeps: watch::Sender<()>,
 }
 
-async fn start_and_wait(
-    link: &Arc<Link>,
-    files: &Files,
-    defaults: &ExecDefaults,
-    request: &ExecRequest,
-    capture: &Arc<Mutex<Capture>>,
-) -> Result<i32> {
-    let merged = merge(defaults, request);
-    let started = Instant::now();
-    let mut backoff = Backoff::new();
-    loop {
-        let failure = match attempt(link, &merged, request, capture.clone()).await? {
-            End::Exited(code) => return Ok(code),
-            End::NotStarted(failure) => failure,
+impl Commands {
+    pub fn new(
+        link: Arc<Link>,
+        files: Arc<Files>,
+        defaults: Arc<ExecDefaults>,
+        is_local: bool,
+    ) -> Self {
+        let runs_as_root = match &defaults.user {
+            Some(user) => matches!(user.split(':').next(), Some("root" | "0")),
+            // Only a local record holds the image's user.
+            None => is_local,
         };
-        // The spawn itself failed, so nothing ran.
-        let must_wait = failure.kind == ExecFailureKind::ResourceLimit
-            && failure.stage.as_deref() == Some("Command::spawn");
-        if !must_wait || started.elapsed() >= TURN_PATIENCE {
-            return Err(explain(files, &merged, &failure).await);
+        Self {
+            link,
+            files,
+            defaults,
+            runs_as_root,
+            sweeps: watch::Sender::new(()),
         }
-        backoff.pause().await;
     }
-}
 
-async fn attempt(
-    link: &Arc<Link>,
-    merged: &wire::ExecRequest,
-    request: &ExecRequest,
-    capture: Arc<Mutex<Capture>>,
-) -> Result<End> {
-    let frames = |frames: Frames| {
-        let mut frames = frames.add(MessageType::ExecRequest, merged).map_err(|_| {
-            Error::invalid(
-                "env",
-                "is too large: a command and its environment must fit in 4 MiB",
-            )
-        })?;
-        if !request.stdin.is_empty() {
-            let data = request.stdin.to_vec();
-            frames = frames.add(MessageType::ExecStdin, &ExecStdin { data })?;
+    pub fn defaults(&self) -> &ExecDefaults {
+        &self.defaults
+    }
+
+    pub async fn run(&self, request: ExecRequest) -> Result<ExecOutput> {
+        // An abort rejects at once. What the caller does next must not meet the aborted command.
+        if request.is_callers {
+            self.swept().await;
         }
-        frames.add(MessageType::ExecStdin, &ExecStdin { data: Vec::new() })
-    };
-    let on_output = request.on_output.clone();
-    let mut reply = link.request(frames, move |message| {
-        receive(&message, &capture, on_output.as_ref())
-    })?;
+        let limit = request.max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES);
+        let capture = Arc::new(Mutex::new(Capture::new(limit)));
+        let patience =
+            (request.patience).map(|patience| Budget::from_ms(patience.as_secs_f64() * 1000.0));
+        let attempts = self.start_and_wait(&request, &capture);
+        let exited = match request.timeout.or(patience) {
+            None => Ok(attempts.await),
+            Some(budget) => budget.limit(attempts).await.ok_or(budget),
+        };
+        if request.is_callers && !matches!(exited, Ok(Ok(_))) {
+            self.swept().await;
+        }
 
-    let running = Running { link, id: reply.id };
-    let end = reply.wait().await?;
-    std::mem::forget(running);
-    Ok(end)
+        let output = capture.lock().take();
+        match exited {
+            Ok(code) => Ok(ExecOutput {
+                code: Some(code?.into()),
+                ..output
+            }),
+            Err(budget) => Err(Error::ExecTimeout {
+                timeout_ms: budget.ms,
+                stdout: lossy(output.stdout),
+                stderr: lossy(output.stderr),
+            }),
+        }
+    }
+
+    async fn swept(&self) {
+        let _ = timeout(SWEEP_WAIT, self.sweeps.closed()).await;
+    }
+
+    async fn start_and_wait(
+        &self,
+        request: &ExecRequest,
+        capture: &Arc<Mutex<Capture>>,
+    ) -> Result<i32> {
+        let mut merged = merge(&self.defaults, request);
+        if request.is_callers
+            && !self.runs_as_root
+            && let [_, command] = &request.args[..]
+        {
+            let call =
+                calls::with_own_streams(&request.program, command, !request.stdin.is_empty());
+            merged.args = call.unwrap_or(merged.args);
+        }
+        let started = Instant::now();
+        let mut backoff = Backoff::new();
+        loop {
+            let failure = match self.attempt(&merged, request, capture.clone()).await? {
+                End::Exited(code) => return Ok(code),
+                End::NotStarted(failure) => failure,
+            };
+            // The spawn itself failed, so nothing ran.
+            let must_wait = failure.kind == ExecFailureKind::ResourceLimit
+                && failure.stage.as_deref() == Some("Command::spawn");
+            if !must_wait || started.elapsed() >= TURN_PATIENCE {
+                return Err(explain(&self.files, &merged, &failure).await);
+            }
+            backoff.pause().await;
+        }
+    }
+
+    async fn attempt(
+        &self,
+        merged: &wire::ExecRequest,
+        request: &ExecRequest,
+        capture: Arc<Mutex<Capture>>,
+    ) -> Result<End> {
+        let frames = |frames: Frames| {
+            let mut frames = frames.add(MessageType::ExecRequest, merged).map_err(|_| {
+                Error::invalid(
+                    "env",
+                    "is too large: a command and its environment must fit in 4 MiB",
+                )
+            })?;
+            if !request.stdin.is_empty() {
+                let data = request.stdin.to_vec();
+                frames = frames.add(MessageType::ExecStdin, &ExecStdin { data })?;
+            }
+            frames.add(MessageType::ExecStdin, &ExecStdin { data: Vec::new() })
+        };
+        let on_output = request.on_output.clone();
+        let mut reply = self.link.request(frames, move |message| {
+            receive(&message, &capture, on_output.as_ref())
+        })?;
+
+        let running = Running {
+            commands: self,
+            request,
+            id: reply.id,
+        };
+        let end = reply.wait().await?;
+        std::mem::forget(running);
+        Ok(end)
+    }
+
+    /// To the command's process group.
+    fn signal(&self, id: u32, signal: i32) {
+        if let Ok(frames) = Frames::new(id).add(MessageType::ExecSignal, &ExecSignal { signal }) {
+            self.link.send(frames);
+        }
+    }
+
+    /// As root, since the command may have started processes of other users.
+    async fn sweep(&self, tag: u64) {
+        const SHELL: &str = "/bin/sh";
+        let request = ExecRequest {
+            program: SHELL.to_owned(),
+            args: calls::sweep(tag, SHELL),
+            cwd: Some("/".to_owned()),
+            user: Some("0".to_owned()),
+            patience: Some(SWEEP_PATIENCE),
+            ..ExecRequest::default()
+        };
+        if self.run(request).await.is_err() {
+            tracing::warn!(
+                "a command that was cut short may have left processes outside its group"
+            );
+        }
+    }
 }
 
 /// Kills its command when dropped: on a timeout, an abort, or an error in the reply.
 struct Running<'a> {
-    link: &'a Link,
+    commands: &'a Commands,
+    request: &'a ExecRequest,
     id: u32,
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.link.forget(self.id);
-        let kill =
-            Frames::new(self.id).add(MessageType::ExecSignal, &ExecSignal { signal: SIGKILL });
-        if let Ok(kill) = kill {
-            self.link.send(kill);
-        }
+        let (commands, id) = (self.commands.clone(), self.id);
+        commands.link.forget(id);
+        let sweep = self.request.tag.zip(self.request.sweep_with.as_ref());
+        let Some((tag, spawn)) = sweep.filter(|_| commands.link.is_open(false)) else {
+            return commands.signal(id, SIGKILL);
+        };
+        // The group is only stopped for now, so that its children can still be traced to it.
+        commands.signal(id, SIGSTOP);
+        let under_way = commands.sweeps.subscribe();
+        let sweep = async move {
+            commands.sweep(tag).await;
+            commands.signal(id, SIGKILL);
+            drop(under_way);
+        };
+        spawn(sweep.boxed());
     }
 }
 
@@ -152,15 +245,12 @@ fn receive(
     };
     // Both streams have this shape.
     let ExecStdout { data } = payload(message)?;
-    match stream {
-        Stream::Stdout => capture.lock().stdout.push(&data),
-        Stream::Stderr => capture.lock().stderr.push(&data),
-    }
+    capture.lock().push(stream, &data);
     on_output.map_or(Ok(()), |on_output| on_output(stream, &data))?;
     Ok(None)
 }
 
-/// Merges as the crate does: the call's settings over the sandbox's.
+/// The call's settings over the sandbox's. What neither has, the agent takes from the image.
 fn merge(defaults: &ExecDefaults, request: &ExecRequest) -> wire::ExecRequest {
     let overridden: std::collections::HashSet<&String> =
         request.env.iter().map(|(key, _)| key).collect();
@@ -168,7 +258,11 @@ fn merge(defaults: &ExecDefaults, request: &ExecRequest) -> wire::ExecRequest {
         .env
         .iter()
         .filter(|(key, _)| !overridden.contains(key));
-    let cwd = request.cwd.as_ref().or(defaults.workdir.as_ref());
+    let tag = request.tag.map(|tag| ExecRlimit {
+        resource: "rttime".to_owned(),
+        soft: tag,
+        hard: u64::MAX,
+    });
     wire::ExecRequest {
         cmd: request.program.clone(),
         args: request.args.clone(),
@@ -176,111 +270,35 @@ fn merge(defaults: &ExecDefaults, request: &ExecRequest) -> wire::ExecRequest {
             .chain(&request.env)
             .map(|(key, value)| format!("{key}={value}"))
             .collect(),
-        cwd: Some(cwd.map_or("/", String::as_str).to_owned()),
-        user: if request.as_root {
-            Some("0".to_owned())
-        } else {
-            defaults.user.clone()
-        },
+        cwd: request.cwd.as_ref().or(defaults.workdir.as_ref()).cloned(),
+        user: request.user.as_ref().or(defaults.user.as_ref()).cloned(),
         tty: false,
         rows: 24,
         cols: 80,
-        rlimits: Vec::new(),
+        rlimits: tag.into_iter().collect(),
     }
 }
 
 /// The agent blames the program for a bad working directory too, so look at that.
 async fn explain(files: &Files, request: &wire::ExecRequest, failure: &ExecFailed) -> Error {
-    let cwd = request.cwd.as_deref().unwrap_or_default();
-    let detail = match files.stat(cwd).await {
-        Ok(None) => format!("the working directory \"{cwd}\" does not exist in the sandbox"),
-        Ok(Some(info)) if info.kind != "dir" => {
+    let found = match request.cwd.as_deref() {
+        Some(cwd) => Some((cwd, files.stat(cwd).await)),
+        None => None,
+    };
+    let said = summary(&failure.message);
+    let detail = match found {
+        Some((cwd, Ok(None))) => {
+            format!("the working directory \"{cwd}\" does not exist in the sandbox")
+        }
+        Some((cwd, Ok(Some(info)))) if info.kind != "dir" => {
             format!("the working directory \"{cwd}\" is not a folder")
         }
         _ if failure.errno_name.as_deref() == Some("E2BIG") => {
             "`env` is too large: the guest takes 128 KiB for one variable, and about 2 MiB for all"
                 .to_owned()
         }
-        _ => format!(
-            "{}, in the working directory \"{cwd}\"",
-            summary(&failure.message)
-        ),
+        Some((cwd, _)) => format!("{said}, in the working directory \"{cwd}\""),
+        None => format!("{said}. If the image's working directory has been removed, give a `cwd`"),
     };
     SdkClass::GENERIC.error(format!("[ExecFailed] exec failed: {detail}"))
-}
-
-struct Capture {
-    stdout: Tail,
-    stderr: Tail,
-}
-
-impl Capture {
-    fn take(&mut self) -> ExecOutput {
-        ExecOutput {
-            code: None,
-            truncated: self.stdout.is_cut || self.stderr.is_cut,
-            stdout: self.stdout.take(),
-            stderr: self.stderr.take(),
-        }
-    }
-}
-
-/// The last `limit` bytes of a stream, in no more memory than that.
-struct Tail {
-    bytes: VecDeque<u8>,
-    limit: usize,
-    is_cut: bool,
-}
-
-impl Tail {
-    fn new(limit: usize) -> Self {
-        Self {
-            bytes: VecDeque::new(),
-            limit,
-            is_cut: false,
-        }
-    }
-
-    fn push(&mut self, data: &[u8]) {
-        let excess = (self.bytes.len() + data.len()).saturating_sub(self.limit);
-        self.is_cut |= excess > 0;
-        let from_kept = excess.min(self.bytes.len());
-        self.bytes.drain(..from_kept);
-        let data = &data[excess - from_kept..];
-        let needed = self.bytes.len() + data.len();
-        if needed > self.bytes.capacity() {
-            self.bytes
-                .reserve_exact((needed * 2).min(self.limit) - self.bytes.len());
-        }
-        self.bytes.extend(data);
-    }
-
-    fn take(&mut self) -> Vec<u8> {
-        let mut bytes = std::mem::take(&mut self.bytes).into();
-        if self.is_cut {
-            drop_orphaned_start(&mut bytes);
-        }
-        bytes
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #[test]
-        fn a_tail_is_the_end_of_its_stream(chunks: Vec<String>, limit in 0usize..64) {
-            let mut tail = Tail::new(limit);
-            chunks.iter().for_each(|chunk| tail.push(chunk.as_bytes()));
-            prop_assert!(tail.bytes.capacity() <= limit);
-
-            let whole = chunks.concat();
-            prop_assert_eq!(tail.is_cut, whole.len() > limit);
-            let start = whole.ceil_char_boundary(whole.len().saturating_sub(limit));
-            prop_assert_eq!(tail.take(), &whole.as_bytes()[start..]);
-        }
-    }
 }

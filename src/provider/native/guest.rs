@@ -7,21 +7,22 @@ use async_trait::async_trait;
 use microsandbox::SandboxConfig;
 use tokio::sync::OnceCell;
 
-use super::exec;
+use super::exec::Commands;
 use super::files::Files;
 use super::link::Link;
 use crate::error::Result;
 use crate::provider::{
-    Agent, BundleFile, Content, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Guest, Identity,
+    Agent, BundleFile, Content, ExecDefaults, ExecOutput, ExecRequest, Facts, FileSystem, Guest,
+    Hold, Identity,
 };
 
 pub struct NativeGuest {
     link: Arc<Link>,
-    files: Files,
-    defaults: Arc<ExecDefaults>,
+    files: Arc<Files>,
+    commands: Commands,
     identity: Identity,
     fingerprint: String,
-    prepared: OnceCell<()>,
+    facts: Facts,
 }
 
 impl NativeGuest {
@@ -32,13 +33,18 @@ impl NativeGuest {
         fingerprint: String,
         is_local: bool,
     ) -> Self {
+        let files = Arc::new(Files::new(link.clone(), is_local));
+        let facts = Facts {
+            workdir: OnceCell::new_with(defaults.workdir.clone()),
+            ..Facts::default()
+        };
         Self {
-            files: Files::new(link.clone(), is_local),
+            commands: Commands::new(link.clone(), files.clone(), defaults, is_local),
             link,
-            defaults,
+            files,
             identity,
             fingerprint,
-            prepared: OnceCell::new(),
+            facts,
         }
     }
 }
@@ -57,27 +63,32 @@ pub fn exec_defaults_of(config: &SandboxConfig) -> ExecDefaults {
 #[async_trait]
 impl Guest for NativeGuest {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
-        exec::run(&self.link, &self.files, &self.defaults, request).await
+        self.commands.run(request).await
     }
 
     async fn write_file(&self, path: &str, content: &Content) -> Result<()> {
-        self.files.upload(path, content).await
+        self.files.upload(path, content, None, None).await
     }
 
-    async fn read_file(&self, path: &str) -> Result<Vec<u8>> {
-        self.files.read_all(path).await
+    async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {
+        self.files.read_all(path, max_bytes).await
     }
 
-    async fn download_file(&self, path: &str, destination: &Path) -> Result<()> {
-        self.files.download(path, destination).await
+    async fn download_file(
+        &self,
+        path: &str,
+        destination: &Path,
+        max_bytes: Option<u64>,
+    ) -> Result<()> {
+        self.files.download(path, destination, max_bytes).await
     }
 
     async fn write_files(&self, files: &[BundleFile]) -> Result<()> {
-        self.files.upload_all(files, &self.defaults).await
+        self.files.upload_all(files, &self.commands).await
     }
 
     fn file_system(&self) -> Option<&dyn FileSystem> {
-        Some(&self.files)
+        Some(&*self.files)
     }
 
     fn agent(&self) -> Option<&dyn Agent> {
@@ -91,6 +102,10 @@ impl Guest for NativeGuest {
     fn is_open(&self, keep: bool) -> bool {
         self.link.is_open(keep)
     }
+
+    fn hold(&self) -> Option<Hold> {
+        Some(Box::new(self.link.hold()))
+    }
 }
 
 #[async_trait]
@@ -99,8 +114,8 @@ impl Agent for NativeGuest {
         &self.fingerprint
     }
 
-    fn prepared(&self) -> &OnceCell<()> {
-        &self.prepared
+    fn facts(&self) -> &Facts {
+        &self.facts
     }
 
     async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {

@@ -54,9 +54,18 @@ struct State {
     /// Whether nothing has been heard since the last request, even one that was given up on.
     is_unanswered: bool,
     last_used: Instant,
-    open_files: usize,
+    holds: usize,
     closed_because: Option<String>,
     was_silent: bool,
+}
+
+/// Keeps a link open and its sandbox awake between the requests of one call.
+pub struct Hold(Arc<Link>);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.state.lock().holds -= 1;
+    }
 }
 
 /// Frames for one request, sent together.
@@ -112,7 +121,7 @@ impl Link {
                 silent_since: now,
                 is_unanswered: false,
                 last_used: now,
-                open_files: 0,
+                holds: 0,
                 closed_because: None,
                 was_silent: false,
             }),
@@ -190,10 +199,9 @@ impl Link {
         drop(handler);
     }
 
-    /// A link with open files is not idle, even between requests.
-    pub fn count_open_file(&self, change: isize) {
-        let mut state = self.state.lock();
-        state.open_files = state.open_files.saturating_add_signed(change);
+    pub fn hold(self: &Arc<Self>) -> Hold {
+        self.state.lock().holds += 1;
+        Hold(self.clone())
     }
 
     /// Fails every request. The relay then kills this link's commands and closes its files.
@@ -241,13 +249,17 @@ impl Link {
         Ok(())
     }
 
-    /// Probes only while a reply is owed, so an idle link never keeps its sandbox awake.
+    /// Probes only while a reply is owed or the link is held, so an idle link never keeps its sandbox awake.
     fn watch(self: &Arc<Self>, probed_silence: &mut Option<Instant>) {
         let mut state = self.state.lock();
+        if state.handlers.is_empty() && state.holds > 0 {
+            drop(state);
+            return self.probe();
+        }
         if state.handlers.is_empty() {
             // Calls that each give up early would otherwise keep a dead link in use for ever.
             let is_suspect = state.is_unanswered && state.silent_since.elapsed() >= PROBE_AFTER;
-            if state.open_files == 0 && (is_suspect || state.last_used.elapsed() >= IDLE_AFTER) {
+            if is_suspect || state.last_used.elapsed() >= IDLE_AFTER {
                 // Marked under the lock, so that `is_open` cannot hand out a link about to close.
                 let reason = if is_suspect { "silent" } else { "idle" };
                 state.closed_because = Some(format!("it was {reason}"));
@@ -261,14 +273,18 @@ impl Link {
             self.give_up(format!("the agent was silent for {DEAD_AFTER:?}"));
         } else if silent_since.elapsed() >= PROBE_AFTER && *probed_silence != Some(silent_since) {
             *probed_silence = Some(silent_since);
-            // Not a ping, which the cloud's relay need not pass on.
-            let op = FsOp::Stat {
-                path: "/".to_owned(),
-                follow_symlink: false,
-            };
-            let probe = |frames: Frames| frames.add(MessageType::FsRequest, &FsRequest { op });
-            let _ = self.request(probe, |_| Ok(Some(())));
+            self.probe();
         }
+    }
+
+    /// Not a ping, which the cloud's relay need not pass on.
+    fn probe(self: &Arc<Self>) {
+        let op = FsOp::Stat {
+            path: "/".to_owned(),
+            follow_symlink: false,
+        };
+        let probe = |frames: Frames| frames.add(MessageType::FsRequest, &FsRequest { op });
+        let _ = self.request(probe, |_| Ok(Some(())));
     }
 }
 

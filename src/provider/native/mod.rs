@@ -1,6 +1,7 @@
 //! The built-in provider. It holds a backend of its own, and never reads the crate's ambient one.
 
 mod backend;
+mod capture;
 mod create;
 mod dial;
 mod errors;

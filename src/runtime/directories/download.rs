@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::TryStreamExt;
+use futures::stream::BoxStream;
 
-use super::landing::Landing;
-use super::{Entry, Transfer, guest_error, join, walk};
+use super::landing::{Finish, Landing};
+use super::{Entry, Skip, Transfer, guest_error, walk};
 use crate::error::{Error, Result, summary};
-use crate::provider::{FileSystem, Node, NodeKind};
+use crate::provider::{FileSystem, Node, NodeKind, join, no_such_file, not_a_folder};
 
 pub(super) const MAX_DEPTH: usize = 128;
 const MAX_NAME_BYTES: usize = 255;
@@ -23,16 +24,19 @@ const PATH_BYTES_PER_ENTRY: u64 = 512;
 const MIN_ENTRIES_TO_SCALE: u64 = 10_000;
 
 #[derive(Clone, Copy)]
-pub struct DownloadLimits {
+pub struct DownloadOptions {
     pub max_bytes: u64,
     pub max_entries: u64,
+    /// Leaves out the links that lead outside the folder.
+    pub inside_links_only: bool,
 }
 
-impl Default for DownloadLimits {
+impl Default for DownloadOptions {
     fn default() -> Self {
         Self {
             max_bytes: 4 << 30,
             max_entries: 100_000,
+            inside_links_only: false,
         }
     }
 }
@@ -86,30 +90,43 @@ pub(super) async fn run(
     files: &dyn FileSystem,
     guest_dir: &str,
     host_dir: &Path,
-    limits: DownloadLimits,
+    options: DownloadOptions,
     transfer: &Transfer,
 ) -> Result<()> {
     let top = match files.stat(guest_dir).await? {
         Some(node) if node.kind == NodeKind::Folder => node,
-        Some(_) => return Err(guest_error(guest_dir, "it is not a folder")),
-        None => return Err(guest_error(guest_dir, "it does not exist")),
+        Some(_) => return Err(not_a_folder(guest_dir)),
+        None => return Err(no_such_file(guest_dir)),
     };
     let scaled = |per_entry, unit| {
-        let entries = limits.max_entries.max(MIN_ENTRIES_TO_SCALE);
+        let entries = options.max_entries.max(MIN_ENTRIES_TO_SCALE);
         Quota::new(entries.saturating_mul(per_entry), unit, "maxEntries")
     };
     let download = Download {
         files,
         guest_dir,
-        landing: Landing::open(host_dir, top.mode).await?,
+        landing: Landing::open(host_dir, finish(transfer, top)).await?,
         transfer,
-        bytes: Quota::new(limits.max_bytes, "bytes", "maxBytes"),
-        entries: Quota::new(limits.max_entries, "entries", "maxEntries"),
+        bytes: Quota::new(options.max_bytes, "bytes", "maxBytes"),
+        entries: Quota::new(options.max_entries, "entries", "maxEntries"),
         left_out: scaled(LEFT_OUT_PER_ENTRY, "excluded or special entries"),
         path_bytes: scaled(PATH_BYTES_PER_ENTRY, "bytes of paths"),
     };
     walk(download.list("").await?, |entry| download.copy(entry)).await?;
+    if options.inside_links_only {
+        let outside = download.landing.drop_outside_links().await?;
+        transfer.progress.lock().entries -= outside.len() as u64;
+        let skipped = outside.into_iter().map(|path| (path, Skip::OutsideLink));
+        transfer.skipped.lock().extend(skipped);
+    }
     download.landing.commit().await
+}
+
+fn finish(transfer: &Transfer, node: Node) -> Finish {
+    Finish {
+        mode: node.mode,
+        times: transfer.times_of(node),
+    }
 }
 
 impl Download<'_> {
@@ -123,41 +140,66 @@ impl Download<'_> {
             let problem = "its name is not UTF-8; rename it, or leave it out with `exclude`";
             return Err(guest_error(&source, problem));
         }
-        let mut beneath = Vec::new();
+        let (transfer, mut beneath) = (self.transfer, Vec::new());
         match node.kind {
             NodeKind::Folder => {
-                self.landing.add_folder(&path, node.mode).await?;
-                beneath = self.list(&path).await?;
+                let Some(entries) = transfer.unless_vanished(&path, self.list(&path).await)? else {
+                    return Ok(beneath);
+                };
+                self.landing
+                    .add_folder(&path, finish(transfer, node))
+                    .await?;
+                beneath = entries;
             }
-            NodeKind::File => self.copy_file(&source, &path, node).await?,
+            NodeKind::File => {
+                let _room = transfer.room_for(node.size).await;
+                self.bytes.check(node.size)?;
+                let mut chunks = self.files.read(&source, node.size);
+                let Some(first) = transfer.unless_vanished(&path, chunks.try_next().await)? else {
+                    return Ok(beneath);
+                };
+                self.copy_file(&path, node, first.unwrap_or_default(), chunks)
+                    .await?;
+            }
             NodeKind::Link => {
-                let target = self.files.read_link(&source).await?;
+                let read = self.files.read_link(&source).await;
+                let Some(target) = transfer.unless_vanished(&path, read)? else {
+                    return Ok(beneath);
+                };
                 if target.contains(char::REPLACEMENT_CHARACTER) {
                     return Err(guest_error(&source, "its target is not UTF-8"));
                 }
                 self.landing.add_link(&path, target).await?;
             }
             NodeKind::Special | NodeKind::Unknown => {
-                return Err(guest_error(&source, "it was listed, but cannot be read"));
+                // A name that comes and goes may be back by now, so only a failed look is a fault.
+                self.files.stat(&source).await?;
+                let problem = "it was listed, but cannot be read";
+                let gone = Error::guest_file(format_args!("{source:?}"), Some("ENOENT"), problem);
+                return transfer
+                    .unless_vanished(&path, Err(gone))
+                    .map(Option::unwrap_or_default);
             }
         }
-        self.transfer.advance(1, 0);
+        transfer.advance(1, 0);
         Ok(beneath)
     }
 
-    async fn copy_file(&self, source: &str, path: &str, node: Node) -> Result<()> {
-        let _room = self.transfer.room_for(node.size).await;
-        self.bytes.check(node.size)?;
-        let mut chunks = self.files.read(source, node.size);
-        let mut chunk = chunks.try_next().await?.unwrap_or_default();
+    async fn copy_file(
+        &self,
+        path: &str,
+        node: Node,
+        mut chunk: Vec<u8>,
+        mut chunks: BoxStream<'_, Result<Vec<u8>>>,
+    ) -> Result<()> {
         let mut is_first = true;
         loop {
             // Knowing which chunk is the last makes a small file one piece of work for the host.
             let next = chunks.try_next().await?;
             let len = chunk.len() as u64;
             self.bytes.take(len)?;
-            let final_mode = next.is_none().then_some(node.mode);
-            (self.landing.add_chunk(path, chunk, is_first, final_mode)).await?;
+            let finish = next.is_none().then(|| finish(self.transfer, node));
+            (self.landing.add_chunk(path, chunk, is_first, finish)).await?;
             self.transfer.advance(0, len);
             match next {
                 Some(next) => (chunk, is_first) = (next, false),
@@ -177,7 +219,9 @@ impl Download<'_> {
         while let Some(page) = pages.try_next().await? {
             for (name, node) in page {
                 let path = join(folder, &name);
-                if node.kind == NodeKind::Special || self.transfer.exclude.matches(&name, &path) {
+                if node.kind == NodeKind::Special
+                    || self.transfer.options.exclude.matches(&name, &path)
+                {
                     self.left_out.take(1)?;
                     continue;
                 }

@@ -7,19 +7,30 @@
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use cap_fs_ext::{DirExt, SystemTimeSpec};
 use cap_std::fs::{Dir, OpenOptions};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use uuid::Uuid;
 
 use super::blocking;
+use super::links::{Found, stays_inside};
 use crate::error::{Error, Result};
+use crate::provider::Times;
 
 /// Never setuid or setgid. The sticky bit only protects, so a folder keeps it.
 const FILE_BITS: u32 = 0o777;
 const FOLDER_BITS: u32 = 0o1777;
 const PRIVATE: u32 = 0o700;
+
+/// What a file or folder is given once it is complete.
+#[derive(Clone, Copy)]
+pub(super) struct Finish {
+    pub mode: u32,
+    pub times: Option<Times>,
+}
 
 /// Dropping it removes whatever has not been committed.
 pub(super) struct Landing {
@@ -34,17 +45,18 @@ struct Site {
     root: Dir,
     /// The private folder's name.
     draft: PathBuf,
-    /// The mode for `hostDir`, while it is ours: made by this download, and not yet committed.
-    new_root_mode: Mutex<Option<u32>>,
+    /// For `hostDir`, while it is ours: made by this download, and not yet committed.
+    new_root: Mutex<Option<Finish>>,
     /// Parents before children. Modes are set last, since a read-only folder cannot be filled.
-    folders: Mutex<Vec<(PathBuf, u32)>>,
+    folders: Mutex<Vec<(PathBuf, Finish)>>,
+    links: Mutex<Vec<String>>,
 }
 
 impl Landing {
-    pub async fn open(host_dir: &Path, mode: u32) -> Result<Self> {
+    pub async fn open(host_dir: &Path, finish: Finish) -> Result<Self> {
         let host_dir = host_dir.to_owned();
         blocking(move || {
-            let site = Site::open(&host_dir, mode);
+            let site = Site::open(&host_dir, finish);
             let site = site.map_err(|error| Error::host_io(&host_dir, error))?;
             Ok(Self {
                 site: Arc::new(RwLock::new(Some(site))),
@@ -53,8 +65,8 @@ impl Landing {
         .await
     }
 
-    pub async fn add_folder(&self, path: &str, mode: u32) -> Result<()> {
-        let folder = (PathBuf::from(path), mode);
+    pub async fn add_folder(&self, path: &str, finish: Finish) -> Result<()> {
+        let folder = (PathBuf::from(path), finish);
         self.add(path, move |site, draft| {
             site.root.create_dir(draft)?;
             site.folders.lock().push(folder);
@@ -63,26 +75,45 @@ impl Landing {
         .await
     }
 
-    /// `final_mode` comes with a file's last chunk.
+    /// `finish` comes with a file's last chunk.
     pub async fn add_chunk(
         &self,
         path: &str,
         chunk: Vec<u8>,
         is_first: bool,
-        final_mode: Option<u32>,
+        finish: Option<Finish>,
     ) -> Result<()> {
         self.add(path, move |site, draft| {
             let mut options = OpenOptions::new();
             options.append(true).create_new(is_first);
             site.root.open_with(draft, &options)?.write_all(&chunk)?;
-            final_mode.map_or(Ok(()), |mode| set_mode(&site.root, draft, mode & FILE_BITS))
+            finish.map_or(Ok(()), |finish| site.finish(draft, finish, FILE_BITS))
         })
         .await
     }
 
     pub async fn add_link(&self, path: &str, target: String) -> Result<()> {
-        self.add(path, move |site, draft| link(&site.root, &target, draft))
-            .await
+        let name = path.to_owned();
+        self.add(path, move |site, draft| {
+            site.links.lock().push(name);
+            link(&site.root, &target, draft)
+        })
+        .await
+    }
+
+    /// Removes the links that would lead out of `hostDir`, and gives their paths.
+    pub async fn drop_outside_links(&self) -> Result<Vec<String>> {
+        self.at_site(|site| {
+            let mut links = std::mem::take(&mut *site.links.lock());
+            // All are judged before any goes, so that a chain through one of them goes too.
+            links.retain(|link| !stays_inside(Path::new(link), &|path| site.look(path)));
+            for link in &links {
+                let removed = site.root.remove_file(site.draft.join(link));
+                removed.map_err(|error| site.error(Path::new(link), error))?;
+            }
+            Ok(links)
+        })
+        .await
     }
 
     pub async fn commit(&self) -> Result<()> {
@@ -99,7 +130,7 @@ impl Landing {
             make(site, &site.draft.join(&path)).map_err(|error| match error.kind() {
                 ErrorKind::AlreadyExists => site.error(
                     &path,
-                    "the guest's folder has another name that this file system takes for the same",
+                    io::Error::other("the guest's folder has another name that this file system takes for the same"),
                 ),
                 _ => site.error(&path, error),
             })
@@ -107,7 +138,10 @@ impl Landing {
         .await
     }
 
-    async fn at_site(&self, work: impl FnOnce(&Site) -> Result<()> + Send + 'static) -> Result<()> {
+    async fn at_site<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Site) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let site = self.site.clone();
         blocking(move || site.read().as_ref().map_or(Err(Error::Aborted), work)).await
     }
@@ -125,7 +159,7 @@ impl Drop for Landing {
 }
 
 impl Site {
-    fn open(host_dir: &Path, mode: u32) -> io::Result<Self> {
+    fn open(host_dir: &Path, finish: Finish) -> io::Result<Self> {
         let is_new = !host_dir.try_exists()?;
         std::fs::create_dir_all(host_dir)?;
         let root = Dir::open_ambient_dir(host_dir, cap_std::ambient_authority())?;
@@ -136,8 +170,9 @@ impl Site {
             host_dir: host_dir.to_owned(),
             root,
             draft,
-            new_root_mode: Mutex::new(is_new.then_some(mode)),
+            new_root: Mutex::new(is_new.then_some(finish)),
             folders: Mutex::default(),
+            links: Mutex::default(),
         })
     }
 
@@ -147,14 +182,38 @@ impl Site {
         self.merge(Path::new(""), true)?;
         let removed = self.root.remove_dir_all(&self.draft);
         removed.map_err(|error| self.error(&self.draft, error))?;
-        let top = self.new_root_mode.lock().take();
-        let top = top.map(|mode| (PathBuf::from("."), mode));
+        let top = self.new_root.lock().take();
+        let top = top.map(|finish| (PathBuf::from("."), finish));
         let folders = std::mem::take(&mut *self.folders.lock());
-        for (path, mode) in folders.into_iter().rev().chain(top) {
-            let set = set_mode(&self.root, &path, mode & FOLDER_BITS);
+        for (path, finish) in folders.into_iter().rev().chain(top) {
+            let set = self.finish(&path, finish, FOLDER_BITS);
             set.map_err(|error| self.error(&path, error))?;
         }
         Ok(())
+    }
+
+    fn finish(&self, path: &Path, Finish { mode, times }: Finish, bits: u32) -> io::Result<()> {
+        if let Some(Times { accessed, modified }) = times {
+            self.root
+                .set_times(path, Some(time_of(accessed)?), Some(time_of(modified)?))?;
+        }
+        set_mode(&self.root, path, mode & bits)
+    }
+
+    /// What will be at a path after the commit. The file system is asked, since it may fold names.
+    fn look(&self, path: &Path) -> Option<Found> {
+        for place in [&self.draft.join(path), path] {
+            match self.root.symlink_metadata(place) {
+                Ok(found) if found.is_dir() => return Some(Found::Folder),
+                Ok(found) if found.is_symlink() => {
+                    return self.root.read_link_contents(place).ok().map(Found::Link);
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if error.kind() != ErrorKind::NotADirectory => return None,
+                Ok(_) | Err(_) => break,
+            }
+        }
+        Some(Found::Other)
     }
 
     /// Moves a drafted folder's entries into the real folder of that name.
@@ -177,10 +236,16 @@ impl Site {
                     self.merge(&path, is_for_real)?;
                 }
                 (true, Some(false)) => {
-                    return Err(self.error(&path, "it is a folder in the guest, but not here"));
+                    return Err(self.error(
+                        &path,
+                        io::Error::other("it is a folder in the guest, but not here"),
+                    ));
                 }
                 (false, Some(true)) => {
-                    return Err(self.error(&path, "it is a folder here, but not in the guest"));
+                    return Err(self.error(
+                        &path,
+                        io::Error::other("it is a folder here, but not in the guest"),
+                    ));
                 }
                 _ if is_for_real => {
                     let moved = self.root.rename(self.draft.join(&path), &self.root, &path);
@@ -204,14 +269,25 @@ impl Site {
     fn clean_up(self) {
         let _ = self.root.remove_dir_all(&self.draft);
         drop(self.root);
-        if self.new_root_mode.into_inner().is_some() {
+        if self.new_root.into_inner().is_some() {
             let _ = std::fs::remove_dir(&self.host_dir);
         }
     }
 
-    fn error(&self, path: &Path, problem: impl std::fmt::Display) -> Error {
+    fn error(&self, path: &Path, problem: io::Error) -> Error {
         Error::host_io(&self.host_dir.join(path), problem)
     }
+}
+
+fn time_of(seconds: i64) -> io::Result<SystemTimeSpec> {
+    let distance = Duration::from_secs(seconds.unsigned_abs());
+    let time = if seconds < 0 {
+        SystemTime::UNIX_EPOCH.checked_sub(distance)
+    } else {
+        SystemTime::UNIX_EPOCH.checked_add(distance)
+    };
+    let time = time.ok_or_else(|| io::Error::other("its time is out of range"))?;
+    Ok(cap_std::time::SystemTime::from_std(time).into())
 }
 
 #[cfg(unix)]

@@ -3,6 +3,7 @@
 mod download;
 mod exclude;
 mod landing;
+mod links;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -15,12 +16,13 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-pub use download::DownloadLimits;
+pub use download::DownloadOptions;
 pub use exclude::Exclude;
+pub(super) use upload::mode_of;
 
-use super::Runtime;
-use crate::error::{Error, Result, SdkClass};
-use crate::provider::{FileSystem, Guest, Node, needs_native};
+use super::{Runtime, Target};
+use crate::error::{Error, Result};
+use crate::provider::{FileSystem, Guest, Node, Times, needs_native};
 
 /// How many entries are under way at once, so that they share their round trips.
 const ENTRIES_AT_ONCE: usize = 96;
@@ -37,11 +39,32 @@ pub struct Progress {
 /// Called very often, and must not block.
 pub type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 
+/// Why an entry that was listed has not been copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Skip {
+    Vanished,
+    OutsideLink,
+}
+
+pub struct Report {
+    pub total: Progress,
+    /// By path from the top folder, in order.
+    pub skipped: Vec<(String, Skip)>,
+}
+
+#[derive(Default)]
+pub struct TransferOptions {
+    pub exclude: Exclude,
+    pub preserve_timestamps: bool,
+    pub skip_vanished: bool,
+}
+
 /// One copy of a folder, in either direction.
 pub struct Transfer {
-    exclude: Exclude,
+    options: TransferOptions,
     on_progress: OnProgress,
     progress: Mutex<Progress>,
+    skipped: Mutex<Vec<(String, Skip)>>,
     memory: Semaphore,
 }
 
@@ -55,43 +78,34 @@ struct Entry {
 impl Runtime {
     pub async fn upload_directory(
         self: &Arc<Self>,
-        name: &str,
+        target: &Target,
         host_dir: &Path,
         guest_dir: &str,
         transfer: Transfer,
-    ) -> Result<Progress> {
+    ) -> Result<Report> {
         const FEATURE: &str = "uploadDirectory";
-        let guest = self.connect_natively(name, FEATURE).await?;
-        let owner = upload::command_user(&*guest, &self.settings.shell).await?;
-        let files = file_system(&*guest, FEATURE)?;
-        upload::run(files, host_dir, guest_dir, owner, &transfer).await?;
-        Ok(transfer.progress.into_inner())
+        let connection = self.connect_for_files(target, Some(FEATURE)).await?;
+        let guest_dir = connection.resolve(guest_dir).await?;
+        let owner = connection.command_user().await?;
+        let files = file_system(&*connection.guest, FEATURE)?;
+        upload::run(files, host_dir, &guest_dir, owner, &transfer).await?;
+        Ok(transfer.report())
     }
 
     pub async fn download_directory(
         self: &Arc<Self>,
-        name: &str,
+        target: &Target,
         guest_dir: &str,
         host_dir: &Path,
-        limits: DownloadLimits,
+        options: DownloadOptions,
         transfer: Transfer,
-    ) -> Result<Progress> {
+    ) -> Result<Report> {
         const FEATURE: &str = "downloadDirectory";
-        let guest = self.connect_natively(name, FEATURE).await?;
-        let files = file_system(&*guest, FEATURE)?;
-        download::run(files, guest_dir, host_dir, limits, &transfer).await?;
-        Ok(transfer.progress.into_inner())
-    }
-
-    async fn connect_natively(
-        self: &Arc<Self>,
-        name: &str,
-        feature: &'static str,
-    ) -> Result<Arc<dyn Guest>> {
-        if !self.provider.is_native() {
-            return Err(needs_native(feature));
-        }
-        self.connect(name).await
+        let connection = self.connect_for_files(target, Some(FEATURE)).await?;
+        let guest_dir = connection.resolve(guest_dir).await?;
+        let files = file_system(&*connection.guest, FEATURE)?;
+        download::run(files, &guest_dir, host_dir, options, &transfer).await?;
+        Ok(transfer.report())
     }
 }
 
@@ -100,13 +114,42 @@ fn file_system<'a>(guest: &'a dyn Guest, feature: &'static str) -> Result<&'a dy
 }
 
 impl Transfer {
-    pub fn new(exclude: Exclude, on_progress: OnProgress) -> Self {
+    pub fn new(options: TransferOptions, on_progress: OnProgress) -> Self {
         Self {
-            exclude,
+            options,
             on_progress,
             progress: Mutex::default(),
+            skipped: Mutex::default(),
             memory: Semaphore::new(BYTES_AT_ONCE as usize),
         }
+    }
+
+    fn report(self) -> Report {
+        let mut skipped = self.skipped.into_inner();
+        skipped.sort();
+        Report {
+            total: self.progress.into_inner(),
+            skipped,
+        }
+    }
+
+    /// `None` if reading the source's entry at `path` failed because it has gone, and that is allowed.
+    fn unless_vanished<T>(&self, path: &str, read: Result<T>) -> Result<Option<T>> {
+        match read {
+            Err(error)
+                if self.options.skip_vanished
+                    && matches!(error.errno(), Some("ENOENT" | "ENOTDIR")) =>
+            {
+                self.skipped.lock().push((path.to_owned(), Skip::Vanished));
+                Ok(None)
+            }
+            read => read.map(Some),
+        }
+    }
+
+    /// The times to give the copy of an entry, if any.
+    fn times_of(&self, node: Node) -> Option<Times> {
+        self.options.preserve_timestamps.then_some(node.times)
     }
 
     fn advance(&self, entries: u64, bytes: u64) {
@@ -144,21 +187,12 @@ where
     }
 }
 
-/// Either part may be empty.
-fn join(folder: &str, path: &str) -> String {
-    if folder.is_empty() || path.is_empty() || folder.ends_with('/') {
-        format!("{folder}{path}")
-    } else {
-        format!("{folder}/{path}")
-    }
-}
-
 /// The path is quoted, since the guest may have chosen it.
 fn guest_error(path: &str, problem: &str) -> Error {
-    SdkClass::FS.error(format!("sandbox fs error: {path:?}: {problem}"))
+    Error::guest_file(format_args!("{path:?}"), None, problem)
 }
 
-async fn blocking<T: Send + 'static>(
+pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let outcome = tokio::task::spawn_blocking(work).await;

@@ -10,15 +10,16 @@ use futures::stream::{self, BoxStream};
 use tempfile::TempDir;
 
 use super::download::{MAX_DEPTH, name_problem};
-use super::landing::Landing;
+use super::landing::{Finish, Landing};
 use super::*;
 use crate::provider::NodeKind::{self, File, Folder, Link, Special, Unknown};
 use crate::provider::{Content, Owner};
 
 const TOP: &str = "/top";
-const LIMITS: DownloadLimits = DownloadLimits {
+const LIMITS: DownloadOptions = DownloadOptions {
     max_bytes: 1000,
     max_entries: 5000,
+    inside_links_only: false,
 };
 
 type Page = Vec<(String, Node)>;
@@ -37,6 +38,7 @@ fn node(kind: NodeKind) -> Node {
         kind,
         mode: 0o7777,
         size: 0,
+        times: Times::default(),
     }
 }
 
@@ -69,7 +71,7 @@ impl Liar {
     }
 
     async fn download(&self, on_progress: OnProgress) -> Result<()> {
-        let transfer = Transfer::new(Exclude::default(), on_progress);
+        let transfer = Transfer::new(TransferOptions::default(), on_progress);
         download::run(self, TOP, &self.path("hostDir"), LIMITS, &transfer).await
     }
 
@@ -93,6 +95,10 @@ impl FileSystem for Liar {
 
     fn list<'a>(&'a self, path: &'a str) -> BoxStream<'a, Result<Page>> {
         stream::iter((self.list)(path).map(Ok)).boxed()
+    }
+
+    async fn set_times(&self, _: &str, _: Times) -> Result<()> {
+        unreachable!("a download writes nothing in the guest")
     }
 
     async fn read_link(&self, _: &str) -> Result<String> {
@@ -162,13 +168,17 @@ async fn a_name_cannot_be_both_a_link_and_something_else() {
 #[tokio::test]
 async fn the_host_decides_which_names_are_the_same() {
     let liar = Liar::listing(&[]);
-    let landing = Landing::open(&liar.path("hostDir"), 0o755).await.unwrap();
-    landing.add_folder("folder", 0o755).await.unwrap();
+    let finish = Finish {
+        mode: 0o755,
+        times: None,
+    };
+    let landing = Landing::open(&liar.path("hostDir"), finish).await.unwrap();
+    landing.add_folder("folder", finish).await.unwrap();
     landing.add_link("link", "folder".to_owned()).await.unwrap();
     (landing.add_chunk("file", vec![1], true, None).await).unwrap();
     for name in ["folder", "link", "file"] {
         for second in [
-            landing.add_folder(name, 0o755).await,
+            landing.add_folder(name, finish).await,
             landing.add_chunk(name, vec![2], true, None).await,
             landing.add_link(name, "x".to_owned()).await,
         ] {

@@ -1,42 +1,17 @@
 //! A host folder into the guest.
 
 use std::fs::{self, Metadata};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use super::{Entry, Transfer, blocking, guest_error, join, walk};
-use crate::error::{Error, Result, SdkClass, summary};
-use crate::provider::{Content, ExecRequest, FileSystem, Guest, Node, NodeKind, Owner, parent_of};
-use crate::runtime::staging::SCRIPT_PATIENCE;
+use chrono::{DateTime, Utc};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
-/// Builtins only, since an image need not have `id`.
-const PRINT_IDS: &str = r#"while read -r key id rest; do
-case $key in Uid: | Gid:) echo "$id" ;; esac; done </proc/self/status"#;
-const PARENT_MODE: u32 = 0o755;
-
-/// Who runs the sandbox's commands. Only the guest can turn a user's name into ids.
-pub(super) async fn command_user(guest: &dyn Guest, shell: &str) -> Result<Owner> {
-    let request = ExecRequest {
-        program: shell.to_owned(),
-        args: vec!["-c".to_owned(), PRINT_IDS.to_owned()],
-        cwd: Some("/".to_owned()),
-        patience: Some(SCRIPT_PATIENCE),
-        ..ExecRequest::default()
-    };
-    let output = match guest.exec(request).await {
-        // Where the shell does not start, nobody runs commands, and the files stay root's.
-        Err(Error::Sdk { class, .. }) if class == SdkClass::GENERIC => return Ok(Owner::default()),
-        output => output?,
-    };
-    let stdout = String::from_utf8_lossy(&output.stdout);
-    let mut ids = stdout.lines().rev().map(str::parse);
-    match (ids.next(), ids.next()) {
-        (Some(Ok(gid)), Some(Ok(uid))) => Ok(Owner { uid, gid }),
-        _ => Err(Error::Other(format!(
-            "The sandbox's shell did not say which user it runs as, so nothing was uploaded: {}",
-            summary(&String::from_utf8_lossy(&output.stderr))
-        ))),
-    }
-}
+use super::{ENTRIES_AT_ONCE, Entry, Transfer, blocking, walk};
+use crate::error::{Error, Result, SdkClass};
+use crate::provider::{Content, FileSystem, Node, NodeKind, Owner, Times, join};
 
 struct Upload<'a> {
     files: &'a dyn FileSystem,
@@ -44,6 +19,8 @@ struct Upload<'a> {
     guest_dir: &'a str,
     owner: Owner,
     transfer: &'a Transfer,
+    /// Set last, since filling a folder changes its times.
+    folder_times: Mutex<Vec<(String, Times)>>,
 }
 
 pub(super) async fn run(
@@ -59,52 +36,66 @@ pub(super) async fn run(
         guest_dir,
         owner,
         transfer,
+        folder_times: Mutex::default(),
     };
     // A source that cannot be read must not leave a folder in the guest.
     let entries = upload.list("").await?;
     let top = tokio::fs::metadata(host_dir).await;
     let top = top.map_err(|error| Error::host_io(host_dir, error))?;
-    upload.make_top(mode_of(&top)).await?;
-    walk(entries, |entry| upload.copy(entry)).await
+    let top = node_of(&top);
+    if files.ensure_folder(guest_dir, top.mode, owner).await? {
+        upload.note_times(guest_dir.to_owned(), top);
+    }
+    walk(entries, |entry| upload.copy(entry)).await?;
+    stream::iter(upload.folder_times.into_inner())
+        .map(|(path, times)| async move { files.set_times(&path, times).await })
+        .buffer_unordered(ENTRIES_AT_ONCE)
+        .try_collect()
+        .await
 }
 
 impl Upload<'_> {
-    /// Makes what is missing of the top folder and its parents, and changes nothing that exists.
-    async fn make_top(&self, mode: u32) -> Result<()> {
-        let mut missing = Vec::new();
-        let mut next = Some(self.guest_dir);
-        while let Some(path) = next {
-            let name = path.rsplit('/').next().unwrap_or_default();
-            match self.files.stat(path).await? {
-                Some(node) if node.kind == NodeKind::Folder => break,
-                Some(_) => return Err(guest_error(path, "it exists, and is not a folder")),
-                None if name == ".." => return Err(guest_error(path, "it does not exist")),
-                None if matches!(name, "" | ".") => {}
-                None => missing.push(path),
-            }
-            next = parent_of(path);
-        }
-        for (index, path) in missing.iter().enumerate().rev() {
-            let mode = if index == 0 { mode } else { PARENT_MODE };
-            self.files.put_folder(path, mode, self.owner).await?;
-        }
-        Ok(())
+    fn note_times(&self, folder: String, node: Node) {
+        let times = self.transfer.times_of(node);
+        self.folder_times
+            .lock()
+            .extend(times.map(|times| (folder, times)));
     }
 
-    async fn copy(&self, Entry { path, node }: Entry) -> Result<Vec<Entry>> {
-        let (source, target) = (self.host_dir.join(&path), join(self.guest_dir, &path));
+    async fn copy(&self, entry: Entry) -> Result<Vec<Entry>> {
+        match self.put(&entry).await {
+            // Only the host's errors speak of the source.
+            Err(
+                error @ Error::File {
+                    class: SdkClass::IO,
+                    ..
+                },
+            ) => {
+                let skipped = self.transfer.unless_vanished(&entry.path, Err(error));
+                skipped.map(Option::unwrap_or_default)
+            }
+            beneath => beneath,
+        }
+    }
+
+    async fn put(&self, &Entry { ref path, node }: &Entry) -> Result<Vec<Entry>> {
+        let (source, target) = (self.host_dir.join(path), join(self.guest_dir, path));
         let (files, owner) = (self.files, self.owner);
         let mut beneath = Vec::new();
         match node.kind {
             NodeKind::Folder => {
+                beneath = self.list(path).await?;
                 files.put_folder(&target, node.mode, owner).await?;
-                beneath = self.list(&path).await?;
+                self.note_times(target, node);
             }
             NodeKind::File => {
                 let _room = self.transfer.room_for(node.size).await;
                 let on_bytes = |bytes| self.transfer.advance(0, bytes);
                 let content = Content::HostFile(source);
                 (files.put_file(&target, &content, node.mode, owner, &on_bytes)).await?;
+                if let Some(times) = self.transfer.times_of(node) {
+                    files.set_times(&target, times).await?;
+                }
             }
             NodeKind::Link => {
                 let points_at = blocking(move || link_target(&source)).await?;
@@ -121,8 +112,8 @@ impl Upload<'_> {
             "" => (self.host_dir.to_owned(), String::new()),
             folder => (self.host_dir.join(folder), folder.to_owned()),
         };
-        let exclude = self.transfer.exclude.clone();
-        blocking(move || {
+        let exclude = self.transfer.options.exclude.clone();
+        let listing = blocking(move || {
             let unreadable = |error| Error::host_io(&source, error);
             let mut entries = Vec::new();
             for found in fs::read_dir(&source).map_err(unreadable)? {
@@ -136,23 +127,32 @@ impl Upload<'_> {
                 if raw_name.to_str().is_none() {
                     let problem =
                         "its name is not UTF-8; rename it, or leave it out with `exclude`";
-                    return Err(Error::host_io(&found.path(), problem));
+                    return Err(Error::host_io(&found.path(), io::Error::other(problem)));
                 }
                 let metadata = found.metadata();
-                let metadata = metadata.map_err(|error| Error::host_io(&found.path(), error))?;
+                entries.push((
+                    path,
+                    metadata.map_err(|error| Error::host_io(&found.path(), error)),
+                ));
+            }
+            Ok(entries)
+        });
+        let mut entries = Vec::new();
+        for (path, metadata) in listing.await? {
+            if let Some(metadata) = self.transfer.unless_vanished(&path, metadata)? {
                 let node = node_of(&metadata);
                 entries.push(Entry { path, node });
             }
-            Ok(entries)
-        })
-        .await
+        }
+        Ok(entries)
     }
 }
 
 fn link_target(link: &Path) -> Result<String> {
     let target = fs::read_link(link).map_err(|error| Error::host_io(link, error))?;
     let target = target.to_str();
-    let target = target.ok_or_else(|| Error::host_io(link, "its target is not UTF-8"))?;
+    let target =
+        target.ok_or_else(|| Error::host_io(link, io::Error::other("its target is not UTF-8")))?;
     Ok(target.replace(std::path::MAIN_SEPARATOR, "/"))
 }
 
@@ -163,21 +163,28 @@ fn node_of(metadata: &Metadata) -> Node {
         kind if kind.is_file() => NodeKind::File,
         _ => NodeKind::Special,
     };
+    let seconds = |time: io::Result<SystemTime>| {
+        time.map_or(0, |time| DateTime::<Utc>::from(time).timestamp())
+    };
     Node {
         kind,
         mode: mode_of(metadata),
         size: metadata.len(),
+        times: Times {
+            accessed: seconds(metadata.accessed()),
+            modified: seconds(metadata.modified()),
+        },
     }
 }
 
 #[cfg(unix)]
-fn mode_of(metadata: &Metadata) -> u32 {
+pub fn mode_of(metadata: &Metadata) -> u32 {
     std::os::unix::fs::MetadataExt::mode(metadata) & 0o7777
 }
 
 /// Windows does not say which files are programs, so all may run.
 #[cfg(not(unix))]
-fn mode_of(metadata: &Metadata) -> u32 {
+pub fn mode_of(metadata: &Metadata) -> u32 {
     if metadata.is_file() && metadata.permissions().readonly() {
         0o555
     } else {

@@ -14,7 +14,7 @@ use crate::guest::calls;
 use crate::guest::verdict::{self, Ending, Sighting, Stamp, Status, lost};
 use crate::runtime::Runtime;
 use crate::runtime::retry::{Retry, is_out_of_reach};
-use crate::runtime::staging::SCRIPT_PATIENCE;
+use crate::runtime::scripts::SCRIPT_PATIENCE;
 
 /// Nobody is waiting for the answer, so the guest need not look often.
 const AWAKE_INTERVAL: Duration = Duration::from_secs(1);
@@ -89,6 +89,22 @@ impl Runtime {
             Ok(Ok(_) | Err(Error::RunLost { .. })) => Ok(()),
             Ok(Err(error)) => Err(error),
             Err(_) => Err(failed("it is still running")),
+        }
+    }
+
+    /// Ends the run and what it left behind first, which only its record can find.
+    pub async fn kill_and_remove_run(
+        self: &Arc<Self>,
+        run: &RunRef,
+        grace: Duration,
+    ) -> Result<()> {
+        match self.kill_run(run, grace).await {
+            Ok(()) => self.remove_run(run).await,
+            Err(Error::RunLost {
+                reason: lost::MISSING,
+                ..
+            }) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 

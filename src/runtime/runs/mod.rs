@@ -11,5 +11,4 @@ mod tests;
 pub use control::Awake;
 pub use output::{Chunk, Extent, Reading};
 pub use poll::RunRef;
-pub(super) use record::{answer, complaint};
 pub use submit::Submission;

@@ -112,6 +112,13 @@ impl Record<'_> {
             // What a lost run wrote can be read. It may not be the whole, so a follower that has
             // had all of it is told of the loss.
             Status::Lost(reason) if reason != lost::MISSING && is_news => !follow,
+            // The same holds for a log with a gap in it.
+            Status::Exited(_) if seen.is_log_partial && follow && is_news => false,
+            Status::Exited(_) if seen.is_log_partial && follow => {
+                return Err(self.unreadable(
+                    "some of the run's output could not be written to it, so the guest's disk may have been full",
+                ));
+            }
             status => run.exit_code(status)?.is_some(),
         };
         let bytes = seen
@@ -180,7 +187,7 @@ impl Record<'_> {
         let argv = calls::read(&calls::log_path(&self.dir), offset, len);
         let dump = self.read_log(argv).await;
         self.check_same_run(known, &self.glance().await?.stamp)?;
-        verdict::hex_dump(&lossy(dump?))
+        verdict::hex_dump(&lossy(dump?.stdout))
             .ok_or_else(|| self.unreadable("`od` gave an unreadable dump"))
     }
 

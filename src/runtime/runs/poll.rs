@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::record::{Record, answer, check_session_id, complaint};
+use super::record::{Record, check_session_id};
 use crate::error::{Error, Result, summary};
 use crate::guest::calls::{self, Argv};
 use crate::guest::tail::{self, TAIL_BYTES};
 use crate::guest::verdict::{self, ListedRun, Status};
-use crate::provider::{ExecRequest, Guest};
+use crate::provider::{ExecOutput, ExecRequest, Guest};
 use crate::runtime::Runtime;
 use crate::runtime::retry::Retry;
+use crate::runtime::scripts::{answer, complaint};
 use crate::text::{keep_tail, lossy};
 
 const MAX_LISTING_BYTES: usize = 16 << 20;
@@ -66,7 +67,7 @@ impl Runtime {
         let list = |guest: Arc<dyn Guest>| async move {
             let request = ExecRequest {
                 max_output_bytes: Some(MAX_LISTING_BYTES),
-                ..self.script(calls::list(&self.state_dir(guest.as_ref()).await?))
+                ..self.run_record_script(calls::list(&self.state_dir(guest.as_ref()).await?))
             };
             guest.exec(request).await
         };
@@ -105,9 +106,11 @@ impl Record<'_> {
     async fn log_tail(&self) -> Result<LogTail> {
         let path = calls::log_path(&self.dir);
         // One byte more than is kept shows whether there was more.
-        let mut bytes = self.read_log(calls::log(&path, TAIL_BYTES + 1)).await?;
+        let output = self.read_log(calls::log(&path, TAIL_BYTES + 1)).await?;
+        let is_partial = output.stderr.trim_ascii() == verdict::PARTIAL.as_bytes();
+        let mut bytes = output.stdout;
         if self.guest.agent().is_some() {
-            let truncated = keep_tail(&mut bytes, TAIL_BYTES);
+            let truncated = keep_tail(&mut bytes, TAIL_BYTES) || is_partial;
             return Ok(LogTail {
                 text: lossy(bytes),
                 truncated,
@@ -120,6 +123,7 @@ impl Record<'_> {
             None => !self
                 .read_log(calls::log(&path, TAIL_BYTES))
                 .await?
+                .stdout
                 .starts_with(text.as_bytes()),
         };
         let text = if truncated {
@@ -127,16 +131,19 @@ impl Record<'_> {
         } else {
             text
         };
-        Ok(LogTail { text, truncated })
+        Ok(LogTail {
+            text,
+            truncated: truncated || is_partial,
+        })
     }
 
-    /// The stdout of a script that reads the log.
-    pub(super) async fn read_log(&self, argv: Argv) -> Result<Vec<u8>> {
+    /// Runs a script that reads the log.
+    pub(super) async fn read_log(&self, argv: Argv) -> Result<ExecOutput> {
         let failed = |detail, cause| self.run.log_unreadable(&self.dir, detail, cause);
-        let output = self.guest.exec(self.runtime.script(argv)).await;
+        let output = self.guest.exec(self.runtime.run_record_script(argv)).await;
         let output = output.map_err(|error| failed(error.to_string(), Some(error)))?;
         match output.code {
-            Some(0) => Ok(output.stdout),
+            Some(0) => Ok(output),
             Some(code) => {
                 let said = summary(&lossy(output.stderr));
                 Err(failed(format!("the read exited {code}: {said}"), None))

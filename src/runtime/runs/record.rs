@@ -9,7 +9,7 @@ use crate::error::{Error, ProbeFailure, Result, summary};
 use crate::guest::calls::{self, Argv, Watch};
 use crate::guest::verdict::{self, Sighting, Status};
 use crate::provider::{ExecOutput, ExecRequest, Guest};
-use crate::runtime::staging::SCRIPT_PATIENCE;
+use crate::runtime::scripts::{SCRIPT_PATIENCE, answer, complaint};
 use crate::runtime::{DEFAULT_RUN_STATE_DIR, Runtime};
 
 use super::RunRef;
@@ -30,20 +30,6 @@ pub(super) fn check_session_id(session_id: &str) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::runtime) fn answer(output: &ExecOutput) -> std::borrow::Cow<'_, str> {
-    String::from_utf8_lossy(&output.stdout)
-}
-
-/// What a script that failed had to say.
-pub(in crate::runtime) fn complaint(output: &ExecOutput) -> String {
-    let said = if output.stderr.trim_ascii().is_empty() {
-        &output.stdout
-    } else {
-        &output.stderr
-    };
-    summary(&String::from_utf8_lossy(said))
-}
-
 pub(super) fn unusable_folder(folder: &str, output: &ExecOutput) -> Error {
     // A shell's own `printf` may fail without a word.
     let cause = if output.stderr.trim_ascii().is_empty() {
@@ -57,15 +43,6 @@ pub(super) fn unusable_folder(folder: &str, output: &ExecOutput) -> Error {
 }
 
 impl Runtime {
-    pub(in crate::runtime) fn script(&self, args: Argv) -> ExecRequest {
-        ExecRequest {
-            program: self.settings.shell.clone(),
-            args,
-            patience: Some(SCRIPT_PATIENCE),
-            ..ExecRequest::default()
-        }
-    }
-
     /// The folder that holds this guest's records, made ready once for each connection.
     pub(super) async fn state_dir(&self, guest: &dyn Guest) -> Result<String> {
         let configured = &self.settings.run_state_dir;
@@ -86,7 +63,7 @@ impl Runtime {
             };
         let prepare = || async {
             let output = guest
-                .exec(self.script(argv(configured, fingerprint)))
+                .exec(self.run_record_script(argv(configured, fingerprint)))
                 .await?;
             match answer(&output).trim() {
                 word if word == ready => Ok(()),
@@ -94,7 +71,7 @@ impl Runtime {
                 _ => Err(Some(unusable_folder(&folder, &output))),
             }
         };
-        match agent.prepared().get_or_try_init(prepare).await {
+        match agent.facts().state_dir.get_or_try_init(prepare).await {
             Ok(()) => Ok(folder),
             // Another client's real directory is at the default path. It may go, so we ask each time.
             Err(None) => Ok(configured.clone()),
@@ -146,7 +123,7 @@ impl Record<'_> {
     ) -> Result<T> {
         let request = ExecRequest {
             patience: Some(SCRIPT_PATIENCE + hold),
-            ..self.runtime.script(argv)
+            ..self.runtime.run_record_script(argv)
         };
         let run = self.run;
         let output = self

@@ -6,15 +6,16 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::RunRef;
-use super::record::{answer, check_session_id, complaint, unusable_folder};
+use super::record::{check_session_id, unusable_folder};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::guest::calls::{self, CommandSource};
+use crate::guest::calls::{self, CommandSource, Terms};
 use crate::guest::session::MAX_ID_BYTES;
 use crate::guest::verdict::{self, Admission};
-use crate::provider::{ExecRequest, Pairs, needs_native};
+use crate::provider::{ExecRequest, Pairs, needs_native, new_tag};
 use crate::runtime::Runtime;
 use crate::runtime::retry::Retry;
+use crate::runtime::scripts::{answer, complaint, never_started};
 use crate::runtime::staging::{MAX_ARGUMENT_BYTES, check_command_size};
 
 #[derive(Default)]
@@ -26,6 +27,8 @@ pub struct Submission {
     /// Always refused: it would limit the admission and not the run.
     pub timeout: Option<Budget>,
     pub kill_after: Option<Duration>,
+    /// Unset, the runtime's. `u64::MAX` is no limit.
+    pub max_log_bytes: Option<u64>,
     pub keep_awake: bool,
 }
 
@@ -68,19 +71,44 @@ impl Runtime {
             CommandSource::Inline(&submission.command),
             CommandSource::File,
         );
-        let argv = calls::admit(
-            command,
-            &state_dir,
-            &session_id,
-            &self.settings.shell,
-            submission.kill_after,
-        );
+        let max_log_bytes = submission.max_log_bytes.or(self.settings.max_log_bytes);
+        let terms = Terms {
+            kill_after: submission.kill_after,
+            max_log_bytes: max_log_bytes.filter(|bytes| *bytes < u64::MAX),
+            adopt_only: false,
+            tag: guest.agent().map(|_| new_tag()),
+        };
+        let admit = |terms| {
+            let argv = calls::admit(
+                command,
+                &state_dir,
+                &session_id,
+                &self.settings.shell,
+                terms,
+            );
+            self.run_record_script(argv)
+        };
         let request = ExecRequest {
             cwd: submission.cwd,
             env: submission.env,
-            ..self.script(argv)
+            tag: terms.tag,
+            ..admit(terms)
         };
-        let output = guest.exec(request).await?;
+        let output = match guest.exec(request).await {
+            // Only a command that is to start needs its folder. One that ran may have removed it.
+            Err(error) if never_started(&error) => {
+                let adopt = admit(Terms {
+                    adopt_only: true,
+                    ..Terms::default()
+                });
+                match guest.exec(adopt).await {
+                    Ok(output) if verdict::admission(&answer(&output)).is_some() => output,
+                    Err(other) if !never_started(&other) => return Err(other),
+                    _ => return Err(error),
+                }
+            }
+            output => output?,
+        };
 
         let answer = answer(&output);
         let (command_id, reconciled) = match verdict::admission(&answer) {

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Files;
+use super::{Files, SET_ID_BITS};
 use crate::error::Result;
-use crate::provider::native::exec;
-use crate::provider::{BundleFile, Content, ExecDefaults, ExecRequest, parent_of};
+use crate::provider::native::exec::Commands;
+use crate::provider::{BundleFile, Content, ExecDefaults, ExecRequest, FileOwner, parent_of};
 
 const SCRIPT: &str = include_str!("bundle.sh");
 /// A larger file is quicker by request.
@@ -28,15 +28,18 @@ const BATCH_PATIENCE: Duration = Duration::from_secs(120);
 const MAX_PATH_BYTES: usize = 4000;
 const MAX_NAME_BYTES: usize = 255;
 
+/// Files with one owner, each with its content as a printf format.
+type Batch<'a> = Vec<(&'a BundleFile, Vec<u8>)>;
+
 impl Files {
-    pub async fn upload_all(&self, files: &[BundleFile], defaults: &ExecDefaults) -> Result<()> {
+    pub async fn upload_all(&self, files: &[BundleFile], commands: &Commands) -> Result<()> {
         let mut rest = files;
         let mut batch_files = BATCH_FILES;
         while !rest.is_empty() {
             let batch = gather(&rest[..rest.len().min(batch_files)]).await;
             let (count, mut by_request) = (batch.len(), batch.len().max(1));
             if count >= MIN_BATCH_FILES {
-                if let Some(written) = self.run_batch(batch, defaults).await {
+                if let Some(written) = run_batch(batch, commands).await {
                     rest = &rest[written..];
                     by_request = usize::from(written < count);
                     // What follows a stop is sent again, so batches shrink while stops are common.
@@ -47,30 +50,29 @@ impl Files {
                 }
             }
             for file in &rest[..by_request] {
-                self.upload(&file.destination, &file.content).await?;
+                self.upload(&file.destination, &file.content, file.mode, file.owner)
+                    .await?;
             }
             rest = &rest[by_request..];
         }
         Ok(())
     }
+}
 
-    /// How many files the shell wrote. `None` if there is no shell, or it did not say.
-    async fn run_batch(
-        &self,
-        batch: Vec<(&str, Vec<u8>)>,
-        defaults: &ExecDefaults,
-    ) -> Option<usize> {
-        let count = batch.len();
-        let request = batch_request(batch, defaults);
-        let output = exec::run(&self.link, self, defaults, request).await.ok()?;
-        let stdout = String::from_utf8_lossy(&output.stdout);
-        let written = stdout.lines().last()?.strip_prefix("written ")?;
-        written.parse().ok().filter(|&written| written <= count)
-    }
+/// How many files the shell wrote. `None` if there is no shell, or it did not say.
+async fn run_batch(batch: Batch<'_>, commands: &Commands) -> Option<usize> {
+    let count = batch.len();
+    let output = commands
+        .run(batch_request(batch, commands.defaults()))
+        .await
+        .ok()?;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let written = stdout.lines().last()?.strip_prefix("written ")?;
+    written.parse().ok().filter(|&written| written <= count)
 }
 
 /// The files at the start that fit in one batch.
-async fn gather(files: &[BundleFile]) -> Vec<(&str, Vec<u8>)> {
+async fn gather(files: &[BundleFile]) -> Batch<'_> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     if files.len() < MIN_BATCH_FILES {
         return batch;
@@ -80,29 +82,43 @@ async fn gather(files: &[BundleFile]) -> Vec<(&str, Vec<u8>)> {
         if bytes >= BATCH_BYTES || path.len() > MAX_PATH_BYTES || path.contains('\n') {
             break;
         }
+        if file.owner != files[0].owner || file.mode.is_some_and(|mode| mode & SET_ID_BITS != 0) {
+            break;
+        }
         let content = small_content(&file.content).await;
         let Some(content) = content.filter(|content| content.len() <= MAX_FILE_BYTES) else {
             break;
         };
         let format = format_of(&content);
         bytes += format.len() + path.len();
-        batch.push((path, format));
+        batch.push((file, format));
     }
     batch
 }
 
 /// Paths and contents travel on stdin, which other users cannot read as they can arguments. It may
 /// be larger than a pipe, since the script reads all of it at once.
-fn batch_request(batch: Vec<(&str, Vec<u8>)>, defaults: &ExecDefaults) -> ExecRequest {
+fn batch_request(batch: Batch<'_>, defaults: &ExecDefaults) -> ExecRequest {
     // Of two values for one name the later wins, so this blanks the sandbox's variables.
     let blank = |(name, _): &(String, String)| (name.clone(), String::new());
     let mut env: Vec<_> = defaults.env.iter().map(blank).collect();
     env.push(("LC_ALL".to_owned(), "C".to_owned()));
+    let owner = batch.first().and_then(|(file, _)| file.owner);
+    let chown = if matches!(owner, Some(FileOwner::Always(_))) {
+        ",chown"
+    } else {
+        ""
+    };
+    let owner = owner.map(FileOwner::ids).unwrap_or_default();
     let mut stdin = Vec::new();
-    for (path, format) in batch {
-        let folder = if has_plain_parent(path) { "mkdir" } else { "-" };
+    for (file, format) in batch {
+        let path = &file.destination;
+        let mkdir = if has_plain_parent(path) { "mkdir" } else { "-" };
+        let mode = file
+            .mode
+            .map_or("-".to_owned(), |mode| format!("{mode:04o}"));
         // The prefix keeps a path from being an option, or one of bash's own such as /dev/tcp.
-        stdin.extend(format!("{folder}\n./{path}\n").bytes());
+        stdin.extend(format!("{mkdir}{chown}\n{mode}\n./{path}\n").bytes());
         stdin.extend(format);
         stdin.push(b'\n');
     }
@@ -115,7 +131,7 @@ fn batch_request(batch: Vec<(&str, Vec<u8>)>, defaults: &ExecDefaults) -> ExecRe
         cwd: Some("/".to_owned()),
         env,
         patience: Some(BATCH_PATIENCE),
-        as_root: true,
+        user: Some(format!("{}:{}", owner.uid, owner.gid)),
         max_output_bytes: Some(64),
         ..ExecRequest::default()
     }
@@ -176,9 +192,18 @@ mod tests {
 
     #[test]
     fn paths_and_contents_are_on_stdin_alone() {
-        let batch = vec![("/secret-path", format_of(b"-secret-\n"))];
+        let file = BundleFile {
+            content: Content::Bytes(Bytes::new()),
+            destination: "/secret-path".to_owned(),
+            mode: Some(0o600),
+            owner: None,
+        };
+        let batch = vec![(&file, format_of(b"-secret-\n"))];
         let request = batch_request(batch, &ExecDefaults::default());
         assert!(!request.args.concat().contains("secret"));
-        assert_eq!(request.stdin, "-\n.//secret-path\n\\055secret-\\012\nend");
+        assert_eq!(
+            request.stdin,
+            "-\n0600\n.//secret-path\n\\055secret-\\012\nend"
+        );
     }
 }

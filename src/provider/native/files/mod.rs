@@ -1,6 +1,8 @@
 //! The agent's file requests. They run as root, and the agent serves them in the order sent.
 
 mod bundle;
+mod host;
+mod pacer;
 mod transfer;
 mod tree;
 
@@ -15,16 +17,19 @@ use microsandbox::protocol::fs::{
 use microsandbox::protocol::message::{Message, MessageType};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::link::{Frames, Link, Reply, payload, protocol_error, unexpected};
-use crate::error::{Error, Result, SdkClass, summary};
+use self::pacer::{Pacer, Permit};
+use super::link::{Frames, Hold, Link, Reply, payload, protocol_error, unexpected};
+use crate::error::{Error, Result, summary};
+use crate::guest::errno;
+use crate::provider::Owner;
 
 /// Each request is small, so an agent that takes longer than this is stuck or lying.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(120);
 /// Well under the agent's 1024 for a connection.
 const MAX_OPEN_FILES: usize = 128;
 
-const ENOENT: i32 = 2;
-const EACCES: i32 = 13;
+const CHUNK_BYTES: usize = 512 * 1024;
+const SET_ID_BITS: u32 = 0o6000;
 
 /// The answer to a request that is already on its way.
 type Answer<T> = BoxFuture<'static, Result<T>>;
@@ -34,6 +39,7 @@ pub struct Files {
     open_files: Arc<Semaphore>,
     /// How many chunks of a transfer are in flight. Other calls queue behind them.
     window: usize,
+    pacer: Pacer,
 }
 
 /// Closed when dropped.
@@ -42,6 +48,7 @@ pub struct RemoteFile {
     handle: u64,
     path: String,
     _permit: OwnedSemaphorePermit,
+    _hold: Hold,
 }
 
 impl Files {
@@ -51,6 +58,7 @@ impl Files {
             open_files: Arc::new(Semaphore::new(MAX_OPEN_FILES)),
             // Only a network has a round trip to hide.
             window: if is_local { 2 } else { 8 },
+            pacer: Pacer::default(),
         }
     }
 
@@ -92,8 +100,8 @@ impl Files {
             permit.take(),
         ) {
             (Some(FsResponseData::Handle(handle)), Some(link), Some(permit)) => {
-                link.count_open_file(1);
                 Ok(Some(RemoteFile {
+                    _hold: link.hold(),
                     link,
                     handle,
                     path: path.clone(),
@@ -124,6 +132,17 @@ impl RemoteFile {
             attrs,
         };
         ask(&self.link, &self.path, op).map_ok(drop).boxed()
+    }
+
+    /// Leaves out the set-id bits, which a new owner or a write would clear.
+    fn set_access(&self, mode: Option<u32>, owner: Option<Owner>) -> Option<Answer<()>> {
+        let attrs = attributes(mode.map(|mode| mode & !SET_ID_BITS), owner);
+        (mode.is_some() || owner.is_some()).then(|| self.set_stat(attrs))
+    }
+
+    fn set_id_bits(&self, mode: Option<u32>) -> Option<Answer<()>> {
+        let mode = mode.filter(|mode| mode & SET_ID_BITS != 0);
+        mode.map(|mode| self.set_stat(attributes(Some(mode), None)))
     }
 
     /// Fewer than `len` bytes means the end of the file.
@@ -159,7 +178,7 @@ impl RemoteFile {
     }
 
     /// `data` must fit in a frame, and must not be empty.
-    pub fn write(&self, offset: u64, data: Vec<u8>) -> Answer<()> {
+    fn write(&self, offset: u64, data: Vec<u8>, permit: Permit) -> Answer<()> {
         let op = FsOp::Write {
             handle: self.handle,
             offset,
@@ -171,7 +190,10 @@ impl RemoteFile {
                 .add(MessageType::FsData, &FsData { data: Vec::new() })
         };
         let path = self.path.clone();
-        let on_message = move |message| response(&message, &path).map(|_| Some(()));
+        let on_message = move |message| {
+            let _until_answered = &permit;
+            response(&message, &path).map(|_| Some(()))
+        };
         answer(&self.link, self.link.request(frames, on_message))
     }
 }
@@ -183,7 +205,6 @@ impl Drop for RemoteFile {
             handle: self.handle,
         };
         drop(ask(&self.link, &self.path, op));
-        self.link.count_open_file(-1);
     }
 }
 
@@ -232,21 +253,32 @@ fn response(message: &Message, path: &str) -> Result<Option<FsResponseData>> {
     if ok {
         return Ok(data);
     }
-    Err(fs_error(path, &summary(&error.unwrap_or_default())))
+    let error = error.unwrap_or_default();
+    Err(Error::guest_file(path, errno_in(&error), &summary(&error)))
+}
+
+/// The agent's errors are text, which ends with the guest's errno if there was one.
+fn errno_in(error: &str) -> Option<&'static str> {
+    let (_, number) = error.strip_suffix(')')?.rsplit_once("(os error ")?;
+    errno::name(number.parse().ok()?)
 }
 
 fn fs_error(path: &str, problem: &str) -> Error {
-    SdkClass::FS.error(format!("sandbox fs error: {path}: {problem}"))
+    Error::guest_file(path, None, problem)
 }
 
-/// The agent's errors are text, which ends with the guest's errno.
-fn has_errno(error: &Error, errno: i32) -> bool {
-    matches!(error, Error::Sdk { message, .. } if message.ends_with(&format!("(os error {errno})")))
+fn attributes(mode: Option<u32>, owner: Option<Owner>) -> FsSetAttrs {
+    FsSetAttrs {
+        mode,
+        uid: owner.map(|owner| owner.uid),
+        gid: owner.map(|owner| owner.gid),
+        ..FsSetAttrs::default()
+    }
 }
 
 fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(error) if has_errno(&error, ENOENT) => Ok(None),
+        Err(error) if error.errno() == Some("ENOENT") => Ok(None),
         outcome => outcome.map(Some),
     }
 }

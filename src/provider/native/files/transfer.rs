@@ -1,19 +1,17 @@
 //! Whole files, moved in chunks with a bounded number in flight.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use futures::future::{join, try_join_all};
 use microsandbox::protocol::fs::{FsEntryInfo, FsOpenOptions};
-use tempfile::TempPath;
-use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 
-use super::{Answer, EACCES, Files, RemoteFile, fs_error, has_errno, unless_missing};
+use super::host::{Destination, Source};
+use super::{Answer, CHUNK_BYTES, Files, RemoteFile, fs_error, unless_missing};
 use crate::error::{Error, Result};
-use crate::provider::{Content, parent_of};
+use crate::provider::{Content, FileOwner, FileSystem, Owner, PARENT_MODE, parent_of};
 
-const CHUNK_BYTES: usize = 512 * 1024;
 /// The most that one Buffer holds on every supported Node.
 const MAX_BUFFER_BYTES: u64 = (1 << 31) - 1;
 /// A file that does not know its size, such as a device, might never end.
@@ -22,28 +20,67 @@ const FILE_TYPE_BITS: u32 = 0o170_000;
 const FIFO: u32 = 0o010_000;
 
 impl Files {
-    pub async fn upload(&self, path: &str, content: &Content) -> Result<()> {
+    pub async fn upload(
+        &self,
+        path: &str,
+        content: &Content,
+        mode: Option<u32>,
+        owner: Option<FileOwner>,
+    ) -> Result<()> {
         // A source that cannot be read must not cost the guest its file.
         let source = Source::open(content).await?;
-        if let Some(parent) = parent_of(path) {
-            // If this fails and that matters, the open says so.
-            drop(self.make_folders(parent));
-        }
+        let (mode, owner) = self.make_way(path, mode, owner).await?;
         let options = |read| FsOpenOptions {
             read,
             write: true,
             create: true,
             truncate: true,
+            mode: mode.map(|mode| mode & 0o777),
             ..FsOpenOptions::default()
         };
         // Opening a FIFO only to write would hold up the agent until it had a reader. But some
         // files of /proc and /sys cannot be opened to read.
         let file = match self.open(path, options(true)).await {
-            Err(error) if has_errno(&error, EACCES) => self.open(path, options(false)).await?,
+            Err(error) if error.errno() == Some("EACCES") => {
+                self.open(path, options(false)).await?
+            }
             opened => opened?,
         };
-        let last_writes = self.send(source, &file, &|_| ()).await?;
-        futures::future::try_join_all(last_writes).await.map(drop)
+        // Before the content, which may be meant for the owner alone.
+        let mut answers = Vec::from_iter(file.set_access(mode, owner));
+        answers.extend(self.send(source, &file, &|_| ()).await?);
+        answers.extend(file.set_id_bits(mode));
+        try_join_all(answers).await.map(drop)
+    }
+
+    /// Makes a file's folders, and gives the mode and owner that are then to be set on it.
+    async fn make_way(
+        &self,
+        path: &str,
+        mode: Option<u32>,
+        owner: Option<FileOwner>,
+    ) -> Result<(Option<u32>, Option<Owner>)> {
+        let folders = async {
+            match (parent_of(path), owner) {
+                (Some(parent), Some(owner)) => {
+                    self.ensure_folder(parent, PARENT_MODE, owner.ids()).await?;
+                }
+                // If this fails and that matters, the open says so.
+                (Some(parent), None) => drop(self.make_folders(parent)),
+                (None, _) => {}
+            }
+            Ok(())
+        };
+        if mode.is_none() && owner.is_none() {
+            return folders.await.map(|()| (None, None));
+        }
+        let (folders, existing) = join(folders, self.stat(path)).await;
+        Ok(match (folders.and(existing)?, owner) {
+            // A device is written to, and stays as it is.
+            (Some(existing), _) if existing.kind != "file" => (None, None),
+            (Some(_), Some(FileOwner::IfNew(_))) => (mode, None),
+            _ => (mode, owner.map(FileOwner::ids)),
+        })
     }
 
     /// Sends all of `source`, and gives the answers that are still to come.
@@ -61,7 +98,7 @@ impl Files {
                 oldest.await?;
             }
             let len = chunk.len() as u64;
-            in_flight.push_back(file.write(offset, chunk));
+            in_flight.push_back(file.write(offset, chunk, self.pacer.permit().await));
             offset += len;
             on_bytes(len);
         }
@@ -76,8 +113,8 @@ impl Files {
         reader.collect().await.map(Some)
     }
 
-    pub async fn read_all(&self, path: &str) -> Result<Vec<u8>> {
-        let reader = self.read_unless_fifo(path).await?;
+    pub async fn read_all(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {
+        let reader = self.read_unless_fifo(path, max_bytes).await?;
         if reader.end > MAX_BUFFER_BYTES {
             return Err(fs_error(
                 path,
@@ -87,12 +124,17 @@ impl Files {
         reader.collect().await
     }
 
-    pub async fn download(&self, path: &str, destination: &Path) -> Result<()> {
-        let mut reader = self.read_unless_fifo(path).await?;
+    pub async fn download(
+        &self,
+        path: &str,
+        destination: &Path,
+        max_bytes: Option<u64>,
+    ) -> Result<()> {
+        let mut reader = self.read_unless_fifo(path, max_bytes).await?;
         let host_error = |error| Error::host_io(destination, error);
-        let mut target = Target::open(destination).await.map_err(host_error)?;
+        let mut target = Destination::open(destination).await.map_err(host_error)?;
         while let Some(chunk) = reader.next_chunk().await? {
-            target.file.write_all(&chunk).await.map_err(host_error)?;
+            target.writer.write_all(&chunk).await.map_err(host_error)?;
         }
         target.commit().await.map_err(host_error)
     }
@@ -106,13 +148,19 @@ impl Files {
     }
 
     /// Opening a FIFO would hold up the agent, and all its clients, until it had a writer.
-    async fn read_unless_fifo(&self, path: &str) -> Result<Reader> {
+    async fn read_unless_fifo(&self, path: &str, max_bytes: Option<u64>) -> Result<Reader> {
         // If the stat fails, so does the open, whose error is the one that callers know.
         let info = self.stat(path).await.ok().flatten();
         if info.is_some_and(|info| info.mode & FILE_TYPE_BITS == FIFO) {
             return Err(fs_error(path, "it is a FIFO, which cannot be downloaded"));
         }
-        Ok(self.read_whole(path, u64::MAX).await?.0)
+        let (mut reader, info) = self.read_whole(path, u64::MAX).await?;
+        reader.max_bytes = max_bytes.unwrap_or(u64::MAX);
+        // A file of /sys claims a page, whatever it holds.
+        if info.size > CHUNK_BYTES as u64 {
+            reader.check_size(info.size)?;
+        }
+        Ok(reader)
     }
 
     /// Reads as far as the file reached when it was opened, so a growing file cannot go on for ever.
@@ -147,6 +195,8 @@ pub(super) struct Reader {
     end: u64,
     /// Reaching `end` is then a failure, not the end of the file.
     is_unsized: bool,
+    received: u64,
+    max_bytes: u64,
     window: usize,
     in_flight: VecDeque<(usize, Answer<Vec<u8>>)>,
 }
@@ -158,9 +208,22 @@ impl Reader {
             asked_until: start,
             end,
             is_unsized: false,
+            received: 0,
+            max_bytes: u64::MAX,
             window,
             in_flight: VecDeque::new(),
         }
+    }
+
+    fn check_size(&self, bytes: u64) -> Result<()> {
+        if bytes <= self.max_bytes {
+            return Ok(());
+        }
+        let problem = format!(
+            "it holds more than {} bytes. Raise `maxBytes` to allow more",
+            self.max_bytes
+        );
+        Err(Error::guest_file(&self.file.path, Some("EFBIG"), &problem))
     }
 
     fn ask_ahead(&mut self) {
@@ -186,6 +249,8 @@ impl Reader {
             return Ok(None);
         };
         let chunk = answer.await?;
+        self.received += chunk.len() as u64;
+        self.check_size(self.received)?;
         if chunk.len() < len {
             // Later answers could hold bytes written since, with a gap before them.
             self.in_flight.clear();
@@ -202,113 +267,5 @@ impl Reader {
             bytes.extend(chunk);
         }
         Ok(bytes)
-    }
-}
-
-pub(super) enum Source<'a> {
-    Bytes(std::slice::Chunks<'a, u8>),
-    File {
-        path: &'a Path,
-        /// Read, and not yet handed out.
-        chunk: Vec<u8>,
-        /// `None` once its end has been seen.
-        file: Option<std::fs::File>,
-    },
-}
-
-impl<'a> Source<'a> {
-    /// Reads the first chunk too, since a folder opens and fails only then.
-    pub async fn open(content: &'a Content) -> Result<Self> {
-        match content {
-            Content::Bytes(bytes) => Ok(Self::Bytes(bytes.chunks(CHUNK_BYTES))),
-            Content::HostFile(path) => {
-                let owned = path.clone();
-                Self::read(path, move || std::fs::File::open(owned)).await
-            }
-        }
-    }
-
-    async fn read(
-        path: &'a Path,
-        file: impl FnOnce() -> io::Result<std::fs::File> + Send + 'static,
-    ) -> Result<Self> {
-        let read = tokio::task::spawn_blocking(move || {
-            let file = file()?;
-            let size = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
-            let mut chunk = Vec::with_capacity(size.min(CHUNK_BYTES));
-            let len = (&file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk)?;
-            Ok((chunk, (len == CHUNK_BYTES).then_some(file)))
-        });
-        let read = read
-            .await
-            .unwrap_or_else(|error| Err(io::Error::from(error)));
-        let (chunk, file) = read.map_err(|error| Error::host_io(path, error))?;
-        Ok(Self::File { path, chunk, file })
-    }
-
-    /// Never an empty one.
-    async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
-        if let Self::File { path, chunk, file } = self
-            && chunk.is_empty()
-            && let Some(file) = file.take()
-        {
-            *self = Self::read(path, || Ok(file)).await?;
-        }
-        Ok(match self {
-            Self::Bytes(chunks) => chunks.next().map(<[u8]>::to_vec),
-            Self::File { chunk, .. } => (!chunk.is_empty()).then(|| std::mem::take(chunk)),
-        })
-    }
-}
-
-/// A download's destination, which changes only when the whole file has arrived.
-struct Target {
-    file: File,
-    /// The file being written and the one that it replaces. A device or pipe is written directly.
-    rename: Option<(TempPath, PathBuf)>,
-}
-
-impl Target {
-    async fn open(destination: &Path) -> std::io::Result<Self> {
-        let destination = destination.to_owned();
-        let opened = tokio::task::spawn_blocking(move || {
-            // Writing to a link writes to what it points at.
-            let destination = std::fs::canonicalize(&destination).unwrap_or(destination);
-            let existing = std::fs::metadata(&destination).ok();
-            if existing
-                .as_ref()
-                .is_some_and(|existing| !existing.is_file())
-            {
-                let file = std::fs::File::options().write(true).open(&destination)?;
-                return Ok(Self {
-                    file: file.into(),
-                    rename: None,
-                });
-            }
-            let folder = destination.parent().unwrap_or(Path::new(""));
-            let (file, partial) = tempfile::Builder::new()
-                .prefix(".download-")
-                .make_in(folder, |path| std::fs::File::create_new(path))?
-                .into_parts();
-            if let Some(existing) = existing {
-                file.set_permissions(existing.permissions())?;
-            }
-            Ok(Self {
-                file: file.into(),
-                rename: Some((partial, destination)),
-            })
-        });
-        opened.await?
-    }
-
-    async fn commit(mut self) -> std::io::Result<()> {
-        self.file.flush().await?;
-        drop(self.file);
-        match self.rename {
-            Some((partial, destination)) => {
-                partial.persist(destination).map_err(|failed| failed.error)
-            }
-            None => Ok(()),
-        }
     }
 }

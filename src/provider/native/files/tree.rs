@@ -9,15 +9,14 @@ use futures::{StreamExt, TryFutureExt};
 use microsandbox::protocol::fs::{FsEntryInfo, FsOp, FsOpenOptions, FsResponseData, FsSetAttrs};
 use uuid::Uuid;
 
-use super::transfer::Source;
-use super::{Answer, Files, ask, fs_error, info};
+use super::host::Source;
+use super::{Answer, Files, ask, attributes, fs_error, info};
 use crate::error::Result;
 use crate::provider::native::link::{Link, protocol_error};
-use crate::provider::{Content, FileSystem, Node, NodeKind, Owner};
+use crate::provider::{Content, FileSystem, Node, NodeKind, Owner, Times, not_a_folder};
 
 /// So many of the longest paths still fit in a frame.
 const PAGE_ENTRIES: u32 = 512;
-const SET_ID_BITS: u32 = 0o6000;
 
 #[async_trait]
 impl FileSystem for Files {
@@ -74,11 +73,11 @@ impl FileSystem for Files {
         };
         match info(ask(&self.link, path, op)).await {
             Ok(found) if node(&found).kind != NodeKind::Folder => {
-                return Err(fs_error(path, "it exists, and is not a folder"));
+                return Err(not_a_folder(path));
             }
             found => made.await.and(found)?,
         };
-        let op = set_stat(path, attributes(Some(mode), owner));
+        let op = set_stat(path, attributes(Some(mode), Some(owner)));
         ask(&self.link, path, op).await.map(drop)
     }
 
@@ -103,13 +102,8 @@ impl FileSystem for Files {
         };
         let file = self.open_handle(path, op).await?;
         let mut answers = self.send(source, &file, on_bytes).await?;
-        // The agent sets the mode and then the owner, which clears these bits.
-        let without_owner = FsSetAttrs {
-            mode: Some(mode),
-            ..FsSetAttrs::default()
-        };
-        answers.push(file.set_stat(attributes(Some(mode & !SET_ID_BITS), owner)));
-        answers.extend((mode & SET_ID_BITS != 0).then(|| file.set_stat(without_owner)));
+        answers.extend(file.set_access(Some(mode), Some(owner)));
+        answers.extend(file.set_id_bits(Some(mode)));
         try_join_all(answers).await?;
         drop(file);
         draft.publish(path, Vec::new()).await
@@ -121,9 +115,18 @@ impl FileSystem for Files {
             target: target.to_owned(),
             link_path: draft.path.clone(),
         };
-        let steps = [make, set_stat(&draft.path, attributes(None, owner))];
+        let steps = [make, set_stat(&draft.path, attributes(None, Some(owner)))];
         let steps = steps.map(|op| ask(&self.link, path, op));
         draft.publish(path, steps.into()).await
+    }
+
+    async fn set_times(&self, path: &str, times: Times) -> Result<()> {
+        let attrs = FsSetAttrs {
+            atime: Some(times.accessed),
+            mtime: Some(times.modified),
+            ..FsSetAttrs::default()
+        };
+        ask(&self.link, path, set_stat(path, attrs)).await.map(drop)
     }
 }
 
@@ -193,15 +196,6 @@ impl Drop for Draft<'_> {
     }
 }
 
-fn attributes(mode: Option<u32>, owner: Owner) -> FsSetAttrs {
-    FsSetAttrs {
-        mode,
-        uid: Some(owner.uid),
-        gid: Some(owner.gid),
-        ..FsSetAttrs::default()
-    }
-}
-
 fn set_stat(path: &str, attrs: FsSetAttrs) -> FsOp {
     FsOp::SetStat {
         path: path.to_owned(),
@@ -223,5 +217,9 @@ fn node(info: &FsEntryInfo) -> Node {
         kind,
         mode: info.mode & 0o7777,
         size: info.size,
+        times: Times {
+            accessed: info.atime.unwrap_or_default(),
+            modified: info.mtime.unwrap_or_default(),
+        },
     }
 }

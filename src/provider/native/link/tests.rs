@@ -4,10 +4,10 @@ use tokio::io::{AsyncWriteExt, duplex};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::super::exec;
+use super::super::exec::Commands;
 use super::super::files::Files;
 use super::*;
-use crate::provider::{ExecDefaults, ExecOutput, ExecRequest};
+use crate::provider::{ExecOutput, ExecRequest};
 
 const IDS: Range<u32> = 1..1 << 25;
 
@@ -40,14 +40,9 @@ impl Agent {
     async fn accept(&mut self, link: &Arc<Link>) -> (u32, JoinHandle<Result<ExecOutput>>) {
         let link = link.clone();
         let call = tokio::spawn(async move {
-            let files = Files::new(link.clone(), true);
-            exec::run(
-                &link,
-                &files,
-                &ExecDefaults::default(),
-                ExecRequest::default(),
-            )
-            .await
+            let files = Arc::new(Files::new(link.clone(), true));
+            let commands = Commands::new(link, files, Arc::default(), true);
+            commands.run(ExecRequest::default()).await
         });
         let id = self.expect(MessageType::ExecRequest).await.id;
         self.expect(MessageType::ExecStdin).await;
@@ -100,13 +95,18 @@ async fn an_idle_link_sends_nothing_and_closes_15_s_after_its_last_use() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_open_file_keeps_a_link_from_idling() {
-    let (link, _agent) = connect(IDS).await;
-    link.count_open_file(1);
-    sleep(IDLE_AFTER * 10).await;
+async fn a_hold_keeps_a_link_open_and_its_sandbox_awake() {
+    let (link, mut agent) = connect(IDS).await;
+    let hold = link.hold();
+    for _ in 0..10 * IDLE_AFTER.as_secs() {
+        let heard = Instant::now();
+        let probe = agent.expect(MessageType::FsRequest).await;
+        assert!(heard.elapsed() <= WATCH_EVERY);
+        agent.say(probe.id, MessageType::FsResponse, &()).await;
+    }
     assert!(link.is_open(false));
-    link.count_open_file(-1);
-    sleep(WATCH_EVERY * 2).await;
+    drop(hold);
+    sleep(IDLE_AFTER + WATCH_EVERY * 2).await;
     assert!(!link.is_open(false));
 }
 

@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::provider::{
     Agent, Content, CreateSpec, Creating, Cursor, Entry, ExecDefaults, ExecOutput, ExecRequest,
-    Guest, Identity, Machine, Page, PageQuery, Provider, Sandbox, Source,
+    Facts, Guest, Identity, Machine, Page, PageQuery, Provider, Sandbox, Source,
 };
 use crate::runtime::{Runtime, Settings};
 
@@ -125,7 +124,7 @@ impl Sandbox for (Scripted, Entry) {
             world: self.0.0.clone(),
             entry: self.1.clone(),
             is_open: AtomicBool::new(true),
-            prepared: OnceCell::new(),
+            facts: Facts::default(),
         }))
     }
 
@@ -150,7 +149,7 @@ struct Link {
     world: Arc<Mutex<World>>,
     entry: Entry,
     is_open: AtomicBool,
-    prepared: OnceCell<()>,
+    facts: Facts,
 }
 
 #[async_trait]
@@ -188,11 +187,11 @@ impl Guest for Link {
         unscripted()
     }
 
-    async fn read_file(&self, _: &str) -> Result<Vec<u8>> {
+    async fn read_file(&self, _: &str, _: Option<u64>) -> Result<Vec<u8>> {
         unscripted()
     }
 
-    async fn download_file(&self, _: &str, _: &Path) -> Result<()> {
+    async fn download_file(&self, _: &str, _: &Path, _: Option<u64>) -> Result<()> {
         unscripted()
     }
 
@@ -215,8 +214,8 @@ impl Agent for Link {
         "f1"
     }
 
-    fn prepared(&self) -> &OnceCell<()> {
-        &self.prepared
+    fn facts(&self) -> &Facts {
+        &self.facts
     }
 
     async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {

@@ -1,0 +1,28 @@
+# shellcheck shell=sh disable=SC2016,SC3028,SC3040
+# COMMAND HAS_STDIN, with the shell as $0. The agent's pipes belong to root, so no other user can
+# open them again as /dev/stderr. This puts the user's own between, and then becomes the command.
+[ -z "${BASH_VERSINFO-}" ] || set +o posix
+[ ! -w /proc/self/fd/1 ] || exec "$0" -c "$1"
+
+# Three pipes, each with a line in it. An older bash would make a file of a here-document.
+if [ -n "${BASH_VERSINFO-}" ]; then
+  eval 'exec 3< <(echo) 4< <(echo) 5< <(echo)'
+else
+  exec 3<<STDIN 4<<STDOUT 5<<STDERR
+
+STDIN
+
+STDOUT
+
+STDERR
+fi
+if [ -p /proc/self/fd/3 ] && exec 6>/proc/self/fd/4 7>/proc/self/fd/5 && (
+  exec 6>&- 7>&-
+  PATH=/usr/bin:/bin:$PATH
+  trap '' HUP TERM USR1 USR2 ALRM
+  command -v cat >/dev/null && read -r _ <&3 && read -r _ <&4 && read -r _ <&5 || exit
+  [ -z "$2" ] || cat >/proc/self/fd/3
+  cat <&4 2>/dev/null 3<&- 4<&- 5<&- &
+  cat <&5 >&2 3<&- 4<&- 5<&- &
+); then exec <&3 >&6 2>&7; fi
+exec "$0" -c "$1" 3<&- 4<&- 5<&- 6>&- 7>&-

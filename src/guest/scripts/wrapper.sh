@@ -1,0 +1,157 @@
+# shellcheck shell=sh disable=SC2015,SC2030,SC2031,SC2046,SC2086,SC2153,SC2154,SC3013,SC3028
+# Admits a run, runs its command and records the result. Its stdin is the command, and its stdout
+# leads to the relay. The command inherits this shell, so until it has ended, options and
+# variables change only in subshells. This file is put in single quotes, and so holds none.
+trap : HUP INT QUIT TERM USR1 USR2 ALRM PIPE
+set -- "$(PATH=/usr/bin:/bin:$PATH; cat)"
+case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *) exit ;; esac
+
+# Admission. It prints the verdict, and succeeds only if this wrapper made the claim.
+(
+  set +efuC
+  trap "" HUP PIPE
+  unset IFS
+  PATH=/usr/bin:/bin:$PATH
+  umask 077
+  dir=$MSB_RUN_DIR staging=$MSB_RUN_DIR.$$ command_file=$MSB_RUN_FILE tries=0
+  draft=$staging/${dir##*/}
+
+  clean_up() { rm -rf -- "$staging" ${command_file:+"$command_file"}; }
+  decline() { clean_up; echo "$1"; exit 1; }
+  print_command() { if [ -n "$command_file" ]; then cat <"$command_file"; else printf %s "$1"; fi; }
+  # The dot keeps trailing newlines.
+  is_same_command() { [ "$(cat <"$dir/cmd"; echo .)" = "$(print_command "$1"; echo .)" ]; }
+  take_fields() { group=${3-} ticks=${20-}; }
+  write_draft() {
+    boot="" stat="" group="" ticks=""
+    { read -r boot <"$MSB_RUN_PROC/sys/kernel/random/boot_id"; read -r stat <"$MSB_RUN_PROC/$$/stat"; } 2>/dev/null
+    case $stat in *") "*) take_fields ${stat##*") "}; esac
+    [ "$group" = "$MSB_RUN_LAUNCHER" ] || group=""
+    mkdir -p -- "$draft" &&
+      print_command "$1" >"$draft/cmd" &&
+      printf "%s${boot:+\\n}" "$boot" >"$draft/boot" &&
+      echo "$group" >"$draft/group" && : >"$draft/out" || return
+    # These get their space now, in case the run fills the disk.
+    for file in stop relay end .exit; do echo >"$draft/$file" || return; done
+    { [ -z "$MSB_RUN_ID" ] || printf %s "$MSB_RUN_ID" >"$draft/id"; } &&
+      { [ -z "$MSB_RUN_TAG" ] || printf %s "$MSB_RUN_TAG" >"$draft/tag"; } &&
+      { [ -z "$ticks" ] || printf %s "$ticks" >"$draft/start"; } &&
+      printf %s $$ >"$draft/pid"
+  }
+  # Renames the draft over an empty claim, so that all of its files appear at once.
+  publish() { mv -f -- "$draft" "${dir%/*}/" 2>/dev/null; }
+
+  while [ $tries -lt 40 ]; do
+    if [ -s "$dir/pid" ]; then
+      read -r holder <"$dir/pid"
+      is_same_command "$1" && decline "CLAIMED $holder"
+      # Unless the record was removed meanwhile.
+      [ -s "$dir/pid" ] && decline CONFLICT
+    fi
+    [ -z "$MSB_RUN_ADOPT_ONLY" ] || decline ABSENT
+    [ -d "$draft" ] && [ $tries != 0 ] || write_draft "$1" || decline UNUSABLE
+    if mkdir -- "$dir" 2>/dev/null && publish; then
+      sync -- "$dir"/* "$dir" "${dir%/*}/" 2>/dev/null || sync
+      clean_up
+      echo "ADMITTED $$"
+      exit 0
+    fi
+    tries=$((tries + 1))
+    [ -d "$dir" ] && [ -x "$dir" ] || [ $tries = 1 ] || decline UNUSABLE
+    # A claim with no pid is being filled in. After 3 s its maker is taken for dead, and the
+    # record is completed with this pid, which exits: the run is lost, and never started.
+    if [ $tries -lt 30 ]; then
+      [ -s "$dir/pid" ] || sleep .1 || { sleep 1; tries=$((tries + 5)); }
+    elif ! publish && [ ! -s "$dir/pid" ]; then
+      [ ! -s "$dir/cmd" ] || is_same_command "$1" || decline CONFLICT
+      mv -f -- "$draft/cmd" "$draft/boot" ${ticks:+"$draft/start"} "$draft/pid" "$dir/"
+    fi
+  done
+  decline UNUSABLE
+) >&3 2>&4 || exit 0
+
+# Descriptor 9 tells the wrapper and its helpers from the processes of the run.
+exec </dev/null 3>&- 4>&- 9<"$MSB_RUN_DIR/stop"
+echo admitted || :
+if [ -n "$MSB_RUN_DEADLINE" ]; then
+  (
+    trap "" HUP TERM USR1 ALRM
+    CDPATH="" cd -- "$MSB_RUN_DIR" &&
+      exec "$MSB_RUN_SHELL" -c "eval \"\$MSB_RUN_KILL\"" msb-kill . "$MSB_RUN_PROC" timed-out 200 "$MSB_RUN_DEADLINE"
+  ) >/dev/null &
+fi
+
+set -- "$1" "$(
+  PATH=/usr/bin:/bin:$PATH cgroups=${MSB_RUN_PROC%/proc}/sys/fs/cgroup
+  [ -w "$cgroups/cgroup.procs" ] && { read -r ticks <"$MSB_RUN_DIR/start" || [ -n "$ticks" ]; } &&
+    mkdir "$cgroups/msb-run-$$-$ticks" && echo "$cgroups/msb-run-$$-$ticks"
+)"
+(
+  exec 9<&-
+  [ -z "$2" ] || echo 0 >|"$2/cgroup.procs" || :
+  # As under exec, the command leads a session of its own. Its number is noted before the look at
+  # `stop`, so that a killer either finds it or is seen.
+  (
+    set +e
+    unset IFS
+    [ -n "$MSB_RUN_SETSID" ] && read -r _ _ _ parent _ </proc/self/stat && echo "$parent" 1<>"$MSB_RUN_DIR/group"
+    read -r reason <"$MSB_RUN_DIR/stop"
+    [ -z "$reason" ]
+  ) || exit 143
+  [ "${SHLVL-}${BASH_VERSINFO-}" = "$MSB_RUN_SHLVL" ] || SHLVL=$((MSB_RUN_SHLVL - 1))
+  [ -z "$MSB_RUN_BASH_ENV" ] || BASH_ENV=$MSB_RUN_BASH_ENV
+  set -- ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$MSB_RUN_SHELL" -c "$1"
+  unset MSB_RUN_WRAPPER MSB_RUN_RELAY MSB_RUN_DIR MSB_RUN_SHELL MSB_RUN_PROC MSB_RUN_ID MSB_RUN_FILE \
+    MSB_RUN_DEADLINE MSB_RUN_KILL MSB_RUN_LIMIT MSB_RUN_ADOPT_ONLY MSB_RUN_TAG MSB_RUN_LAUNCHER \
+    MSB_RUN_SHLVL MSB_RUN_BASH_ENV MSB_RUN_SETSID
+  exec "$@" 2>&1
+) && code=0 || code=$?
+
+# The result.
+set +efuC
+trap "" HUP INT QUIT TERM
+unset IFS BLOCK_SIZE LS_BLOCK_SIZE
+PATH=/usr/bin:/bin:$PATH dir=$MSB_RUN_DIR reason="" killer="" holder=""
+# Calls off the deadline.
+[ "/proc/$!/fd/9" -ef "$dir/stop" ] && kill -USR2 $!
+read -r holder <"$dir/pid"
+[ "$holder" = $$ ] || exit
+read -r now _ </proc/uptime && (umask 077; echo "${now%.*}${now#*.}" >"$dir/ended")
+
+measure() { size=${5:-0}; }
+# Waits until all that was written so far is in the log. A background child may keep the pipe open,
+# so it is enough that the relay sleeps, or has copied more than it and the pipe can hold.
+flush() {
+  enough="" absences=0
+  while read -r copier log _ <"$dir/relay" && [ "$copier" != 0 ] && [ "$log" != log-limit ]; do
+    stat="" waits_in=""
+    read -r stat <"/proc/${copier:-0}/stat"
+    case $stat in
+      *") S "*)
+        read -r waits_in <"/proc/$copier/wchan"
+        # A write to a folder of the host sleeps as a read does.
+        case $waits_in in request_wait_answer | *fuse*) ;; *) break ;; esac ;;
+      *") "[RD]" "*) absences=0 ;;
+      *)
+        # With no procfs to ask, a relay that lives is given a moment.
+        [ $((absences += 1)) -gt 20 ] && [ ! -d /proc/self ] && kill -0 "$copier" && break
+        [ $absences -gt 500 ] && echo 0 partial 1<>"$dir/relay" ;;
+    esac
+    exec >/dev/null
+    measure $(ls -dn -- "$dir/out")
+    [ "$size" -lt "${enough:=$((size + 2097152))}" ] || break
+    sleep .01 || sleep 1
+  done
+}
+flush
+# A killed run has not ended until its whole tree has.
+while read -r reason killer <"$dir/stop" && [ "${killer:-0}" != 0 ] && kill -0 "$killer"; do
+  sleep .02 || sleep 1
+done
+[ -z "$reason" ] || flush
+[ "$log" != log-limit ] || reason=${reason:-log-limit}
+[ -n "$reason" ] && [ $code = 0 ] && code=143
+sync -- "$dir/out" "$dir/relay" || sync
+echo "$code ${reason:-exited}" 1<>"$dir/end"
+printf %s $code 1<>"$dir/.exit" && { sync -- "$dir/end" "$dir/.exit"; mv -f -- "$dir/.exit" "$dir/exit"; }
+[ -z "$2" ] || rmdir "$2"
