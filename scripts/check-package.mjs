@@ -127,11 +127,11 @@ await check("msb is installed, or the local backend's error gives the command th
 });
 
 if (!values["no-sandboxes"]) {
-  await check("the demo's job runs on a microVM", async () => {
-    cpSync(join(root, "examples/demo"), join(project, "demo"), { recursive: true });
+  await check("a job runs on a microVM", async () => {
+    cpSync(join(root, "examples/any-image"), join(project, "example"), { recursive: true });
     // The testbed hands these two on to the job.
     process.env.PATH = PATH;
     delete process.env.MICROSANDBOX_ADDON_PATH;
-    assert.equal(await runWithMicroVms([process.execPath, "demo/job.mjs", BUSYBOX], { cwd: project, images: [BUSYBOX] }), 0);
+    assert.equal(await runWithMicroVms([process.execPath, "example/job.mjs", BUSYBOX], { cwd: project, images: [BUSYBOX] }), 0);
   });
 }

@@ -1,6 +1,7 @@
 // npm test [-- STEP...]: sets up, builds the debug addon, and runs every suite or the named ones.
 
 import { execFileSync } from "node:child_process";
+import { DEBIAN } from "../testbed/images.mjs";
 import { checkout, ensureDebianPackages, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
 import { ensureNodeModules } from "./bootstrap.mjs";
 import { runLanes, tool } from "./steps.mjs";
@@ -12,6 +13,8 @@ const onProvider = (name) => ({ name, command: vitest, env: { TESTBED_PROVIDER: 
 /** @param {string} name @param {string} folder */
 const onMicroVms = (name, folder) => ({ ...onProvider("microvm"), name, command: [node, "testbed/microvm.mjs", ...vitest, folder] });
 
+const COMMANDS_RUNS_AND_FILES = ["abort", "bundle", "commands", "directories", "files", "run", "streams"].map((start) => `__test__/suite/${start}`);
+
 const portableSteps = [
   { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] },
   { name: "types", command: [node, "__test__/types/check.mjs"] },
@@ -19,6 +22,7 @@ const portableSteps = [
 const linuxSteps = [
   { name: "host", command: vitest },
   onProvider("cloud"),
+  { name: "debian", command: [...vitest, ...COMMANDS_RUNS_AND_FILES], env: { TESTBED_PROVIDER: "cloud", TESTBED_IMAGE: DEBIAN } },
   onProvider("sdk"),
   { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"] },
 ];
@@ -40,10 +44,11 @@ ensureMsb();
 /** @param {string[]} args */
 const prepare = (...args) => execFileSync(node, args, { cwd: checkout, stdio: "inherit" });
 if (isLinux) {
-  ensureDebianPackages(["bash", "busybox-static", "dash"]);
+  ensureDebianPackages(["bash", "busybox-static", "dash", "git", "iproute2", "openssl", "procps"]);
   prepare("testbed/setup.mjs");
   prepare("testbed/cloud/agent-binary.mjs");
-  // Both lanes start emulated hosts, and two downloads of the kernel would fight over apt's lock.
+  // Both lanes need the images and the emulated host's kernel, and would fight over apt's lock.
+  prepare("testbed/images.mjs");
   if (!hasHardwareVirtualization()) (await import("../testbed/emulated-host/boot-files.mjs")).ensureBootFiles();
 } else {
   console.log(`Not run, since the loopback cloud needs Linux: ${linuxSteps.map((step) => step.name).join(", ")}`);

@@ -81,7 +81,7 @@ jobs:
       - uses: actions/download-artifact@v5
         with: { name: linux-x64-gnu, path: artifacts }
       # Root opens /dev/kvm, installs the testbed's packages and maps the loopback cloud's users.
-      - name: Run the demo's job from the tarballs, then every suite
+      - name: Run a job from the tarballs, then every suite
         run: |
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           sudo -E env "PATH=$PATH" node scripts/check-package.mjs --packed

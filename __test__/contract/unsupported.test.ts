@@ -80,6 +80,16 @@ test.each([
   await expectUnsupported(method, context, context.runtime[method](...args()));
 });
 
+test.each([
+  ["mode", {}, (runtime) => runtime.uploadFile(BOX, Buffer.from("x"), "/x", { mode: 0o755 })],
+  ["owner", {}, (runtime) => runtime.uploadBundle(BOX, { files: [{ source: Buffer.from("x"), destination: "/x", owner: "agent" }] })],
+  ["maxBytes", {}, (runtime) => runtime.downloadFile(BOX, "/x", undefined, { maxBytes: 1 })],
+  ["filesAsUser", { filesAsUser: true }, (runtime) => runtime.uploadFile(BOX, Buffer.from("x"), "x")],
+])("a transfer with %s is refused", async (feature, options, call) => {
+  const context = setup(options);
+  await expectUnsupported(feature, context, call(context.runtime));
+});
+
 describe("what the SDK's members can do is not ignored", () => {
   test("onProgress hears the stages of a launch that can be seen", async () => {
     const stages: string[] = [];

@@ -1,20 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { outputOf, untilExists } from "../support/observe";
-import { newRuntime, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
+import { newRuntime, sharedSandbox, startProcess, unique } from "../support/sandboxes";
 
 // msb gives a closed connection's request ids to the next connection.
 test("a command that outlives its connection leaks nothing into the next connection's command", async () => {
   const sandbox = await sharedSandbox();
   const [begun, go, gone] = [0, 1, 2].map(() => `/tmp/${unique()}`);
-  const first = newRuntime();
-  const controller = new AbortController();
   const survivor = `setsid sh -c 'touch ${begun}; ${untilExists(go)}; echo leaked; touch ${gone}' & wait`;
-  const aborted = rejectionOf(first.exec(sandbox.handle, survivor, { signal: controller.signal }));
+  const first = startProcess("await newRuntime().exec(...input)", [sandbox.handle, survivor]);
   await outputOf(sandbox, untilExists(begun));
-  controller.abort();
-  await aborted;
-  await first.close();
+  first.child.kill("SIGKILL");
+  await first.ended;
   await sleep(500);
 
   // There are several, since another connection may have closed too and left a lower slot free.

@@ -1,9 +1,10 @@
 import { getEventListeners } from "node:events";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { open } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { eventually, hangNoting, MIB, outputOf, processesNotedIn, recordOf, stagedFolders, untilExists } from "../support/observe";
-import { cloudControls, isLocal, isNative, newRuntime, rejectionOf, SHARED_LABELS, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { BUSYBOX, cloudControls, hostFifo, isLocal, isNative, newRuntime, NONROOT, rejectionOf, SHARED_LABELS, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 
 /** Starts a call with a signal. `abort()` checks that it rejects with the reason, and leaves no listener. */
 function abortable(start) {
@@ -109,13 +110,40 @@ if (isNative) {
   });
 
   test("an aborted upload stops, and its file is closed", async () => {
-    const sandbox = await sharedSandbox();
+    // Only root sees the agent's descriptors.
+    const sandbox = await sharedSandbox(BUSYBOX);
     const path = `/var/tmp/${unique()}`;
-    const abort = abortable((signal) => sandbox.runtime.uploadFile(sandbox.handle, Buffer.alloc(256 * MIB), path, { signal }));
-    await outputOf(sandbox, untilExists(path));
+    // It has no end until the test gives it one, so the abort cannot come too late.
+    const source = hostFifo();
+    const abort = abortable((signal) => sandbox.runtime.uploadFile(sandbox.handle, source, path, { signal }));
+    await using writer = await open(source, "w");
+    await writer.write(Buffer.alloc(MIB));
+    await eventually(() => outputOf(sandbox, "ls -l /proc/1/fd")).toContain(path);
     await abort();
     await eventually(() => outputOf(sandbox, "ls -l /proc/1/fd")).not.toContain(path);
-    expect(Number(await outputOf(sandbox, `stat -c %s ${path}; rm ${path}`))).toBeLessThan(256 * MIB);
+    await expect(writer.writeFile(Buffer.alloc(MIB))).rejects.toMatchObject({ code: "EPIPE" });
+    expect(Number(await outputOf(sandbox, `stat -c %s ${path}; rm ${path}`))).toBeLessThanOrEqual(MIB);
+  });
+
+  test.each([BUSYBOX, NONROOT])("an abort or a timeout also ends what has left the command's group, on %s", async (image) => {
+    const sandbox = await sharedSandbox(image);
+    const { runtime, handle } = sandbox;
+    // A child in a session of its own, and a daemon that has lost its parent and its streams too.
+    const escape = (path) => `setsid sleep 600 & child=$!
+      daemon=$(setsid sleep 600 >/dev/null 2>&1 & echo $!)
+      echo $child $daemon >${path}.new; mv ${path}.new ${path}; wait`;
+    const [aborted, timedOut] = [`/tmp/${unique()}`, `/tmp/${unique()}`];
+    const bystander = (await outputOf(sandbox, "setsid sleep 600 >/dev/null 2>&1 & echo $!")).trim();
+
+    const abort = abortable((signal) => runtime.exec(handle, escape(aborted), { signal }));
+    const countAlive = await processesNotedIn(sandbox, aborted);
+    expect(await countAlive()).toBe(2);
+    await abort();
+    await eventually(countAlive, 20_000).toBe(0);
+
+    await expect(runtime.exec(handle, escape(timedOut), { timeoutMs: isLocal ? 5000 : 1500 })).rejects.toMatchObject({ code: "execTimeout" });
+    await eventually(await processesNotedIn(sandbox, timedOut), 20_000).toBe(0);
+    await outputOf(sandbox, `kill ${bystander}`);
   });
 
   test("a download is streamed beside its destination, which an abort leaves as it was", async () => {

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { outputOf } from "../support/observe";
-import { BUSYBOX, isLocal, isNative, MINIMAL, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { IMAGE, isLocal, isNative, MINIMAL, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 import { hostTree, smallFiles } from "../support/trees";
 
 const WHAT_IS_THERE = `mkdir dir dir/deep shared closed; echo old >old; echo old >program; echo old >readonly; echo old >twin; : >empty
@@ -57,7 +57,7 @@ async function outcomeOf(sandbox, upload) {
 }
 
 if (isNative) {
-  test.each([BUSYBOX, NONROOT, MINIMAL].map((image, index) => [image, index * 8]))(
+  test.each([IMAGE, NONROOT, MINIMAL].map((image, index) => [image, index * 8]))(
     "a bundle leaves what single uploads leave, on %s",
     async (image, firstSeed) => {
       const sandbox = await sharedSandbox(image);
@@ -88,7 +88,7 @@ if (isNative) {
   });
 }
 
-test.each([BUSYBOX, MINIMAL])("a bundle keeps every byte value, and stops at a failure that it names, on %s", async (image) => {
+test.each([IMAGE, MINIMAL])("a bundle keeps every byte value, and stops at a failure that it names, on %s", async (image) => {
   const sandbox = await sharedSandbox(image);
   const { runtime, handle } = sandbox;
   const top = `/var/tmp/${unique()}`;

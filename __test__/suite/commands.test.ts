@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { eventually, hangNoting, MIB, outputOf, processesNotedIn, sha256, stagedFolders, untilExists } from "../support/observe";
-import { isLocal, isNative, MINIMAL, newRuntime, NONROOT, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
+import { BUSYBOX, isLocal, isNative, MINIMAL, newRuntime, NONROOT, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
 
 describe("results", () => {
   test("exec joins the streams, and a non-zero exit is a result", async () => {
@@ -39,7 +39,7 @@ describe("environment and working directory", () => {
   });
 
   test("cwd goes before the handle's workdir, and that before /", async () => {
-    const { runtime, handle } = await sharedSandbox();
+    const { runtime, handle } = await sharedSandbox(BUSYBOX);
     const inEtc = { runtime, handle: { ...handle, workdir: "/etc" } };
     expect(await outputOf(inEtc, "pwd", { cwd: "/var/tmp" })).toBe("/var/tmp\n");
     expect(await outputOf(inEtc, "pwd")).toBe("/etc\n");
@@ -48,8 +48,8 @@ describe("environment and working directory", () => {
 
   test("an image's user, env and workdir apply, from any runtime", async () => {
     const { runtime, handle } = await sharedSandbox(NONROOT);
-    // A cloud record does not say what its image holds, so there the client asks for `/`.
-    const expected = `1000 from-image launch ${isLocal ? "/home/agent" : "/"}\n`;
+    // A cloud record does not say what its image holds, so there the npm SDK asks for `/`.
+    const expected = `1000 from-image launch ${isNative ? "/home/agent" : "/"}\n`;
     for (const each of [runtime, newRuntime()]) {
       expect(await outputOf({ runtime: each, handle }, "echo $(id -u) $IMAGE_ENV $FROM_LAUNCH $(pwd)")).toBe(expected);
     }
@@ -95,7 +95,8 @@ describe("any command and environment arrive byte for byte", () => {
   }
 
   test("as the kernel shows them", async () => {
-    const sandbox = await sharedSandbox();
+    // Its shell passes on a variable of any name.
+    const sandbox = await sharedSandbox(BUSYBOX);
     const text = randomText(20_240_229);
     for (let round = 0; round < (isLocal ? 15 : 60); round++) {
       // The shell leaves before it reads the second line.

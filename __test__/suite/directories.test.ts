@@ -4,7 +4,7 @@ import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, 
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { MIB, outputOf } from "../support/observe";
-import { BUSYBOX, isNative, MINIMAL, newRuntime, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { isNative, MINIMAL, newRuntime, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 import { hostTree } from "../support/trees";
 
 function folderWith(files) {
@@ -17,7 +17,7 @@ function folderWith(files) {
 }
 
 /** A shared sandbox with a new guest path, which `script` fills if given, and the two calls bound to it. */
-async function guestFolder(script?, image = BUSYBOX) {
+async function guestFolder(script?, image?) {
   const sandbox = await sharedSandbox(image);
   const { runtime, handle } = sandbox;
   const top = `/var/tmp/${unique()}`;
@@ -79,7 +79,7 @@ if (!isNative) {
   test("an upload merges into a folder, and writes through no link or FIFO there", async () => {
     const { upload, sh, top } = await guestFolder("chmod 711 .; echo kept >kept; ln -s kept link; ln kept twin; mkfifo pipe; mkdir real; ln -s real folder");
     await upload(folderWith({ link: "1", twin: "2", pipe: "3" }));
-    expect(await messageOf(upload(folderWith({ "folder/file": "" })))).toContain(`${top}/folder: it exists, and is not a folder`);
+    expect(await messageOf(upload(folderWith({ "folder/file": "" })))).toContain(`"${top}/folder": it exists, and is not a folder`);
     expect(await messageOf(upload(folderWith({ real: "" })))).toContain(`${top}/real: rename: Is a directory`);
     expect(await sh("cat link twin pipe kept; stat -c %a .; ls -A real; echo $(ls -A)")).toBe("123kept\n711\nfolder kept link pipe real twin\n");
   });

@@ -1,15 +1,15 @@
 import { execFile } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
-import { BUSYBOX, isLocal, runtimeOptions, tempFolder } from "../support/sandboxes";
+import { BUSYBOX, DEBIAN, isLocal, isNative, newRuntime, rejectionOf, runtimeOptions, tempFolder } from "../support/sandboxes";
 
 /** Runs an example as a user would. It must exit with 0. */
 async function runExample(name, ...args) {
   const { url, apiKey } = isLocal ? {} : runtimeOptions().backend;
-  const env = { ...process.env, SANDBOX_IMAGE: BUSYBOX, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
+  const env = { ...process.env, SANDBOX_IMAGE: name === "coding-job" ? DEBIAN : BUSYBOX, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
   const main = fileURLToPath(new URL(`../../examples/${name}/main.mjs`, import.meta.url));
   return (await promisify(execFile)(process.execPath, [main, ...args], { env })).stdout;
 }
@@ -29,3 +29,32 @@ test("warm-lease: a project's tests run in a leased sandbox with no network, and
   expect(report).toBe("ok: lowers the case\nok: joins words\nok: trims the ends\nok: has no route to a network\n");
   expect(output).toContain(`with token 1\n${report}the tests exited with code 0`);
 });
+
+const codingJobsLeft = async () => (await newRuntime().findAllByLabels({}, { states: null })).filter(({ id }) => id.startsWith("coding-job-"));
+
+// The examples bring their own runtime, so an injected SDK would show nothing new.
+if (isNative) {
+  test("coding-job: a second process collects a patched repository's tests, their report and the diff", async () => {
+    const results = tempFolder();
+    const output = await runExample("coding-job", "--out", results);
+    expect(output).toMatch(/agent on Linux[^]*now dies\n\[second\][^]*3 passed[^]*code 0 \(exited\)[^]*destroyed the sandbox\n$/);
+    // The patch holds carriage returns, and a byte that is not UTF-8.
+    expect(readFileSync(join(results, "changes.diff"))).toEqual(readFileSync(new URL("../../examples/coding-job/fix.patch", import.meta.url)));
+    expect(readFileSync(join(results, "report.xml"), "utf8")).toContain('failures="0" skipped="0" tests="3"');
+    expect(await codingJobsLeft()).toEqual([]);
+  }, 900_000);
+}
+
+if (isNative && !isLocal) {
+  test("coding-job: a named folder's failing tests give their exit code, and a bad patch leaves no sandbox", async () => {
+    const [project, results] = [tempFolder(), tempFolder()];
+    writeFileSync(join(project, "notes"), "before\n");
+    const failed = await rejectionOf(runExample("coding-job", project, "--out", results, "--test", "echo after >notes; exit 3"));
+    expect([failed.code, readdirSync(results)]).toEqual([3, ["changes.diff"]]);
+    expect(readFileSync(join(results, "changes.diff"), "utf8")).toContain("-before\n+after\n");
+
+    const refused = await rejectionOf(runExample("coding-job", project, "--out", results, "--patch", join(project, "notes")));
+    expect(refused.stderr).toContain("No valid patches");
+    expect(await codingJobsLeft()).toEqual([]);
+  });
+}

@@ -2,7 +2,7 @@
 
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { eventually, vmPids } from "../support/faults";
-import { cloudControls, isLocal, isNative, newRuntime, rejectionOf } from "../support/sandboxes";
+import { cloudControls, isLocal, isNative, newRuntime, rejectionOf, unique } from "../support/sandboxes";
 
 const DISK_MIB = isLocal ? 96 : 16;
 /** The small files take the blocks that a large write leaves. */
@@ -12,12 +12,14 @@ const EMPTY = "rm -f /var/tmp/ballast*; sync";
 
 describe("a sandbox in trouble", () => {
   const runtime = newRuntime(isLocal ? { diskMiB: DISK_MIB } : {});
-  let handle;
+  const labels = { "testbed.disk-mib": `${DISK_MIB}`, pool: unique() };
+  let handle, lease;
   const sh = async (command) => (await runtime.exec(handle, command)).output;
   const submit = (sessionId, command, through = runtime) => through.startScript(handle, { sessionId, command });
 
   beforeAll(async () => {
-    handle = await runtime.launch({ labels: { "testbed.disk-mib": `${DISK_MIB}` } });
+    handle = await runtime.launch({ labels });
+    if (isNative) lease = await runtime.acquireLease(labels, { ttlMs: 3_600_000 });
   });
   afterAll(() => runtime.destroy(handle));
 
@@ -40,14 +42,25 @@ describe("a sandbox in trouble", () => {
       await newcomer.close();
     });
 
+    test("on a full disk a lease is renewed, released and taken, with a token that rises", async () => {
+      const take = () => runtime.acquireLease(labels, { ttlMs: 3_600_000 });
+      await lease.renew();
+      expect(await take()).toBeNull();
+      await lease.release();
+      const next = await take();
+      expect(next.token).toBe(lease.token + 1);
+      await expect(lease.renew()).rejects.toMatchObject({ name: "MicrosandboxLeaseLostError" });
+      lease = next;
+    });
+
     test("an upload that does not fit rejects, and names the file and the cause", async () => {
       await sh("truncate -s $(($(wc -c </var/tmp/ballast) - 1048576)) /var/tmp/ballast");
       // The last is a single write, whose failure no later write can report for it.
       for (const bytes of [4 << 20, 100_000]) {
         const path = `/var/tmp/ballast-upload-${bytes}`;
-        const { message } = await rejectionOf(runtime.uploadFile(handle, Buffer.alloc(bytes, 1), path));
+        const { message, errno } = await rejectionOf(runtime.uploadFile(handle, Buffer.alloc(bytes, 1), path));
         expect(message).toContain(path);
-        expect(message).toContain("No space left on device");
+        expect([message, errno]).toEqual([expect.stringContaining("No space left on device"), "ENOSPC"]);
       }
     });
 
@@ -56,6 +69,17 @@ describe("a sandbox in trouble", () => {
       expect((await submit("refused", "echo ran >>/tmp/refused")).reconciled).toBeUndefined();
       await runtime.getRun(handle, "refused").wait();
       expect(await sh("cat /tmp/refused")).toBe("ran\n");
+      await lease.release();
+      expect(await runtime.acquireLease(labels, { ttlMs: 1000 })).toMatchObject({ token: lease.token + 1 });
+    });
+
+    test("a log that did not fit says so, and its run keeps its own exit code", async () => {
+      const { commandId } = await submit("printer", `head -c ${(DISK_MIB + 1) << 20} /dev/zero; exit 6`);
+      const run = runtime.getRun(handle, "printer");
+      expect(await run.wait()).toEqual({ exitCode: 6, reason: "exited" });
+      await expect(run.output({ from: DISK_MIB << 20, follow: true }).next()).rejects.toMatchObject({ name: "MicrosandboxLogReadError" });
+      expect(await runtime.getExecLogs(handle, "printer", commandId)).toMatchObject({ truncated: true });
+      await run.remove();
     });
   }
 

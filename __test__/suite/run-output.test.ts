@@ -22,7 +22,7 @@ describe("output", () => {
     const { runtime, handle, submit } = await sharedRuns();
     const [bytes, path] = [randomBytes(CHUNK_BYTES + 1000), `/tmp/${unique()}`];
     await runtime.uploadFile(handle, bytes, path);
-    const { run } = await submit(`cat ${path}; rm ${path}`);
+    const { run } = await submit(`cat ${path}; rm ${path} 2>/dev/null`);
     await run.wait();
     for (const from of [0, 1001, CHUNK_BYTES, bytes.length - 1, bytes.length, bytes.length + 1]) {
       const chunks = await collect(run.output({ from, follow: from % 2 === 0 }));
@@ -174,7 +174,7 @@ describe("when connections are cut", () => {
       const { runtime, cutMidStream, midStreamCuts } = await cuttableRuntime(handle);
       const expected = Buffer.from(numbers(400_000));
       await runtime.uploadFile(handle, expected, path);
-      const job = await submit(`cat ${path}; rm ${path}`);
+      const job = await submit(`cat ${path}; rm ${path} 2>/dev/null`);
       await job.run.wait();
 
       const chunks = [];

@@ -6,8 +6,8 @@ import { crash } from "../support/outages";
 import { collect, RESTARTED, runsIn, textOf } from "../support/runs";
 import { isLocal, isNative, newRuntime, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
 
-const PAY = "echo x >>/root/paid; echo paid; exit 3";
-const ENDLESS = "echo x >>/root/begun; echo begun; sleep 600";
+const PAY = "echo x >>$HOME/paid; echo paid; exit 3";
+const ENDLESS = "echo x >>$HOME/begun; echo begun; sleep 600";
 
 if (isNative) {
   describe("with the default options", () => {
@@ -46,7 +46,7 @@ if (isNative) {
         expect(again).toMatchObject({ commandId: paid.commandId, reconciled: true });
         expect(await again.result()).toEqual({ output: "paid\n", exitCode: 3 });
         expect(await sandbox.original.status("pay")).toBe("EXIT 3");
-        expect(await sandbox.sh("cat /root/paid")).toBe("x\n");
+        expect(await sandbox.sh("cat $HOME/paid")).toBe("x\n");
       });
 
       test("a run that was cut short is lost to the restart, and is not started again", async () => {
@@ -58,7 +58,7 @@ if (isNative) {
         }
         expect(await cutShort.listed()).toMatchObject({ state: "lost", exitCode: null });
         expect(await textOf(cutShort.run)).toBe("begun\n");
-        expect(await sandbox.sh("cat /root/begun")).toBe("x\n");
+        expect(await sandbox.sh("cat $HOME/begun")).toBe("x\n");
       });
 
       if (isLocal) {
@@ -68,7 +68,7 @@ if (isNative) {
           expect(await runtime.listRuns(handle)).toEqual([]);
           expect(await runtime.acquireLease(copyLabels, { ttlMs: 1000 })).toMatchObject({ token: 1 });
           expect(await finish(PAY, { sessionId: "pay" })).toEqual({ output: "paid\n", exitCode: 3 });
-          expect(await sh("cat /root/paid")).toBe("x\nx\n");
+          expect(await sh("cat $HOME/paid")).toBe("x\nx\n");
         });
       }
 
@@ -86,7 +86,7 @@ if (isNative) {
       beforeAll(async () => {
         const { runtime, handle, submit, original } = sandbox;
         // The command syncs its own file alone, so the claim is on disk only if admission put it there.
-        job = await submit("echo x >>/root/charged; sync /root/charged /root; echo charged; sleep 600", { sessionId: "charge" });
+        job = await submit("echo x >>$HOME/charged; sync $HOME/charged $HOME; echo charged; sleep 600", { sessionId: "charge" });
         await job.printed("charged");
         lease = await nextLease(100);
         await crash(sandbox);
@@ -99,7 +99,7 @@ if (isNative) {
         const command = await sandbox.sh("cat /var/tmp/microsandbox-*/*/charge/cmd");
         expect(await sandbox.submit(command, { sessionId: "charge" })).toMatchObject({ commandId: job.commandId, reconciled: true });
         expect((await rejectionOf(job.run.wait())).reason).toBe(RESTARTED);
-        expect(await sandbox.sh("cat /root/charged")).toBe("x\n");
+        expect(await sandbox.sh("cat $HOME/charged")).toBe("x\n");
       });
 
       test("a real directory at the default path serves its own runs beside those of earlier boots", async () => {
@@ -109,7 +109,7 @@ if (isNative) {
         expect(theirs).toBe(`ADMITTED ${adopted.commandId}`);
         expect(await adopted.run.wait()).toEqual({ exitCode: 4, reason: "exited" });
         expect(await finish(PAY, { sessionId: "pay" })).toEqual({ output: "paid\n", exitCode: 3 });
-        expect(await sh("cat /root/paid")).toBe("x\n");
+        expect(await sh("cat $HOME/paid")).toBe("x\n");
 
         await job.run.remove();
         expect(await finish("echo free", { sessionId: "charge" })).toEqual({ output: "free\n", exitCode: 0 });
@@ -129,7 +129,7 @@ if (isNative) {
     await runtime.stop(handle);
     await runtime.start(handle);
     expect(await finish(PAY, { sessionId: "pay" })).toEqual({ output: "paid\n", exitCode: 3 });
-    expect(await sh("cat /root/paid")).toBe("x\n");
+    expect(await sh("cat $HOME/paid")).toBe("x\n");
     expect((await rejectionOf(cutShort.run.wait())).reason).toBe(RESTARTED);
   });
 }

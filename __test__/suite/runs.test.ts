@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { runDirectory } from "../guest/original";
 import { eventually } from "../support/observe";
 import { PROCESS_GONE, runsIn, sharedRuns, textOf } from "../support/runs";
-import { isLocal, isNative, MINIMAL, newRuntime, NONROOT, rejectionOf, unique } from "../support/sandboxes";
+import { BUSYBOX, isLocal, isNative, MINIMAL, newRuntime, NONROOT, rejectionOf, unique } from "../support/sandboxes";
 
 describe("submitting", () => {
   test("a run is polled while it goes on, and adopted before and after its end", async () => {
@@ -94,7 +94,7 @@ describe("the command's surroundings", () => {
   });
 
   test("a command and its output are private to the user that ran it", async () => {
-    const { sh, submit } = await sharedRuns();
+    const { sh, submit } = await sharedRuns(BUSYBOX);
     const job = await submit("echo token-123");
     await job.run.wait();
     const read = `cat ${runDirectory(job.sessionId)}/cmd ${runDirectory(job.sessionId)}/out`;

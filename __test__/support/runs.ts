@@ -59,9 +59,9 @@ export function runsIn({ runtime, handle }) {
     return (await sh(script)).split("\n").filter(Boolean);
   }
 
-  /** How many processes run the script of this name for a session. The id is in `env` so as not to match itself. */
+  /** How many processes run the script of this name for a session. The id is not in the command, so as not to match itself. */
   async function scriptsRunning(name, sessionId) {
-    const script = `grep -ls ${name} /dev/null $(grep -ls "$ID" /proc/[0-9]*/cmdline) | wc -l`;
+    const script = `grep -ls ${name} /dev/null $(grep -ls "/$ID" /proc/[0-9]*/cmdline /proc/[0-9]*/environ | sed s/environ/cmdline/ | sort -u) | grep -v /$$/ | wc -l`;
     return Number(await sh(script, { env: { ID: sessionId } }));
   }
 

@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -42,10 +42,17 @@ export async function cloudControls() {
   return cloud;
 }
 
-export function tempFolder() {
+/** A concurrent test must give its `context`. */
+export function tempFolder(context = { onTestFinished }) {
   const folder = mkdtempSync(join(tmpdir(), "msb-test-"));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  context.onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
   return folder;
+}
+
+export function hostFifo(context?) {
+  const path = join(tempFolder(context), "fifo");
+  execFileSync("mkfifo", [path]);
+  return path;
 }
 
 /** What a promise rejects with. Fails if it resolves. */

@@ -46,7 +46,8 @@ async function testProject(runtime) {
     await runtime.downloadDirectory(handle, `${cwd}/results`, results, { signal });
     console.log(`the tests ${reason} with code ${exitCode}; results are in ${results}`);
 
-    await run.remove();
+    // Whatever the tests left running would be the next holder's problem.
+    await run.remove({ kill: true });
     await runtime.exec(handle, `rm -rf ${cwd}`, { signal });
     return exitCode;
   } finally {

@@ -1,4 +1,4 @@
-// Starts a durable run in a microVM, and has another process collect it.
+// Starts a durable run in a microVM, and has another process collect it. The image needs only a shell.
 //
 //   node job.mjs [IMAGE]
 

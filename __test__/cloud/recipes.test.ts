@@ -1,0 +1,46 @@
+// Runs the code in the docs as it stands there.
+
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { privateSandbox } from "../support/private-cloud";
+import { DEBIAN } from "../support/sandboxes";
+
+const AsyncFunction = (async () => {}).constructor;
+
+function blocksOf(page) {
+  const text = readFileSync(new URL(`../../${page}`, import.meta.url), "utf8");
+  return [...text.matchAll(/^```js\n([^]*?)^```/gm)].map(([, code]) => code.replace(/^import .*/, ""));
+}
+
+/** Gives what the code printed. */
+async function run(code, scope) {
+  const printed = [];
+  const print = (value) => printed.push(value);
+  const all = { ...scope, console: { log: print }, process: { stdout: { write: print } } };
+  await new AsyncFunction(...Object.keys(all), code)(...Object.values(all));
+  return printed;
+}
+
+const EXITED = { exitCode: 0, reason: "exited" };
+
+test("each recipe prints what its page says", async (context) => {
+  const { another, handle, cloud } = await privateSandbox(context, { image: DEBIAN });
+  const printed = [];
+  for (const code of blocksOf("docs/recipes.md")) printed.push(await run(code, { runtime: another(), handle }));
+  expect(printed).toMatchObject([
+    [[{ sessionId: "server", state: "running" }]],
+    [expect.stringMatching(/^started/)],
+    [2],
+    [],
+    [expect.stringMatching(/^git version/), EXITED],
+  ]);
+  expect(await cloud.sandboxes()).toHaveLength(1);
+});
+
+test("the README's example works for a user who is not root", async (context) => {
+  const { another, cloud } = await privateSandbox(context, { image: DEBIAN });
+  function MicrosandboxRuntime(options) {
+    return another({ ...options, backend: cloud.backend, image: DEBIAN });
+  }
+  expect(await run(blocksOf("README.md")[0], { MicrosandboxRuntime })).toEqual(["Linux\n", EXITED]);
+});
