@@ -150,7 +150,7 @@ export interface ExecResult {
 	/** stdout, then stderr. */
 	output: string;
 	exitCode: number;
-	/** Present when the start of the output was dropped. */
+	/** Present when the start of the output was dropped, or a run's log could not hold all of it. */
 	truncated?: boolean;
 }
 export type RunScriptResult = {
@@ -403,6 +403,13 @@ export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSett
 	backendQueueTimeoutMs?: number;
 	/** How much of the end of each stream a command returns. Defaults to 64 MiB. */
 	maxOutputBytes?: number;
+	/** The `maxLogBytes` of a durable run that gives none. Unset, a log may fill the disk. */
+	maxLogBytes?: number;
+	/**
+	 * Makes file calls match commands: what they make belongs to the user who runs the commands, a
+	 * host file keeps its mode, and a relative guest path starts at the workdir. Defaults to `false`.
+	 */
+	filesAsUser?: boolean;
 	/** A double or a wrapper of the npm SDK, called in place of the built-in provider. */
 	sdk?: MicrosandboxSdk;
 	/** Hears of a sandbox that no caller received, and that may still exist. What it throws is ignored. */
@@ -445,12 +452,34 @@ export interface DurableRunOptions extends ExecOptions, AbortOptions {
 	sessionId?: string;
 	/** The guest kills the run's process tree after this long, with no client connected. */
 	killAfterMs?: number;
+	/** The guest kills a run that prints more than this. Replaces the runtime's value, and `Infinity` lifts that. */
+	maxLogBytes?: number;
 	/** Holds off `idleTimeoutSeconds` until the run ends, for as long as this process lives. */
 	keepAwake?: boolean;
+}
+export interface FileAccess {
+	/** Permission bits, such as `0o755` or `"755"`. Unset, a file that exists keeps its own. */
+	mode?: number | string;
+	/** A name, a uid or `uid:gid`. It gets the file, and the folders that are made for it. */
+	owner?: string | number;
+}
+export interface UploadFileOptions extends FileAccess, AbortOptions {
+}
+/** Its `mode` and `owner` are for the files that give none. */
+export interface UploadBundleOptions extends FileAccess, AbortOptions {
+	files: Array<BundleFile & FileAccess>;
+}
+export interface DownloadFileOptions extends AbortOptions {
+	/** Rejects rather than take a larger file. */
+	maxBytes?: number;
 }
 export interface DirectoryOptions extends AbortOptions {
 	/** Globs. One without a `/` matches a name at any depth; one with a `/`, a path from the top folder. */
 	exclude?: readonly string[];
+	/** Gives each file and folder the times of its source, in whole seconds. */
+	preserveTimestamps?: boolean;
+	/** Leaves out and reports an entry that is gone by the time that it is read, rather than reject. */
+	skipVanished?: boolean;
 	/** If it throws, the transfer stops and the call rejects. */
 	onProgress?: (progress: TransferProgress) => void;
 }
@@ -459,11 +488,20 @@ export interface DownloadDirectoryOptions extends DirectoryOptions {
 	maxBytes?: number;
 	/** Rejects rather than take more files, links and folders than this. Defaults to 100,000. */
 	maxEntries?: number;
+	/** `"inside"` leaves out and reports each link that leads out of the folder. Defaults to `"all"`. */
+	links?: "all" | "inside";
 }
 export interface TransferProgress {
 	/** Files, links and folders so far. */
 	entries: number;
 	bytes: number;
+}
+export interface TransferResult extends TransferProgress {
+	/** What was left out, by path from the top folder. Present with `skipVanished` or `links: "inside"`. */
+	skipped?: Array<{
+		path: string;
+		reason: "vanished" | "outside-link";
+	}>;
 }
 export interface LeaseOptions extends AbortOptions {
 	/** How long the lease lasts, from its grant and from each renewal, on the guest's clock. */
@@ -482,8 +520,14 @@ export interface Run {
 	kill(options?: {
 		graceMs?: number;
 	}): Promise<void>;
-	/** Deletes an ended run's record, which frees its session id. Refuses a live run. */
-	remove(): Promise<void>;
+	/**
+	 * Deletes the run's record, which frees its session id. `kill: true` first ends the run and whatever
+	 * it left running, as `kill` does. Without that, a live run is refused.
+	 */
+	remove(options?: {
+		kill?: boolean;
+		graceMs?: number;
+	}): Promise<void>;
 }
 export interface RunOutputOptions extends AbortOptions {
 	/** A byte offset, such as an earlier chunk's `nextOffset`. Defaults to 0. */
@@ -498,13 +542,14 @@ export interface RunChunk<Data> {
 }
 export interface RunOutcome {
 	exitCode: number;
-	reason: "exited" | "killed" | "timed-out";
+	/** `"log-limit"` comes only with `maxLogBytes`. */
+	reason: "exited" | "killed" | "timed-out" | "log-limit";
 }
 export interface RunInfo {
 	/** `null` for a long id whose record, written by `@agent-relay/sandbox`, holds only its hash. */
 	sessionId: string | null;
 	commandId: string;
-	state: "running" | "exited" | "killed" | "timed-out" | "lost";
+	state: "running" | "exited" | "killed" | "timed-out" | "log-limit" | "lost";
 	exitCode: number | null;
 }
 /** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
@@ -599,18 +644,16 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	getRun(handle: RuntimeHandle, sessionId: string): Run;
 	listRuns(handle: RuntimeHandle, options?: AbortOptions): Promise<RunInfo[]>;
 	/** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
-	uploadFile(handle: RuntimeHandle, source: string | Buffer, destination: string, options?: AbortOptions): Promise<void>;
+	uploadFile(handle: RuntimeHandle, source: string | Buffer, destination: string, options?: UploadFileOptions): Promise<void>;
 	/** Has the effect of `uploadFile` on each file in turn, up to the first that fails. */
-	uploadBundle(handle: RuntimeHandle, options: {
-		files: BundleFile[];
-	} & AbortOptions): Promise<void>;
+	uploadBundle(handle: RuntimeHandle, options: UploadBundleOptions): Promise<void>;
 	/** Gives the file as a Buffer, or writes it to `destination` on the host. */
-	downloadFile(handle: RuntimeHandle, source: string, destination?: undefined, options?: AbortOptions): Promise<Buffer>;
-	downloadFile(handle: RuntimeHandle, source: string, destination?: string, options?: AbortOptions): Promise<Buffer | void>;
+	downloadFile(handle: RuntimeHandle, source: string, destination?: undefined, options?: DownloadFileOptions): Promise<Buffer>;
+	downloadFile(handle: RuntimeHandle, source: string, destination?: string, options?: DownloadFileOptions): Promise<Buffer | void>;
 	/** Copies a folder's contents into `guestDir`, keeping modes, links and empty folders. */
-	uploadDirectory(handle: RuntimeHandle, hostDir: string, guestDir: string, options?: DirectoryOptions): Promise<TransferProgress>;
+	uploadDirectory(handle: RuntimeHandle, hostDir: string, guestDir: string, options?: DirectoryOptions): Promise<TransferResult>;
 	/** Copies a folder's contents into `hostDir`. Whatever the guest sends, nothing is written outside it. */
-	downloadDirectory(handle: RuntimeHandle, guestDir: string, hostDir: string, options?: DownloadDirectoryOptions): Promise<TransferProgress>;
+	downloadDirectory(handle: RuntimeHandle, guestDir: string, hostDir: string, options?: DownloadDirectoryOptions): Promise<TransferResult>;
 	/** The handle's `homeDir`, else the runtime's. */
 	getHomeDir(handle: RuntimeHandle): Promise<string>;
 	getLabels(handle: RuntimeHandle): Promise<Record<string, string>>;

@@ -22,7 +22,7 @@ describe("maxLogBytes", () => {
     expect(await alive([log.split("\n", 1)[0]])).toEqual([]);
     expect(await job.result()).toEqual({ output: log, exitCode, truncated: true });
     expect(await job.listed()).toMatchObject({ state: "log-limit", exitCode });
-    await expect(textOf(job.run, { follow: true })).rejects.toMatchObject({ name: "MicrosandboxLogReadError" });
+    expect(await textOf(job.run, { follow: true })).toBe(log);
   });
 
   test("is exact, is the runtime's unless a run has its own, and never passes for a success", async () => {
@@ -42,7 +42,8 @@ describe("maxLogBytes", () => {
 
 test("remove({ kill: true }) ends a live run, and the server that a finished one left", async () => {
   const { submit, alive } = await sharedRuns(NONROOT);
-  const finished = await submit("setsid sleep 600 >/dev/null 2>&1 & echo $!");
+  // An injected SDK's run has no tag, by which to find a daemon that has let go of the log.
+  const finished = await submit(`setsid sleep 600 ${isNative ? ">/dev/null 2>&1" : ""} & echo $!`);
   const live = await submit("echo $$; sleep 600");
   await Promise.all([finished.run.wait(), live.printed("\n")]);
   for (const job of [finished, live]) {

@@ -153,14 +153,21 @@ pub fn workdir() -> Argv {
 }
 
 /// Runs a command on pipes of the user's own. `None` for a shell that may not speak our language.
-pub fn with_own_streams(shell: &str, command: &str, has_stdin: bool) -> Option<Argv> {
+pub fn with_own_streams(
+    shell: &str,
+    command: &str,
+    has_stdin: bool,
+    env: &[String],
+) -> Option<Argv> {
     let flags = match shell.rsplit('/').next()? {
         "sh" | "ash" | "dash" => None,
         // So that the file in BASH_ENV is read once, by the command's shell.
         "bash" => Some("--posix".to_owned()),
         _ => return None,
     };
-    let call = argv(STREAMS, shell, &[command, if has_stdin { "1" } else { "" }]);
+    let level = env.iter().find_map(|pair| pair.strip_prefix("SHLVL="));
+    let stdin = if has_stdin { "1" } else { "" };
+    let call = argv(STREAMS, shell, &[command, stdin, level.unwrap_or_default()]);
     Some(flags.into_iter().chain(call).collect())
 }
 

@@ -52,9 +52,9 @@ fn each_script_gets_its_arguments_in_order() {
 
 #[test]
 fn only_a_shell_that_we_know_is_given_pipes_of_its_own() {
-    let call = |shell, has_stdin| calls::with_own_streams(shell, "x", has_stdin);
-    assert_eq!(words(call("/bin/sh", true).unwrap()), "/bin/sh x 1");
-    assert_eq!(words(call("dash", false).unwrap()), "dash x ");
+    let call = |shell, has_stdin| calls::with_own_streams(shell, "x", has_stdin, &[]);
+    assert_eq!(words(call("/bin/sh", true).unwrap()), "/bin/sh x 1 ");
+    assert_eq!(words(call("dash", false).unwrap()), "dash x  ");
     assert_eq!(
         call("/usr/bin/bash", false).unwrap()[..2],
         ["--posix", "-c"]

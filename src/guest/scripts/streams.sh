@@ -1,7 +1,8 @@
 # shellcheck shell=sh disable=SC2016,SC3028,SC3040
-# COMMAND HAS_STDIN, with the shell as $0. The agent's pipes belong to root, so no other user can
+# COMMAND HAS_STDIN SHLVL, with the shell as $0. The agent's pipes belong to root, so no other user can
 # open them again as /dev/stderr. This puts the user's own between, and then becomes the command.
-[ -z "${BASH_VERSINFO-}" ] || set +o posix
+# This shell must not count as a level. bash sees to that itself.
+if [ -n "${BASH_VERSINFO-}" ]; then set +o posix; elif [ "${SHLVL-}" != "$3" ]; then SHLVL=$((SHLVL - 1)); fi
 [ ! -w /proc/self/fd/1 ] || exec "$0" -c "$1"
 
 # Three pipes, each with a line in it. An older bash would make a file of a here-document.

@@ -119,8 +119,8 @@ impl Commands {
             && !self.runs_as_root
             && let [_, command] = &request.args[..]
         {
-            let call =
-                calls::with_own_streams(&request.program, command, !request.stdin.is_empty());
+            let has_stdin = !request.stdin.is_empty();
+            let call = calls::with_own_streams(&request.program, command, has_stdin, &merged.env);
             merged.args = call.unwrap_or(merged.args);
         }
         let started = Instant::now();
