@@ -38,3 +38,17 @@ export function ensureNodeModules() {
   });
   if (!isCurrent) npm(["ci", "--include=dev", "--ignore-scripts", "--loglevel=error"], { stdio: ["ignore", 2, 2] });
 }
+
+/**
+ * @param {string} name
+ * @param {string} version
+ * @returns {{ integrity?: string } | undefined} nothing if the registry says that it lacks the version
+ */
+export function published(name, version) {
+  try {
+    return JSON.parse(npm(["view", `${name}@${version}`, "dist", "--json", "--prefer-online"], { stdio: "pipe" }) || "null") ?? undefined;
+  } catch (error) {
+    if (JSON.parse(/** @type {{ stdout?: string }} */ (error).stdout || "{}").error?.code === "E404") return undefined;
+    throw error;
+  }
+}

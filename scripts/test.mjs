@@ -44,7 +44,7 @@ ensureMsb();
 /** @param {string[]} args */
 const prepare = (...args) => execFileSync(node, args, { cwd: checkout, stdio: "inherit" });
 if (isLinux) {
-  ensureDebianPackages(["bash", "busybox-static", "dash", "git", "iproute2", "openssl", "procps"]);
+  ensureDebianPackages(["bash", "busybox-static", "dash", "git", "iproute2", "openssl", "procps", "python3"]);
   prepare("testbed/setup.mjs");
   prepare("testbed/cloud/agent-binary.mjs");
   // Both lanes need the images and the emulated host's kernel, and would fight over apt's lock.

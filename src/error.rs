@@ -76,7 +76,7 @@ pub enum Error {
         reason: &'static str,
     },
 
-    /// A failure with the `name` and `code` that the npm SDK gives it.
+    /// A failure that goes by its `code`.
     #[error("{message}")]
     Sdk { class: SdkClass, message: String },
     /// The same, for a file of the guest or of the host.
@@ -91,6 +91,7 @@ pub enum Error {
         timeout_ms: f64,
         stdout: String,
         stderr: String,
+        truncated: bool,
     },
     /// The agent connection ended under a request, which may or may not have taken effect.
     #[error(
@@ -113,9 +114,6 @@ pub enum Error {
     /// JavaScript replaces this with the reason of the caller's signal.
     #[error("The call was aborted")]
     Aborted,
-    /// A plain `Error`.
-    #[error("{0}")]
-    Other(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +122,7 @@ pub enum ProbeFailure {
     Unrecognized,
 }
 
+/// An error's `name` and `code`, which are the npm SDK's where it has them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SdkClass {
     pub name: &'static str,
@@ -132,6 +131,8 @@ pub struct SdkClass {
 
 impl SdkClass {
     pub const IO: Self = Self::new("IoError", "io");
+    pub const HTTP: Self = Self::new("HttpError", "http");
+    pub const STILL_RUNNING: Self = Self::new("SandboxStillRunningError", "sandboxStillRunning");
     pub const RUNTIME: Self = Self::new("RuntimeError", "runtime");
     pub const PROTOCOL: Self = Self::new("ProtocolError", "protocol");
     pub const FS: Self = Self::new("SandboxFsOpsError", "sandboxFsOps");
@@ -141,6 +142,16 @@ impl SdkClass {
     pub const UNSUPPORTED: Self = Self::new("UnsupportedError", "unsupported");
     /// What the npm SDK gives a failure that it has no class for.
     pub const GENERIC: Self = Self::new("Error", "GenericFailure");
+
+    pub const CREATE_UNCONFIRMED: Self = Self::new("Error", "createUnconfirmed");
+    pub const CWD_NOT_FOUND: Self = Self::new("Error", "cwdNotFound");
+    pub const DISK_FULL: Self = Self::new("Error", "diskFull");
+    pub const HELPER_FAILED: Self = Self::new("Error", "guestHelperFailed");
+    pub const INTERNAL: Self = Self::new("Error", "internal");
+    pub const KILL_FAILED: Self = Self::new("Error", "killFailed");
+    pub const LIMIT_EXCEEDED: Self = Self::new("Error", "limitExceeded");
+    pub const NOT_OWNED: Self = Self::new("Error", "sandboxNotOwned");
+    pub const UNTESTED_MSB: Self = Self::new("Error", "untestedMsb");
 
     pub const fn new(name: &'static str, code: &'static str) -> Self {
         Self { name, code }
@@ -203,6 +214,14 @@ impl Error {
         }
     }
 
+    /// Names the argument that made a request too large.
+    pub fn blame(mut self, argument: &str) -> Self {
+        if let Self::TooLarge { field, .. } = &mut self {
+            argument.clone_into(field);
+        }
+        self
+    }
+
     pub fn errno(&self) -> Option<&'static str> {
         match self {
             Self::File { errno, .. } => *errno,
@@ -231,11 +250,15 @@ impl Error {
             || matches!(self, Self::Sdk { class, .. } if *class == SdkClass::REPLACED)
     }
 
-    /// The SDK has no code for this, so the message decides.
+    /// An injected SDK need have no code for this, so there alone the message decides.
     pub fn is_already_stopped(&self) -> bool {
-        self.traits().is_some_and(|traits| {
-            mentions(traits.message, "already stopped") || mentions(traits.message, "not running")
-        })
+        match self {
+            Self::Sdk { class, .. } => *class == SdkClass::NOT_RUNNING,
+            _ => self.traits().is_some_and(|traits| {
+                mentions(traits.message, "already stopped")
+                    || mentions(traits.message, "not running")
+            }),
+        }
     }
 
     pub fn is_unsupported(&self) -> bool {
@@ -305,9 +328,15 @@ mod tests {
     }
 
     #[test]
-    fn already_stopped_ignores_case_and_spacing() {
-        assert!(SdkClass::IO.error("is NOT\n running").is_already_stopped());
-        assert!(!SdkClass::IO.error("still running").is_already_stopped());
+    fn a_code_decides_already_stopped_alone() {
+        assert!(SdkClass::NOT_RUNNING.error("halted").is_already_stopped());
+        assert!(!SdkClass::IO.error("is not running").is_already_stopped());
+    }
+
+    #[test]
+    fn a_phrase_is_found_whatever_its_case_and_spacing() {
+        assert!(mentions("is NOT\n running", "not running"));
+        assert!(!mentions("still running", "not running"));
     }
 
     #[test]

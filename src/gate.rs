@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::budget::Budget;
+use crate::budget::{Budget, first_of};
 use crate::error::{Error, Result};
 
 #[derive(Default)]
@@ -105,7 +105,9 @@ impl Gate {
             (Place { gate: self, ticket }, woken)
         };
 
-        let was_woken = budget.limit(woken).await.is_some();
+        // No answer is awaited here, so a late timer earns no more time.
+        let deadline = tokio::time::sleep(budget.duration());
+        let was_woken = !budget.is_spent() && first_of(deadline, woken).await.is_some();
         let mut state = self.state.lock();
         state.check_poison()?;
         if !was_woken || state.reserved_for != Some(place.ticket) {

@@ -19,6 +19,7 @@ export interface NativePort {
   reply(request: number, succeeded: boolean, value: unknown): void;
   drain(): PortEvent[];
   keepAlive(keep: boolean): void;
+  nearest(word: string, known: string[]): string | null;
   resetGate(): void;
   gateWaiterCount(): number;
 }
@@ -39,4 +40,5 @@ export type CallEvent =
   | { type: "onStdout" | "onStderr"; value: Buffer }
   | { type: "onProgress"; value: object }
   | { type: "reclaimFailed"; value: { name: string; error: ErrorData } }
+  | { type: "warning"; value: { code: string; message: string } }
   | { type: "log"; value: LogRecord };

@@ -7,6 +7,7 @@ import { errorFrom } from "./error-data";
 import type { CallListener, Port } from "./port";
 import { carryOut, type Injection } from "./sdk-calls";
 import type { AbortOptions, MicrosandboxRuntimeOptions } from "./types/options";
+import { warnOnce } from "./warnings";
 
 export interface CallArgs {
   handle?: { id: string };
@@ -93,6 +94,8 @@ export class Call implements CallListener {
         return guarded(() => hooks.onReclaimFailure?.(event.value.name, errorFrom(event.value.error, this.#site)));
       case "log":
         return guarded(() => hooks.logger?.(event.value));
+      case "warning":
+        return warnOnce(event.value.code, event.value.message);
       case "finished":
         return;
     }

@@ -4,5 +4,6 @@ import { tracingChannel } from "node:diagnostics_channel";
 
 export { Call } from "./call";
 export { loadAddon, locateMsb } from "./loader";
+export { reviewCall, reviewRuntime } from "./warnings";
 
 export const channel = tracingChannel("@agent-relay/microsandbox");

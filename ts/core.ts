@@ -17,6 +17,7 @@ const OPTION_NAMES: Record<keyof MicrosandboxRuntimeOptions, true> = {
   cpus: true,
   diskMiB: true,
   filesAsUser: true,
+  home: true,
   homeDir: true,
   idleTimeoutSeconds: true,
   image: true,
@@ -45,23 +46,25 @@ const CLOSED = { kind: "builtIn", name: "Error", message: "This MicrosandboxRunt
 
 export class Core {
   readonly #options: MicrosandboxRuntimeOptions;
+  readonly #givenNames: string[];
   #owner: CallOwner | undefined;
   #isClosed = false;
 
   constructor(options: MicrosandboxRuntimeOptions) {
     const names = Object.keys(OPTION_NAMES) as Array<keyof MicrosandboxRuntimeOptions>;
     this.#options = Object.fromEntries(names.map((name) => [name, options[name]])) as MicrosandboxRuntimeOptions;
+    this.#givenNames = Object.keys(options).filter((name) => Reflect.get(options, name) !== undefined);
   }
 
-  /** Starts the call before it returns, so the arguments are read as they are now. */
-  call<Result>(operation: string, args: CallArgs = {}): Promise<Result> {
+  /** Starts the call before it returns, so the arguments are read as they are now. It is bound, for a Proxy's sake. */
+  readonly call = <Result>(operation: string, args: CallArgs = {}): Promise<Result> => {
     calling ??= require("./calling") as typeof Calling;
     // Taken here, since tracing puts enough frames on the stack to push the caller's off it.
     const site: CallSite = {};
-    Error.captureStackTrace(site, Core.prototype.call);
+    Error.captureStackTrace(site, this.call);
     const context = { operation, sandbox: sandboxNamedIn(operation, args) };
     return calling.channel.tracePromise(async () => this.#start(operation, args, site), context) as unknown as Promise<Result>;
-  }
+  };
 
   #start(operation: string, args: CallArgs, site: CallSite): Promise<unknown> | undefined {
     // A runtime that was never used closes without loading the addon.
@@ -71,12 +74,15 @@ export class Core {
     }
     if (this.#isClosed) throw errorFrom(CLOSED, site);
     this.#owner ??= this.#open();
-    return new calling.Call(this.#owner, operation, args, site).promise;
+    const { promise } = new calling.Call(this.#owner, operation, args, site);
+    calling.reviewCall(this.#owner.port.native, operation, args);
+    return promise;
   }
 
   #open(): CallOwner {
     const { sdk, backend, onReclaimFailure, logger } = this.#options;
     const port = openPort(calling.loadAddon);
+    calling.reviewRuntime(port.native, this.#givenNames, OPTION_NAMES, this.#options);
     const needsMsb = !sdk && backend === "local";
     return {
       port,

@@ -29,6 +29,6 @@ function construct(data: Exclude<ErrorData, { kind: "thrown" }>, site: { stack?:
     case "builtIn":
       return Object.assign(new BUILT_IN[data.name](data.message), data.fields);
     case "aborted":
-      return new Error("The call ended without a result");
+      return Object.assign(new Error("The call ended without a result"), { code: "internal" });
   }
 }

@@ -13,6 +13,7 @@ function withCause(cause: unknown): ErrorOptions | undefined {
 /** The name is the sandbox's identity, so it is refused rather than shortened. */
 export class MicrosandboxNameTooLongError extends Error {
   override readonly name = "MicrosandboxNameTooLongError";
+  readonly code = "nameTooLong";
   readonly sandboxName: string;
   readonly byteLength: number;
   readonly maxByteLength = 128;
@@ -27,6 +28,7 @@ export class MicrosandboxNameTooLongError extends Error {
 /** `createTimeoutSeconds` passed before the sandbox had booted. */
 export class MicrosandboxCreateTimeoutError extends Error {
   override readonly name = "MicrosandboxCreateTimeoutError";
+  readonly code = "createTimeout";
   readonly sandboxName: string;
   readonly timeoutMs: number;
 
@@ -40,6 +42,7 @@ export class MicrosandboxCreateTimeoutError extends Error {
 /** A label lookup passed its deadline. No partial result is given. */
 export class MicrosandboxLookupTimeoutError extends Error {
   override readonly name = "MicrosandboxLookupTimeoutError";
+  readonly code = "lookupTimeout";
   readonly timeoutMs: number;
 
   constructor(timeoutMs: number, description: string) {
@@ -51,6 +54,7 @@ export class MicrosandboxLookupTimeoutError extends Error {
 /** A listing could not be read to an end that can be trusted. */
 export class MicrosandboxPaginationError extends Error {
   override readonly name = "MicrosandboxPaginationError";
+  readonly code = "pagination";
   readonly pages: number;
 
   constructor(pages: number, detail: string) {
@@ -62,6 +66,7 @@ export class MicrosandboxPaginationError extends Error {
 /** With an injected `sdk`, calls on another backend held the gate too long. It is safe to retry. */
 export class MicrosandboxBackendBusyError extends Error {
   override readonly name = "MicrosandboxBackendBusyError";
+  readonly code = "backendBusy";
   readonly waitedMs: number;
 
   constructor(waitedMs: number) {
@@ -73,6 +78,7 @@ export class MicrosandboxBackendBusyError extends Error {
 /** An injected `sdk` failed to restore its default backend, so no later call can know where it would go. */
 export class MicrosandboxBackendPoisonedError extends Error {
   override readonly name = "MicrosandboxBackendPoisonedError";
+  readonly code = "backendPoisoned";
 
   constructor(cause: unknown) {
     super(
@@ -86,6 +92,7 @@ export class MicrosandboxBackendPoisonedError extends Error {
 /** The session id already belongs to another command. */
 export class MicrosandboxSessionConflictError extends Error {
   override readonly name = "MicrosandboxSessionConflictError";
+  readonly code = "sessionConflict";
   readonly sessionId: string;
 
   constructor(sessionId: string) {
@@ -97,12 +104,15 @@ export class MicrosandboxSessionConflictError extends Error {
 /** A durable run will never give an exit code. */
 export class MicrosandboxRunLostError extends Error {
   override readonly name = "MicrosandboxRunLostError";
+  /** `"runNotFound"` if the session has no record: it was never submitted, or has been removed. */
+  readonly code: "runLost" | "runNotFound";
   readonly sessionId: string;
   readonly commandId: string;
   readonly reason: string;
 
   constructor(sessionId: string, commandId: string, reason: string) {
     super(`The run of session "${sessionId}" is lost: ${reason}`);
+    this.code = reason === "its run-state directory is gone" ? "runNotFound" : "runLost";
     this.sessionId = sessionId;
     this.commandId = commandId;
     this.reason = reason;
@@ -112,6 +122,7 @@ export class MicrosandboxRunLostError extends Error {
 /** The call needs a run that has ended, and this one has not. */
 export class MicrosandboxRunNotFinishedError extends Error {
   override readonly name = "MicrosandboxRunNotFinishedError";
+  readonly code = "runNotFinished";
   readonly sessionId: string;
   readonly commandId: string;
 
@@ -125,6 +136,7 @@ export class MicrosandboxRunNotFinishedError extends Error {
 /** An injected `sdk` gave no exit code for a command. */
 export class MicrosandboxUnknownOutcomeError extends Error {
   override readonly name = "MicrosandboxUnknownOutcomeError";
+  readonly code = "unknownOutcome";
   readonly sandboxName: string;
 
   constructor(sandboxName: string) {
@@ -139,6 +151,7 @@ export class MicrosandboxUnknownOutcomeError extends Error {
 /** Asking for a run's status taught nothing. The run is untouched, so ask again. */
 export class MicrosandboxStatusProbeError extends Error {
   override readonly name = "MicrosandboxStatusProbeError";
+  readonly code = "statusProbe";
   readonly sessionId: string;
   readonly commandId: string;
   /** Whether the probe failed, or gave an answer that the protocol does not have. */
@@ -156,6 +169,7 @@ export class MicrosandboxStatusProbeError extends Error {
 /** A run's log could not be read, which is not the same as an empty log. */
 export class MicrosandboxLogReadError extends Error {
   override readonly name = "MicrosandboxLogReadError";
+  readonly code = "logRead";
   readonly sessionId: string;
   readonly path: string;
 
@@ -169,6 +183,7 @@ export class MicrosandboxLogReadError extends Error {
 /** A durable run was given `timeoutMs`, which could only have limited its submission. */
 export class MicrosandboxRunTimeoutUnsupportedError extends Error {
   override readonly name = "MicrosandboxRunTimeoutUnsupportedError";
+  readonly code = "runTimeoutUnsupported";
   readonly sessionId: string;
   readonly timeoutMs: number;
 
@@ -198,6 +213,7 @@ export class MicrosandboxUnsupportedError extends Error {
 /** The lease was released, or it expired and has passed to another holder. */
 export class MicrosandboxLeaseLostError extends Error {
   override readonly name = "MicrosandboxLeaseLostError";
+  readonly code = "leaseLost";
   readonly sandboxName: string;
   readonly token: number;
 

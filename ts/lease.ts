@@ -1,4 +1,5 @@
 import type { Core } from "./core";
+import { HiddenField } from "./hidden";
 import type { RuntimeHandle } from "./types/ports";
 import type { Lease } from "./types/results";
 
@@ -10,27 +11,27 @@ export interface Grant {
   holder: unknown;
 }
 
+const ask = new HiddenField<{ call<Result>(operation: string): Promise<Result> }>();
+
 export class HeldLease implements Lease {
   readonly handle: RuntimeHandle;
   readonly token: number;
   expiresAt: string;
-  readonly #core: Core;
-  readonly #args: { handle: { id: string }; holder: unknown };
 
   constructor(core: Core, grant: Grant) {
     this.handle = grant.handle;
     this.token = grant.token;
     this.expiresAt = grant.expiresAt;
-    this.#core = core;
-    this.#args = { handle: { id: grant.handle.id }, holder: grant.holder };
+    const args = { handle: { id: grant.handle.id }, holder: grant.holder };
+    ask.set(this, { call: (operation) => core.call(operation, args) });
   }
 
   async renew(): Promise<void> {
-    this.expiresAt = await this.#core.call<string>("lease.renew", this.#args);
+    this.expiresAt = await ask.of(this).call<string>("lease.renew");
   }
 
   async release(): Promise<void> {
-    await this.#core.call("lease.release", this.#args);
+    await ask.of(this).call("lease.release");
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

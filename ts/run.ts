@@ -1,6 +1,7 @@
 import { Buffer } from "node:buffer";
 import type { MessagePort } from "node:worker_threads";
 import type { Core } from "./core";
+import { HiddenField } from "./hidden";
 import type { AbortOptions } from "./types/options";
 import type { RuntimeHandle } from "./types/ports";
 import type { Run, RunChunk, RunOutcome, RunOutputOptions } from "./types/results";
@@ -39,63 +40,61 @@ class Slicer {
   }
 }
 
+type Ask = <Result>(operation: string, options?: object) => Promise<Result>;
+
+const ask = new HiddenField<{ call: Ask }>();
+
 export class DurableRun implements Run {
   readonly sessionId: string;
-  readonly #core: Core;
-  readonly #handle: RuntimeHandle;
 
   constructor(core: Core, handle: RuntimeHandle, sessionId: string) {
     this.sessionId = sessionId;
-    this.#core = core;
-    this.#handle = handle;
+    ask.set(this, { call: (operation, options) => core.call(operation, { handle, sessionId, options }) });
   }
 
   output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined> {
     const slicer = new Slicer();
-    return this.#chunks<Buffer>("run.output", options, (chunk) => slicer.slice(chunk));
+    return chunks<Buffer>(ask.of(this).call, "run.output", options, (chunk) => slicer.slice(chunk));
   }
 
   text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined> {
-    return this.#chunks<string>("run.text", options, ({ data, nextOffset }) => [{ data, nextOffset }]);
+    return chunks<string>(ask.of(this).call, "run.text", options, ({ data, nextOffset }) => [{ data, nextOffset }]);
   }
 
   async wait(options?: AbortOptions): Promise<RunOutcome> {
-    return this.#call("run.wait", options);
+    return ask.of(this).call("run.wait", options);
   }
 
   async kill(options?: { graceMs?: number }): Promise<void> {
-    return this.#call("run.kill", options);
+    return ask.of(this).call("run.kill", options);
   }
 
   async remove(options?: { kill?: boolean; graceMs?: number }): Promise<void> {
-    return this.#call("run.remove", options);
+    return ask.of(this).call("run.remove", options);
   }
+}
 
-  /** One call for each chunk, made when the consumer asks: that is the back-pressure. */
-  async *#chunks<Data>(
-    operation: string,
-    options: RunOutputOptions | undefined,
-    slice: (chunk: RunChunk<Data>) => Iterable<RunChunk<Data>>,
-  ): AsyncGenerator<RunChunk<Data>, void, undefined> {
-    const { follow, signal } = options ?? {};
-    let from = options?.from;
-    // What the core has learnt of the log's length, which saves it asking the guest for each chunk.
-    let extent: unknown;
-    const fetchPieces = async (): Promise<Iterable<RunChunk<Data>> | null> => {
-      const chunk = await this.#call<(RunChunk<Data> & { extent: unknown }) | null>(operation, { from, follow, signal, extent });
-      if (chunk === null) return null;
-      ({ nextOffset: from, extent } = chunk);
-      return slice(chunk);
-    };
-    for (let pieces = await fetchPieces(); pieces !== null; pieces = await fetchPieces()) {
-      for (const piece of pieces) {
-        if (signal?.aborted) throw signal.reason;
-        yield piece;
-      }
+/** One call for each chunk, made when the consumer asks: that is the back-pressure. */
+async function* chunks<Data>(
+  call: Ask,
+  operation: string,
+  options: RunOutputOptions | undefined,
+  slice: (chunk: RunChunk<Data>) => Iterable<RunChunk<Data>>,
+): AsyncGenerator<RunChunk<Data>, void, undefined> {
+  const { follow, signal, ...rest } = options ?? {};
+  let from = options?.from;
+  // What the core has learnt of the log's length, which saves it asking the guest for each chunk.
+  let extent: unknown;
+  const fetchPieces = async (): Promise<Iterable<RunChunk<Data>> | null> => {
+    const chunk = await call<(RunChunk<Data> & { extent: unknown }) | null>(operation, { ...rest, from, follow, signal, extent });
+    if (chunk === null) return null;
+    ({ nextOffset: from, extent } = chunk);
+    return slice(chunk);
+  };
+  for (let pieces = await fetchPieces(); pieces !== null; pieces = await fetchPieces()) {
+    for (const piece of pieces) {
+      if (signal?.aborted) throw signal.reason;
+      yield piece;
     }
-  }
-
-  #call<Result>(operation: string, options?: object): Promise<Result> {
-    return this.#core.call(operation, { handle: this.#handle, sessionId: this.sessionId, options });
   }
 }

@@ -1,5 +1,6 @@
 import type { Buffer } from "node:buffer";
 import { Core } from "./core";
+import { HiddenField } from "./hidden";
 import { type Grant, HeldLease } from "./lease";
 import { DurableRun } from "./run";
 import type {
@@ -34,6 +35,8 @@ import type {
 import type { Lease, Run, RunInfo, SandboxMetrics, SnapshotInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
 
+const core = new HiddenField<Core>();
+
 /**
  * Runs commands in microsandbox microVMs, local or cloud.
  *
@@ -45,7 +48,6 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   /** Snapshots and `"strong"` isolation are claimed for the local backend only. */
   readonly capabilities: RuntimeCapabilities;
   readonly declaredCapabilities: { readonly warmLease: true; readonly lifecycle: true };
-  readonly #core: Core;
 
   /** Takes the npm SDK's module as `sdk`, which has more statuses than `MicrosandboxSdk` lists. */
   constructor(options: Omit<MicrosandboxRuntimeOptions, "sdk"> & { sdk: SdkModule<string> });
@@ -54,13 +56,14 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   constructor(options: Omit<MicrosandboxRuntimeOptions, "sdk">) {
     const isLocal = options.backend === "local";
     if (!options.image && !options.snapshot) {
-      throw new Error("MicrosandboxRuntime requires either `image` or `snapshot` to boot from");
+      throw badOption("image", "MicrosandboxRuntime requires either `image` or `snapshot` to boot from");
     }
     if (options.image && options.snapshot) {
-      throw new Error("MicrosandboxRuntime takes `image` or `snapshot`, not both");
+      throw badOption("snapshot", "MicrosandboxRuntime takes `image` or `snapshot`, not both");
     }
     if (options.snapshot && !isLocal) {
-      throw new Error(
+      throw badOption(
+        "snapshot",
         'A `snapshot` is host-local, so a cloud backend cannot boot it. Use `backend: "local"`, or give an `image` instead',
       );
     }
@@ -72,17 +75,17 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
       streamingLogs: false,
     };
     this.declaredCapabilities = { warmLease: true, lifecycle: true };
-    this.#core = new Core(options);
+    core.set(this, new Core(options));
   }
 
   /** Boots a sandbox. A local one lives until it is stopped or destroyed, or this process ends. */
   async launch(options: MicrosandboxLaunchOptions = {}): Promise<RuntimeHandle> {
-    return withHomeDirKey(await this.#core.call("launch", { options }));
+    return withHomeDirKey(await core.of(this).call("launch", { options }));
   }
 
   /** Boots a sandbox that outlives this process. */
   async launchDetached(options: MicrosandboxLaunchOptions = {}): Promise<RuntimeHandle> {
-    return withHomeDirKey(await this.#core.call("launchDetached", { options }));
+    return withHomeDirKey(await core.of(this).call("launchDetached", { options }));
   }
 
   /** The first sandbox that has all of these labels. */
@@ -90,7 +93,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     labels: Record<string, string>,
     options: SandboxLookupOptions & AbortOptions = {},
   ): Promise<RuntimeHandle | null> {
-    return await this.#core.call("findByLabels", { labels, options });
+    return await core.of(this).call("findByLabels", { labels, options });
   }
 
   /** Every sandbox that has all of these labels, or an error: never a part of the list. */
@@ -98,26 +101,26 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     labels: Record<string, string>,
     options: SandboxLookupOptions & AbortOptions = {},
   ): Promise<RuntimeHandle[]> {
-    return await this.#core.call("findAllByLabels", { labels, options });
+    return await core.of(this).call("findAllByLabels", { labels, options });
   }
 
   async countByLabels(labels: Record<string, string>, options: SandboxCountOptions & AbortOptions = {}): Promise<number> {
-    return await this.#core.call("countByLabels", { labels, options });
+    return await core.of(this).call("countByLabels", { labels, options });
   }
 
   async getById(id: string, options: GetByIdOptions & AbortOptions = {}): Promise<RuntimeHandle | null> {
-    return await this.#core.call("getById", { id, options });
+    return await core.of(this).call("getById", { id, options });
   }
 
   /** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
   async acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null> {
-    const grant = await this.#core.call<Grant | null>("acquireLease", { labels, options });
-    return grant && new HeldLease(this.#core, grant);
+    const grant = await core.of(this).call<Grant | null>("acquireLease", { labels, options });
+    return grant && new HeldLease(core.of(this), grant);
   }
 
   /** Runs a shell command. A non-zero exit is a result, not an error. */
   async exec(handle: RuntimeHandle, command: string, options: CommandOptions = {}): Promise<ExecResult> {
-    return await this.#core.call("exec", { handle, command, options });
+    return await core.of(this).call("exec", { handle, command, options });
   }
 
   /** Like `exec`, with stdout and stderr apart as well. `sessionId` has no effect. */
@@ -125,7 +128,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     handle: RuntimeHandle,
     options: CommandOptions & { command: string; sessionId?: string },
   ): Promise<RunScriptResult> {
-    return await this.#core.call("runScript", { handle, options });
+    return await core.of(this).call("runScript", { handle, options });
   }
 
   /** Submits a durable run, whose command runs at most once for its session id. `suppressInputEcho` has no effect. */
@@ -133,39 +136,39 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     handle: RuntimeHandle,
     options: DurableRunOptions & { command: string; suppressInputEcho?: boolean },
   ): Promise<AsyncRunStartResult> {
-    return withGivenSessionId(options?.sessionId, await this.#core.call("startScript", { handle, options }));
+    return withGivenSessionId(options?.sessionId, await core.of(this).call("startScript", { handle, options }));
   }
 
   /** `startScript`, with the command as an argument. */
   async startExec(handle: RuntimeHandle, command: string, options: DurableRunOptions = {}): Promise<AsyncExecStartResult> {
-    return withGivenSessionId(options?.sessionId, await this.#core.call("startExec", { handle, command, options }));
+    return withGivenSessionId(options?.sessionId, await core.of(this).call("startExec", { handle, command, options }));
   }
 
   async getScriptStatus(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncRunStatus> {
-    return await this.#core.call("getScriptStatus", { handle, sessionId, commandId });
+    return await core.of(this).call("getScriptStatus", { handle, sessionId, commandId });
   }
 
   async getExecStatus(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncExecStatus> {
-    return await this.#core.call("getExecStatus", { handle, sessionId, commandId });
+    return await core.of(this).call("getExecStatus", { handle, sessionId, commandId });
   }
 
   /** The last 200,000 bytes of a run's output so far. `exitCode` is always `null`. */
   async getScriptLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<RunScriptResult> {
-    return await this.#core.call("getScriptLogs", { handle, sessionId, commandId });
+    return await core.of(this).call("getScriptLogs", { handle, sessionId, commandId });
   }
 
   /** The exit code and the last 200,000 bytes of a run that has ended. */
   async getExecLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<ExecResult> {
-    return await this.#core.call("getExecLogs", { handle, sessionId, commandId });
+    return await core.of(this).call("getExecLogs", { handle, sessionId, commandId });
   }
 
   /** A durable run, to await, follow, kill or remove. This does no I/O. */
   getRun(handle: RuntimeHandle, sessionId: string): Run {
-    return new DurableRun(this.#core, handle, sessionId);
+    return new DurableRun(core.of(this), handle, sessionId);
   }
 
   async listRuns(handle: RuntimeHandle, options: AbortOptions = {}): Promise<RunInfo[]> {
-    return await this.#core.call("listRuns", { handle, options });
+    return await core.of(this).call("listRuns", { handle, options });
   }
 
   /** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
@@ -175,12 +178,12 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     destination: string,
     options: UploadFileOptions = {},
   ): Promise<void> {
-    await this.#core.call("uploadFile", { handle, source, destination, options });
+    await core.of(this).call("uploadFile", { handle, source, destination, options });
   }
 
   /** Has the effect of `uploadFile` on each file in turn, up to the first that fails. */
   async uploadBundle(handle: RuntimeHandle, options: UploadBundleOptions): Promise<void> {
-    await this.#core.call("uploadBundle", { handle, options });
+    await core.of(this).call("uploadBundle", { handle, options });
   }
 
   /** Gives the file as a Buffer, or writes it to `destination` on the host. */
@@ -192,7 +195,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     destination?: string,
     options: DownloadFileOptions = {},
   ): Promise<Buffer | void> {
-    return await this.#core.call("downloadFile", { handle, source, destination, options });
+    return await core.of(this).call("downloadFile", { handle, source, destination, options });
   }
 
   /** Copies a folder's contents into `guestDir`, keeping modes, links and empty folders. */
@@ -202,7 +205,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     guestDir: string,
     options: DirectoryOptions = {},
   ): Promise<TransferResult> {
-    return await this.#core.call("uploadDirectory", { handle, hostDir, guestDir, options });
+    return await core.of(this).call("uploadDirectory", { handle, hostDir, guestDir, options });
   }
 
   /** Copies a folder's contents into `hostDir`. Whatever the guest sends, nothing is written outside it. */
@@ -212,59 +215,63 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     hostDir: string,
     options: DownloadDirectoryOptions = {},
   ): Promise<TransferResult> {
-    return await this.#core.call("downloadDirectory", { handle, guestDir, hostDir, options });
+    return await core.of(this).call("downloadDirectory", { handle, guestDir, hostDir, options });
   }
 
   /** The handle's `homeDir`, else the runtime's. */
   async getHomeDir(handle: RuntimeHandle): Promise<string> {
-    return await this.#core.call("getHomeDir", { handle });
+    return await core.of(this).call("getHomeDir", { handle });
   }
 
   async getLabels(handle: RuntimeHandle): Promise<Record<string, string>> {
-    return Object.fromEntries(await this.#core.call<Array<[string, string]>>("getLabels", { handle }));
+    return Object.fromEntries(await core.of(this).call<Array<[string, string]>>("getLabels", { handle }));
   }
 
   /** Local only. */
   async getMetrics(handle: RuntimeHandle): Promise<SandboxMetrics> {
-    return await this.#core.call("getMetrics", { handle });
+    return await core.of(this).call("getMetrics", { handle });
   }
 
   /** Boots an owned sandbox again. */
   async start(handle: RuntimeHandle): Promise<RuntimeHandle> {
-    return (await this.#core.call<boolean>("start", { handle })) ? { ...handle, state: "STARTED" } : handle;
+    return (await core.of(this).call<boolean>("start", { handle })) ? { ...handle, state: "STARTED" } : handle;
   }
 
   /** Shuts an owned sandbox down, and keeps its disk. */
   async stop(handle: RuntimeHandle): Promise<void> {
-    await this.#core.call("stop", { handle });
+    await core.of(this).call("stop", { handle });
   }
 
   /** Stops and removes an owned sandbox. If this fails the sandbox stays owned, so call it again. */
   async destroy(handle: RuntimeHandle): Promise<void> {
-    await this.#core.call("destroy", { handle });
+    await core.of(this).call("destroy", { handle });
   }
 
   /** Saves the disk of an owned, stopped, local sandbox. */
   async createSnapshot(handle: RuntimeHandle, name: string): Promise<SnapshotInfo> {
-    return await this.#core.call("createSnapshot", { handle, name });
+    return await core.of(this).call("createSnapshot", { handle, name });
   }
 
   async listSnapshots(): Promise<SnapshotInfo[]> {
-    return await this.#core.call("listSnapshots");
+    return await core.of(this).call("listSnapshots");
   }
 
   async removeSnapshot(name: string): Promise<void> {
-    await this.#core.call("removeSnapshot", { name });
+    await core.of(this).call("removeSnapshot", { name });
   }
 
   /** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */
   async close(): Promise<void> {
-    await this.#core.call("close");
+    await core.of(this).call("close");
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.close();
   }
+}
+
+function badOption(field: string, message: string): Error {
+  return Object.assign(new Error(message), { code: "invalidArgument", field });
 }
 
 /** A launch's handle has this key even if the runtime was given no `homeDir`. */

@@ -95,9 +95,13 @@ jobs:
       contents: read
       id-token: write
     steps:
+      - uses: actions/checkout@v5
       - uses: actions/setup-node@v5
         with: { node-version: 24 }
+      - name: Check that the lock file has every checksum
+        run: node scripts/lock-checksums.mjs && git diff --exit-code package-lock.json
       - uses: actions/download-artifact@v5
+        with: { path: artifacts }
       - name: Publish the platform packages, then the package that depends on them
         env:
           DRY_RUN: ${{ inputs.dry-run }}
@@ -105,6 +109,5 @@ jobs:
         run: |
           registry=$(npm config get registry)
           if [ -n "$NPM_TOKEN" ]; then npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"; fi
-          for tarball in ./*/agent-relay-microsandbox-[a-z]*.tgz ./linux-x64-gnu/agent-relay-microsandbox-[0-9]*.tgz; do
-            npm publish "$tarball" --provenance --access public --dry-run="$DRY_RUN"
-          done
+          node scripts/publish.mjs artifacts/*/agent-relay-microsandbox-[a-z]*.tgz artifacts/linux-x64-gnu/agent-relay-microsandbox-[0-9]*.tgz \
+            -- --provenance --access public --dry-run="$DRY_RUN"

@@ -30,16 +30,7 @@ describe.concurrent("destroy on the cloud", () => {
   test.for(["stop", "delete"])("does not take a 404 from the %s route for a sandbox that is gone", async (route, context) => {
     const { cloud, runtime, handle } = await privateSandbox(context);
     await cloud.fault({ route, action: "status", status: 404 });
-    await expect(runtime.destroy(handle)).rejects.toThrow("still exists");
-    await runtime.destroy(handle);
-    expect(await cloud.sandboxes()).toEqual([]);
-  });
-
-  test("does not take a 404 from every route for a sandbox that is gone", async (context) => {
-    const { cloud, runtime, handle } = await privateSandbox(context);
-    for (const route of ["get", "list", "stop", "delete"]) await cloud.fault({ route, action: "status", status: 404, times: Infinity });
-    await expect(runtime.destroy(handle)).rejects.toThrow("may still exist");
-    await cloud.clearFaults();
+    await expect(runtime.destroy(handle)).rejects.toMatchObject({ code: "cloudHttp" });
     await runtime.destroy(handle);
     expect(await cloud.sandboxes()).toEqual([]);
   });

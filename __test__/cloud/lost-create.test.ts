@@ -84,7 +84,7 @@ describe.concurrent("a create that fails in plain sight", () => {
     expect([await cloud.sandboxes(), reports]).toEqual([[], []]);
   });
 
-  test.for([400, 401, 409, 429])("with a %i is neither looked for nor reported", async (status, context) => {
+  test.for([400, 401, 409])("with a %i is neither looked for nor reported", async (status, context) => {
     const { cloud, runtime, reports } = await privateCloud(context);
     await cloud.fault({ route: "create", action: "status", status });
     await rejectionOf(runtime.launch({ name }));

@@ -66,8 +66,7 @@ test("a retried page continues the listing", async (context) => {
 
 test.each(TRANSIENT)("a create is sent once, though it meets %j", async (fault) => {
   const name = unique();
-  // A 429 is a refusal. Any other of these may come after the work was done.
-  const { cloud } = await under({ route: "create", name, afterEffect: fault.status !== 429, ...fault });
+  const { cloud } = await under({ route: "create", name, afterEffect: true, ...fault });
   const runtime = newRuntime();
   await expect(runtime.launch({ name })).rejects.toBeInstanceOf(Error);
   await runtime.close();

@@ -25,7 +25,7 @@ const SCRIPTS = [
   "seq 100000 >&2; exit 2",
   "printf 'no newline'",
   "yes | head -n 2",
-  "(yes; echo $? >&2) | head -n 1",
+  "(yes; echo $? >&2) | head -n 1 >/dev/null",
   ...["HUP", "INT", "QUIT", "TERM", "USR1", "ALRM", "PIPE"].map((signal) => `trap 'echo caught; exit 9' ${signal}; kill -s ${signal} $$; sleep 5; echo missed`),
   "grep -E 'Sig(Ign|Blk)' /proc/self/status",
   `python3 -c '

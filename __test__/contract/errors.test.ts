@@ -1,3 +1,4 @@
+import { readdirSync, readFileSync } from "node:fs";
 import * as exported from "@agent-relay/microsandbox";
 import * as internal from "@agent-relay/microsandbox/internal";
 import { describe, expect, test } from "vitest";
@@ -24,12 +25,12 @@ describe.each([
 ])("Microsandbox%sError", (short, args, fields, words) => {
   const type = classOf(short);
 
-  test("extends Error directly, with its own name and fields, and no code", () => {
+  test("extends Error directly, with its own name, fields and code", () => {
     const error = new type(...args);
     expect(Object.getPrototypeOf(type.prototype)).toBe(Error.prototype);
     expect(type.name).toBe(`Microsandbox${short}Error`);
     expectError(error, type, fields, ...words);
-    expect("code" in error).toBe(false);
+    expect(error.code).toBe(short[0].toLowerCase() + short.slice(1));
     expect("cause" in error).toBe(short === "BackendPoisoned");
   });
 
@@ -61,4 +62,12 @@ test("the scripts and the gate hooks are exported from the internal subpath only
   const names = [...scripts, "__resetBackendGateForTests", "__backendGateWaiterCountForTests"];
   expect(names.map((name) => typeof (internal as any)[name])).toStrictEqual(["string", "string", "string", "function", "function"]);
   expect(names.filter((name) => name in exported)).toStrictEqual([]);
+});
+
+test("the reference lists every code that the source can give", () => {
+  const read = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8");
+  const sources = ["src/error.rs", "src/binding/error.rs", "src/provider/native/errors.rs", ...readdirSync("ts").filter((name) => name.endsWith(".ts")).map((name) => `ts/${name}`)];
+  const codes = sources.flatMap((path) => [...read(path).matchAll(/(?:(?:new|class)\("\w+", |\bcode"?(?::| =) )"(\w+)"/g)].map(([, code]) => code));
+  expect(codes).toEqual(expect.arrayContaining(["diskFull", "cloudHttp", "runLost", "leaseLost", "addonUnavailable"]));
+  expect(codes.filter((code) => !read("docs/reference.md").includes(`\`${code}\``))).toEqual([]);
 });

@@ -69,6 +69,25 @@ test("a launch with no usable msb says how to get one", async () => {
   }
 });
 
+test.each(["echo msb 0.6.16", "true"])("an msb whose version is `%s` boots no network policy or secret, and otherwise warns", async (answer) => {
+  const folder = tempFolder();
+  const log = join(folder, "log");
+  const env = { MSB_PATH: install(folder, `echo "$1" >>${log}; [ "$1" = --version ] || exit 1; ${answer}`) };
+  const { refusals, warnings } = await evaluate(
+    `const [refusals, warnings] = [[], []];
+    process.on("warning", ({ message }) => warnings.push(message));
+    for (const options of [{ network: "none" }, { secrets: [{ env: "A", value: "b", hosts: ["c.test"] }] }]) {
+      await runtime.launch(options).catch(({ code, message }) => refusals.push({ code, message }));
+    }
+    await launch();
+    return { refusals, warnings };`,
+    { env },
+  );
+  const advice = expect.stringMatching(/npm install @superradcompany\/microsandbox-\S+@0\.6\.18/);
+  expect({ refusals, warnings }).toEqual({ refusals: Array(2).fill({ code: "untestedMsb", message: advice }), warnings: [advice] });
+  expect(readFileSync(log, "utf8")).toBe("--version\nsandbox\n");
+});
+
 if (process.platform === "linux") {
   test("a launch with no /dev/kvm, or no access to it, says what to do", async () => {
     // A private, empty /dev, and no capability that would override a file's mode.

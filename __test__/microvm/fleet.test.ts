@@ -48,8 +48,8 @@ async function startStallingFront(registryHost) {
 
 /** Runs in a process of its own, whose empty home has to pull the image. */
 const PULLING = `
-  const { image, elsewhere, registryAuth } = input;
-  const runtime = newRuntime({ image, registryAuth, network: "none", cpus: 1, memoryMiB: 512, logger: console.error });
+  const { image, elsewhere, registryAuth, home } = input;
+  const runtime = newRuntime({ image, registryAuth, home, network: "none", cpus: 1, memoryMiB: 512, logger: console.error });
   const failure = (options) => runtime.launch(options).then(() => "launched", (error) => error.stack ?? error);
   const isMidway = ({ downloadedBytes, totalBytes }) => downloadedBytes > 0 && downloadedBytes < totalBytes;
   const seen = { stages: [] };
@@ -72,6 +72,9 @@ const PULLING = `
   } finally {
     await runtime.destroy(handle);
   }
+  const untilBoot = (options) => newRuntime({ image, home, ...options }).launch({ onProgress: ({ stage }) => { if (stage === "resolving") seen.asked++; }, user: "nobody-here" }).catch((error) => error.name);
+  seen.asked = 0;
+  seen.cached = [await untilBoot({}), await untilBoot({ registryAuth: { ...registryAuth, password: "wrong-password-3e1f" } }), await untilBoot({ registryAuth })];
   console.log(JSON.stringify(seen));
 `;
 
@@ -81,10 +84,10 @@ test("a private image is pulled with progress, after pulls that failed or were s
   const front = await startStallingFront(registry.host);
   onTestFinished(() => Promise.all([registry.close(), elsewhere.close(), front.close()]));
   const home = tempFolder();
-  for (const { host } of [front, elsewhere]) allowInsecureRegistry(home, host);
+  for (const { host } of [front, elsewhere]) allowInsecureRegistry(process.env.MSB_HOME, host);
 
-  const input = { registryAuth, image: `${front.host}/${BUSYBOX}`, elsewhere: elsewhere.reference(BUSYBOX), releaseUrl: front.releaseUrl };
-  const printed = await inAnotherProcess(PULLING, input, { env: { MSB_HOME: home } });
+  const input = { home, registryAuth, image: `${front.host}/${BUSYBOX}`, elsewhere: elsewhere.reference(BUSYBOX), releaseUrl: front.releaseUrl };
+  const printed = await inAnotherProcess(PULLING, input);
   const seen = JSON.parse(printed);
 
   expect(printed).not.toMatch(/(right|wrong)-password/);
@@ -100,6 +103,9 @@ test("a private image is pulled with progress, after pulls that failed or were s
   expect(downloaded.length).toBeGreaterThan(2);
   expect(downloaded).toStrictEqual(downloaded.toSorted((a, b) => a - b));
   expect(downloaded.at(-1)).toBe(pulling[0].totalBytes);
+
+  // Now that it is cached, the registry still decides who has it. A login that it has accepted gets as far as the boot.
+  expect(seen).toMatchObject({ cached: ["ImageError", "ImageError", "Error"], asked: 2 });
 
   expect(seen.guest).toBe("agent\n2\n");
   expect(seen.metrics.memoryLimitBytes).toBe(300 << 20);

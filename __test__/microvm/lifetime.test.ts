@@ -1,8 +1,11 @@
-import { execFile } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
+import { readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
+import { sql } from "../support/home";
 import { eventually, outputOf } from "../support/observe";
-import { inAnotherProcess, newRuntime, startProcess, unique } from "../support/sandboxes";
+import { inAnotherProcess, newRuntime, startProcess, tempFolder, unique } from "../support/sandboxes";
 
 const msb = async (...args) => (await promisify(execFile)(process.env.TESTBED_MSB, args)).stdout;
 
@@ -79,4 +82,26 @@ describe("a sandbox from launchDetached", () => {
     await oldOwner.destroy(handle);
     expect(await run("test -e /root/mark || echo fresh")).toBe("fresh\n");
   });
+});
+
+test("after its msb has died and the pid is reused, a sandbox starts again, and follows no link that its guest left", async () => {
+  const secrets = [{ env: "KEY", value: "any-value", hosts: ["a.test"] }];
+  const [runtime, home, stranger] = [newRuntime({ secrets }), process.env.MSB_HOME, spawn("sleep", ["600"])];
+  const handle = await runtime.launchDetached();
+  onTestFinished(() => void stranger.kill());
+  onTestFinished(() => runtime.destroy(handle));
+  const itsRuns = `sandbox_id = (SELECT id FROM sandbox WHERE name = '${handle.id}')`;
+  const pid = Number(sql(home, `SELECT pid FROM run WHERE ${itsRuns}`));
+  sql(home, `UPDATE run SET pid = ${stranger.pid} WHERE ${itsRuns}`);
+  process.kill(pid, "SIGKILL");
+  await eventually(() => runtime.getById(handle.id)).toMatchObject({ state: "STOPPED" });
+
+  // Only on macOS is a guest's link a link on the host too.
+  const [victim, certificate] = [join(tempFolder(), "victim"), join(home, "sandboxes", handle.id, "runtime/tls/ca.pem")];
+  writeFileSync(victim, "mine");
+  rmSync(certificate);
+  symlinkSync(victim, certificate);
+  await runtime.start(handle);
+  expect(await outputOf({ runtime, handle }, "head -n 1 /.msb/tls/ca.pem")).toContain("BEGIN CERTIFICATE");
+  expect([readFileSync(victim, "utf8"), stranger.signalCode]).toEqual(["mine", null]);
 });

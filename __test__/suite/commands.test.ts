@@ -61,7 +61,7 @@ describe("environment and working directory", () => {
   ])("cwd %s is an error", async (cwd, message) => {
     const { runtime, handle } = await sharedSandbox();
     const error = await rejectionOf(runtime.exec(handle, "true", { cwd }));
-    expect(error).toMatchObject({ name: "Error", code: "GenericFailure" });
+    expect(error).toMatchObject({ name: "Error", code: isNative ? "cwdNotFound" : "GenericFailure" });
     expect(error.message).toMatch(isNative ? message : /ExecFailed/);
   });
 
@@ -175,6 +175,12 @@ describe("timeouts", () => {
   });
 
   if (isNative) {
+    test("a timeout's error says when its output was cut", async () => {
+      const { runtime, handle } = await sharedSandbox();
+      const call = runtime.exec(handle, "printf 123456; sleep 600", { timeoutMs: isLocal ? 4000 : 1000, maxOutputBytes: 4 });
+      await expect(call).rejects.toMatchObject({ code: "execTimeout", stdout: "3456", truncated: true });
+    });
+
     test("a timeout does not wait for a process that has escaped with the pipe", async () => {
       const { runtime, handle } = await sharedSandbox();
       await runtime.exec(handle, "true");

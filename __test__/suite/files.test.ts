@@ -124,3 +124,15 @@ describe("failures", () => {
     expect(readFileSync(join(host, "file"), "utf8")).toBe("kept");
   });
 });
+
+test("~ in a guest path is the home folder", async () => {
+  const { runtime, handle: launched } = await sharedSandbox();
+  const [homeDir, name] = [`/tmp/${unique()}`, unique()];
+  const handle = { ...launched, homeDir };
+  await runtime.uploadFile(handle, Buffer.from("a"), "~/a");
+  await runtime.uploadBundle(handle, { files: [{ source: Buffer.from("b"), destination: "~/~b" }] });
+  expect(await runtime.exec(handle, "pwd; cat a '~b'", { cwd: "~" })).toEqual({ output: `${homeDir}\nab`, exitCode: 0 });
+  expect(String(await runtime.downloadFile(handle, "~/a"))).toBe("a");
+  await runtime.uploadFile({ id: handle.id }, Buffer.from("c"), `~/${name}`);
+  expect(String(await runtime.downloadFile(handle, `/root/${name}`))).toBe("c");
+});

@@ -153,7 +153,7 @@ if (!isLocal) {
       [{ action: "status", status: 401 }, "CloudHttpError", "cloudHttp"],
       [{ action: "status", status: 422 }, "InvalidConfigError", "invalidConfig"],
       [{ action: "status", status: 502 }, "RuntimeError", "runtime"],
-      [{ action: "status", status: 404 }, "SandboxNotFoundError", "sandboxNotFound"],
+      [{ action: "status", status: 404, code: "sandbox_not_found" }, "SandboxNotFoundError", "sandboxNotFound"],
       [{ action: "drop" }, "HttpError", "http"],
     ])("a start that meets %j has the SDK's name and code", async (fault, name, code) => {
       const { runtime, handle } = await ownSandbox();

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use super::error::describe;
 use super::mailbox::{Event, Mailbox};
 use super::value::{Value, object};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::Spawner;
 
 tokio::task_local! {
@@ -137,7 +137,7 @@ pub fn install_panic_hook() {
 
 pub fn panic_error() -> Error {
     let place = LAST_PANIC_AT.take().unwrap_or_default();
-    Error::Other(format!(
+    SdkClass::INTERNAL.error(format!(
         "The native core of @agent-relay/microsandbox panicked at {place}. This is a bug in the package, and the call's outcome is unknown"
     ))
 }

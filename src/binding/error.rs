@@ -112,6 +112,7 @@ pub fn describe(error: &Error) -> Value {
             timeout_ms,
             stdout,
             stderr,
+            truncated,
         } => {
             let fields = object! {
                 "name": "ExecTimeoutError",
@@ -119,11 +120,14 @@ pub fn describe(error: &Error) -> Value {
                 "timeoutMs": timeout_ms,
                 "stdout": stdout,
                 "stderr": stderr,
+                "truncated": truncated.then_some(true),
             };
             built_in("Error", error, fields)
         }
         Error::Closed => built_in("Error", error, object! { "code": "runtimeClosed" }),
-        Error::NoLongerAvailable { .. } | Error::Other(_) => built_in("Error", error, object! {}),
+        Error::NoLongerAvailable { .. } => {
+            built_in("Error", error, object! { "code": SdkClass::NOT_FOUND.code })
+        }
 
         Error::Thrown(thrown) => object! { "kind": "thrown", "value": thrown.value.id() },
         Error::Aborted => object! { "kind": "aborted" },

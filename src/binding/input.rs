@@ -125,6 +125,22 @@ impl<'js> Input<'js> {
         Ok(text)
     }
 
+    /// A path in the guest, where a `~` at the start is `home`, as in a shell.
+    pub fn guest_path(&self, home: Option<&str>) -> Result<String> {
+        let path = self.string()?;
+        let below_home = path
+            .strip_prefix('~')
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        match (below_home, home.filter(|home| home.starts_with('/'))) {
+            (None, _) => Ok(path),
+            (Some(""), Some(home)) => Ok(home.to_owned()),
+            (Some(rest), Some(home)) => Ok(format!("{}{rest}", home.trim_end_matches('/'))),
+            (Some(_), None) => {
+                Err(self.invalid("starts with ~, and `homeDir` is not an absolute path"))
+            }
+        }
+    }
+
     fn unicode(&self) -> Result<String> {
         let text = self.loose_string()?;
         if text.contains(char::REPLACEMENT_CHARACTER) {

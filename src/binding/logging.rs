@@ -1,4 +1,5 @@
 //! Sends this crate's `tracing` events to the `logger` of the runtime whose call caused them.
+//! One with a `warning` field, which holds a code, becomes a process warning as well.
 //! Other crates' events are never sent, since they may hold commands, env values or keys.
 
 use std::fmt;
@@ -23,11 +24,19 @@ impl Subscriber for ToLogger {
     }
 
     fn event(&self, event: &Event<'_>) {
-        let Some(call) = Call::current().filter(|call| call.has_logger) else {
+        let Some(call) = Call::current() else {
             return;
         };
+        let is_warning = event.metadata().fields().field("warning").is_some();
+        if !call.has_logger && !is_warning {
+            return;
+        }
         let mut fields = Fields::default();
         event.record(&mut fields);
+        if let Some(code) = fields.warning {
+            let warning = object! { "code": code, "message": fields.message.as_str() };
+            call.caller.post("warning", warning);
+        }
         let record = object! {
             "level": event.metadata().level().as_str().to_ascii_lowercase(),
             "message": fields.message,
@@ -52,6 +61,7 @@ impl Subscriber for ToLogger {
 struct Fields {
     message: String,
     sandbox: Option<String>,
+    warning: Option<String>,
     duration_ms: Option<f64>,
 }
 
@@ -63,8 +73,10 @@ impl Visit for Fields {
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        if field.name() == "sandbox" {
-            self.sandbox = Some(value.to_owned());
+        match field.name() {
+            "sandbox" => self.sandbox = Some(value.to_owned()),
+            "warning" => self.warning = Some(value.to_owned()),
+            _ => {}
         }
     }
 

@@ -1,9 +1,11 @@
 //! The constructor's options, and those that a launch shares with it.
 
+use std::path::PathBuf;
+
 use super::input::Input;
 use crate::budget::{Budget, floor_to_u64};
 use crate::egress::{Destination, Egress, Network, Secret};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::provider::native::MsbLocation;
 use crate::provider::{BackendConfig, Machine, RegistryAuth, Source};
 use crate::runtime::{MAX_OUTPUT_BYTES, Settings};
@@ -70,6 +72,15 @@ pub fn backend(backend: &Input) -> Result<BackendConfig> {
     })
 }
 
+/// A folder on this machine. Its path goes into records that other processes read.
+pub fn home(home: &Input) -> Result<PathBuf> {
+    let mut path = PathBuf::from(home.filled_string()?);
+    if let (Ok(rest), Some(users_home)) = (path.strip_prefix("~"), std::env::home_dir()) {
+        path = users_home.join(rest);
+    }
+    std::path::absolute(&path).map_err(|error| Error::host_io(&path, error))
+}
+
 pub fn msb(msb: &Input) -> Result<MsbLocation> {
     Ok(MsbLocation {
         packaged: msb.get("path")?.optional(Input::string)?.map(Into::into),
@@ -90,7 +101,7 @@ fn launch_defaults(options: &Input) -> Result<(Source, Machine)> {
     let mut machine = Machine {
         idle_timeout_seconds: seconds(&options.get("idleTimeoutSeconds")?)?,
         max_duration_seconds: seconds(&options.get("maxDurationSeconds")?)?,
-        ..machine(options)?
+        ..machine(options, options.get("homeDir")?.string().ok().as_deref())?
     };
     if let Some(auth) = &mut machine.registry_auth {
         auth.given_for = Some(source.clone());
@@ -110,7 +121,7 @@ fn seconds(seconds: &Input) -> Result<Option<u32>> {
 }
 
 /// The settings that a launch may give too.
-pub fn machine(options: &Input) -> Result<Machine> {
+pub fn machine(options: &Input, home_dir: Option<&str>) -> Result<Machine> {
     let cpus = options
         .get("cpus")?
         .optional(|cpus| cpus.whole_number(u8::MAX.into()))?;
@@ -118,7 +129,9 @@ pub fn machine(options: &Input) -> Result<Machine> {
         cpus: cpus.and_then(|cpus| u8::try_from(cpus).ok()),
         memory_mib: options.get("memoryMiB")?.optional(Input::u32)?,
         disk_mib: options.get("diskMiB")?.optional(Input::u32)?,
-        workdir: options.get("workdir")?.optional(Input::string)?,
+        workdir: options
+            .get("workdir")?
+            .optional(|path| path.guest_path(home_dir))?,
         user: options.get("user")?.optional(Input::filled_string)?,
         registry_auth: options.get("registryAuth")?.optional(|auth| {
             Ok(RegistryAuth {

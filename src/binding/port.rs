@@ -26,8 +26,7 @@ use super::{logging, methods, options};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::provider::injected::InjectedProvider;
-use crate::provider::native::NativeProvider;
-use crate::provider::{Provider, Spawner};
+use crate::provider::{Provider, Spawner, native, needs_native};
 use crate::runtime::Runtime;
 
 #[napi]
@@ -91,7 +90,11 @@ impl Port {
         };
         let open = || {
             let spawn = call::inheriting(spawn.clone());
+            let home = options.get("home")?.optional(options::home)?;
             let provider: Arc<dyn Provider> = if is_injected {
+                if home.is_some() {
+                    return Err(needs_native("home"));
+                }
                 Arc::new(InjectedProvider {
                     sdk: Arc::new(JsSdk(self.requests.clone())),
                     gate: self.gate.clone(),
@@ -100,10 +103,7 @@ impl Port {
                 })
             } else {
                 let backend = options::backend(&options.get("backend")?);
-                Arc::new(NativeProvider::new(
-                    backend,
-                    options::msb(&Input::new(msb))?,
-                ))
+                native::provider(backend, options::msb(&Input::new(msb))?, home)?
             };
             Ok(Runtime::new(options::settings(&options)?, provider, spawn))
         };
@@ -197,6 +197,14 @@ impl Port {
                 sys::napi_unref_threadsafe_function(env.raw(), bell.raw());
             }
         }
+    }
+
+    /// The one of `known` that `word` is most likely a slip for.
+    #[napi(catch_unwind)]
+    pub fn nearest(&self, word: String, known: Vec<String>) -> Option<String> {
+        let word = word.to_lowercase();
+        let likeness = |name: &String| strsim::jaro_winkler(&word, &name.to_lowercase());
+        (known.into_iter()).max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
     }
 
     #[napi(catch_unwind)]

@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use super::model::{Answer, Caller, End, Event, Model};
 use super::{Gate, Opener, ScopeEnd, Seat};
 use crate::budget::Budget;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 
 /// The clock moves only for `Event::Expire`, and by this much.
 const TICK_MS: u32 = 10;
@@ -78,7 +78,7 @@ struct Real {
 }
 
 fn failure(end: End) -> Error {
-    Error::Other(format!("{end:?}"))
+    SdkClass::INTERNAL.error(format!("{end:?}"))
 }
 
 fn heard(outcome: Result<()>) -> String {

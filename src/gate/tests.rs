@@ -6,6 +6,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, poll};
 
 use super::*;
+use crate::error::SdkClass;
 
 const LONG: Budget = Budget { ms: 30_000.0 };
 
@@ -15,7 +16,7 @@ async fn open(gate: &Arc<Gate>) -> (Seat, Opener) {
 }
 
 fn failed_restore() -> ScopeEnd {
-    ScopeEnd::RestoreFailed(Error::Other("stuck".to_owned()))
+    ScopeEnd::RestoreFailed(SdkClass::INTERNAL.error("stuck".to_owned()))
 }
 
 #[tokio::test(start_paused = true)]

@@ -54,6 +54,13 @@ impl Fault {
     pub fn outage() -> Self {
         Self::Refused(SdkClass::IO.error("the backend is out"))
     }
+
+    /// An outage whose text could pass for news of the sandbox.
+    pub fn misleading() -> Self {
+        Self::Refused(
+            SdkClass::IO.error("sandbox not found: the backend is not running, or already stopped"),
+        )
+    }
 }
 
 impl From<Fault> for Fate {
@@ -153,6 +160,13 @@ impl State {
         if let Some(id) = self.holders.remove(name) {
             self.vms[id].halt();
             self.vms[id].is_removed = true;
+        }
+    }
+
+    pub fn rename(&mut self, name: &str) {
+        if let Some(id) = self.holders.remove(name) {
+            self.vms[id].listed_as = format!("{name}-renamed-{id}");
+            self.holders.insert(self.vms[id].listed_as.clone(), id);
         }
     }
 

@@ -58,9 +58,9 @@ pub trait Provider: Send + Sync {
     /// `None` if nothing holds the name.
     async fn get(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>>;
 
-    /// Fails if the backend's "not found" cannot be believed just now.
-    async fn vouch_for_absence(&self) -> Result<()> {
-        Ok(())
+    /// A sandbox that no longer has the name that it had. `None` where names cannot change.
+    async fn get_renamed(&self, _identity: &str) -> Result<Option<Box<dyn Sandbox>>> {
+        Ok(None)
     }
 
     async fn list(&self, query: PageQuery<'_>) -> Result<Page>;
@@ -92,6 +92,7 @@ pub trait Sandbox: Send + Sync {
     /// Gives a guest if starting also connects.
     async fn start(&self) -> Result<Option<Arc<dyn Guest>>>;
     async fn stop(&self) -> Result<()>;
+    /// Halts it as a step to its removal.
     async fn kill(&self) -> Result<()>;
     async fn remove(&self) -> Result<()>;
 

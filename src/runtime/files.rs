@@ -167,7 +167,8 @@ impl Runtime {
         let ticket = self.uploads.paths.join(files.iter().map(key).collect());
         drop(arrival);
         ticket.turn().await;
-        connection.guest.write_files(&files).await
+        let written = connection.guest.write_files(&files).await;
+        written.map_err(|error| error.blame("destination"))
     }
 
     pub async fn read_file(
@@ -180,7 +181,8 @@ impl Runtime {
             .connect_for_files(target, max_bytes.map(|_| "maxBytes"))
             .await?;
         let source = connection.resolve(source).await?;
-        connection.guest.read_file(&source, max_bytes).await
+        let read = connection.guest.read_file(&source, max_bytes).await;
+        read.map_err(|error| error.blame("source"))
     }
 
     pub async fn download_file(
@@ -198,6 +200,7 @@ impl Runtime {
             .guest
             .download_file(&source, destination, max_bytes)
             .await
+            .map_err(|error| error.blame("source"))
     }
 
     /// `feature` is whatever the caller asked for that an injected SDK cannot do.

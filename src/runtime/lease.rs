@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::connect::replaced;
 use super::retry::{Retry, is_out_of_reach};
-use super::scripts::{answer, complaint};
+use super::scripts::{answer, helper_failed};
 use super::{Lookup, Runtime};
 use crate::error::{Error, Result};
 use crate::guest::calls;
@@ -163,10 +163,10 @@ impl Runtime {
                 .exec(self.script(calls::lease(agent.fingerprint(), action, holder, ttl)))
                 .await?;
             let verdict = verdict::lease(&answer(&output)).ok_or_else(|| {
-                Error::Other(format!(
-                    "Could not {action} the lease on sandbox \"{name}\", which is kept under its /var/tmp: {}",
-                    complaint(&output)
-                ))
+                let what = format!(
+                    "Could not {action} the lease on sandbox \"{name}\", which is kept under its /var/tmp"
+                );
+                helper_failed(&what, &output)
             })?;
             Ok((verdict, expires_at))
         };

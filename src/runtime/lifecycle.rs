@@ -6,6 +6,13 @@ use crate::error::{Error, Result};
 use crate::provider::{Identity, Sandbox};
 use crate::registry::Claim;
 
+/// What has become of our sandboxes of one name.
+struct Ours {
+    /// More than one only if each has been renamed.
+    found: Vec<Box<dyn Sandbox>>,
+    is_name_held: bool,
+}
+
 impl Runtime {
     /// Whether the sandbox is owned, and so was started.
     pub async fn start(&self, name: &str) -> Result<bool> {
@@ -20,8 +27,11 @@ impl Runtime {
     }
 
     pub async fn stop(&self, name: &str) -> Result<()> {
-        let owned = identities(&self.registry.claims(name));
-        if let Some(sandbox) = self.get_if_among(name, &owned).await? {
+        for sandbox in self
+            .find_ours(name, &identities(&self.claims(name)))
+            .await?
+            .found
+        {
             // Dropping an injected SDK's object early could let it shut the sandbox down itself.
             let _until_stopped = self.registry.guest(name);
             self.registry.disconnect(name);
@@ -32,63 +42,87 @@ impl Runtime {
 
     /// Keeps its claims if it fails, so that it can be tried again.
     pub async fn destroy(&self, name: &str) -> Result<()> {
-        let claims = self.registry.claims(name);
+        let claims = self.claims(name);
         self.registry.disconnect(name);
         self.tear_down(name, &identities(&claims)).await?;
         self.registry.release(name, &claims);
         Ok(())
     }
 
-    /// Stops and removes the holder of `name`, if it is one of `ours`.
+    /// Stops and removes the sandbox that has or had `name`, if it is one of `ours`.
     pub(super) async fn tear_down(&self, name: &str, ours: &[Identity]) -> Result<()> {
-        let Some(sandbox) = self.get_if_among(name, ours).await? else {
-            return Ok(());
-        };
         let is_halted = |error: &Error| error.is_gone() || error.is_already_stopped();
-        let halted = match sandbox.kill().await {
-            Err(error) if !is_halted(&error) && error.is_unsupported() => sandbox.stop().await,
-            killed => killed,
-        };
-        halted.or_else(|error| {
-            if is_halted(&error) {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })?;
-        match sandbox.remove().await {
-            Err(error) if error.is_gone() => self.provider.vouch_for_absence().await,
-            removed => removed,
+        for sandbox in self.find_ours(name, ours).await?.found {
+            let halted = match sandbox.kill().await {
+                Err(error) if !is_halted(&error) && error.is_unsupported() => sandbox.stop().await,
+                killed => killed,
+            };
+            unless(halted, is_halted)?;
+            unless(sandbox.remove().await, Error::is_gone)?;
         }
+        Ok(())
     }
 
     /// `None` if the name is not owned; an error if it is, but our sandbox has gone.
     pub(super) async fn require_owned(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>> {
-        let owned = identities(&self.registry.claims(name));
+        let owned = identities(&self.claims(name));
         if owned.is_empty() {
             return Ok(None);
         }
-        let sandbox = self.require(name).await?;
-        if !owned.contains(&sandbox.entry().identity) {
-            return Err(replaced(name));
+        let mut ours = self.find_ours(name, &owned).await?;
+        match ours.found.pop() {
+            Some(sandbox) => Ok(Some(sandbox)),
+            None if ours.is_name_held => Err(replaced(name)),
+            None => Err(Error::NoLongerAvailable {
+                name: name.to_owned(),
+            }),
         }
-        Ok(Some(sandbox))
     }
 
-    async fn get_if_among(
-        &self,
-        name: &str,
-        ours: &[Identity],
-    ) -> Result<Option<Box<dyn Sandbox>>> {
-        if ours.is_empty() {
-            return Ok(None);
+    fn claims(&self, name: &str) -> Vec<Claim> {
+        let claims = self.registry.claims(name);
+        if claims.is_empty() {
+            tracing::warn!(
+                "this runtime does not own the sandbox, and so left it alone. To claim it, look it up with `owned: true`"
+            );
         }
-        let holder = self.provider.get(name).await?;
-        if holder.is_none() {
-            self.provider.vouch_for_absence().await?;
-        }
-        Ok(holder.filter(|sandbox| ours.contains(&sandbox.entry().identity)))
+        claims
     }
+
+    /// The name means its holder, if that is ours. Otherwise ours may live on under another name.
+    async fn find_ours(&self, name: &str, ours: &[Identity]) -> Result<Ours> {
+        let holder = match ours {
+            [] => None,
+            _ => self.provider.get(name).await?,
+        };
+        let is_name_held = holder.is_some();
+        let mut found =
+            Vec::from_iter(holder.filter(|holder| ours.contains(&holder.entry().identity)));
+        if found.is_empty() {
+            for identity in ours.iter().flatten() {
+                found.extend(self.provider.get_renamed(identity).await?);
+            }
+        }
+        if found.is_empty() && is_name_held {
+            tracing::warn!(
+                "the sandbox that this runtime owned is gone, and the one that has its name was left alone. To claim that, look it up with `owned: true`"
+            );
+        }
+        Ok(Ours {
+            found,
+            is_name_held,
+        })
+    }
+}
+
+fn unless(outcome: Result<()>, is_harmless: impl Fn(&Error) -> bool) -> Result<()> {
+    outcome.or_else(|error| {
+        if is_harmless(&error) {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 fn identities(claims: &[Claim]) -> Vec<Identity> {

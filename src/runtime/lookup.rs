@@ -27,7 +27,9 @@ impl States {
     fn admit(&self, entry: &Entry) -> bool {
         match self {
             Self::Any => true,
-            Self::Only(states) => states.iter().any(|state| state == entry.state()),
+            Self::Only(states) => states
+                .iter()
+                .any(|state| state.trim().eq_ignore_ascii_case(entry.state())),
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Runtime;
 use crate::drain::{MAX_PAGE_SIZE, drain};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
     CREATE_LABEL, CreateFailure, CreateSpec, Created, Creating, Identity, Residue,
 };
@@ -164,7 +164,7 @@ impl Runtime {
         );
 
         let outcome = offered.await.unwrap_or_else(|_| {
-            Err(Error::Other(format!(
+            Err(SdkClass::INTERNAL.error(format!(
                 "The create of sandbox \"{}\" ended without a result",
                 spec.name
             )))
@@ -243,7 +243,7 @@ impl Supervisor {
                     let Some(create_error) = search.doubt else {
                         return Ok(());
                     };
-                    return Err(Error::Other(format!(
+                    return Err(SdkClass::CREATE_UNCONFIRMED.error(format!(
                         "The create of sandbox \"{}\" failed without saying whether it took effect ({create_error}), and no sandbox with the label {CREATE_LABEL}={} has appeared. Remove it if one does",
                         self.name, self.create_id
                     )));

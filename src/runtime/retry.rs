@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Runtime;
 use super::connect::replaced;
+use crate::budget::{Budget, LONGEST_CATCH_UP};
 use crate::error::{Error, Result};
 use crate::provider::Guest;
 
@@ -31,6 +32,12 @@ pub(super) fn is_out_of_reach(error: &Error) -> bool {
     matches!(error, Error::NoLongerAvailable { .. })
         || error.is_gone()
         || error.is_already_stopped()
+}
+
+/// A timeout that came this late says that this process was paused, and nothing about the guest.
+fn timed_out_in_a_pause(error: &Error, sent: Instant) -> bool {
+    matches!(cause_of(error), Error::ExecTimeout { timeout_ms, .. }
+        if sent.elapsed() >= Budget::from_ms(*timeout_ms).duration() + LONGEST_CATCH_UP)
 }
 
 fn cause_of(error: &Error) -> &Error {
@@ -84,6 +91,7 @@ impl Runtime {
                     was_silent = is_silent;
                     // An injected SDK has no way to say that it was the link.
                     let is_passing = cause_of(&error).is_link_lost()
+                        || timed_out_in_a_pause(&error, sent)
                         || matches!(cause_of(&error), Error::Thrown(_));
                     (error, is_passing)
                 }

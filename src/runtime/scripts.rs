@@ -28,7 +28,22 @@ pub(super) fn complaint(output: &ExecOutput) -> String {
 
 /// Whether the guest could not start the program, so that nothing ran.
 pub(super) fn never_started(error: &Error) -> bool {
-    matches!(error, Error::Sdk { class, .. } if *class == SdkClass::GENERIC)
+    matches!(error, Error::Sdk { class, .. } if [SdkClass::GENERIC, SdkClass::CWD_NOT_FOUND].contains(class))
+}
+
+/// For a script of ours that could not do its work. `what` says what came of that.
+pub(super) fn helper_failed(what: &str, output: &ExecOutput) -> Error {
+    let said = String::from_utf8_lossy(&output.stderr);
+    // The second is all that dash says when its own `echo` or `printf` fails.
+    let is_full = ["No space left", ": I/O error"]
+        .iter()
+        .any(|words| said.contains(words));
+    let class = if is_full {
+        SdkClass::DISK_FULL
+    } else {
+        SdkClass::HELPER_FAILED
+    };
+    class.error(format!("{what}: {}", complaint(output)))
 }
 
 impl Runtime {
@@ -75,10 +90,9 @@ impl Runtime {
         };
         let output = guest.exec(request).await?;
         let (uid, gid) = verdict::ids(&answer(&output)).ok_or_else(|| {
-            Error::Other(format!(
-                "The sandbox's shell did not say which user it runs as, so nothing was uploaded: {}",
-                complaint(&output)
-            ))
+            let what =
+                "The sandbox's shell did not say which user it runs as, so nothing was uploaded";
+            helper_failed(what, &output)
         })?;
         Ok(Owner { uid, gid })
     }
@@ -97,10 +111,8 @@ impl Runtime {
             let output = guest.exec(request).await?;
             let workdir = verdict::workdir(&answer(&output)).map(str::to_owned);
             workdir.ok_or_else(|| {
-                Error::Other(format!(
-                    "The sandbox's shell did not say what its working directory is: {}",
-                    complaint(&output)
-                ))
+                let what = "The sandbox's shell did not say what its working directory is";
+                helper_failed(what, &output)
             })
         };
         Ok(agent.facts().workdir.get_or_try_init(ask).await?)

@@ -1,7 +1,7 @@
 //! Snapshots of owned, stopped sandboxes.
 
 use super::Runtime;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::{Entry, SnapshotInfo};
 
 impl Runtime {
@@ -9,13 +9,13 @@ impl Runtime {
         let snapshots = self.provider.snapshots("createSnapshot")?;
         check_name(name)?;
         let Some(source) = self.require_owned(sandbox).await? else {
-            return Err(Error::Other(format!(
+            return Err(SdkClass::NOT_OWNED.error(format!(
                 "Sandbox \"{sandbox}\" is not owned by this runtime, so it cannot be snapshotted. Launch it here, or look it up with `owned: true`"
             )));
         };
         let status = &source.entry().status;
         if !matches!(status.as_str(), "stopped" | "crashed") {
-            return Err(Error::Other(format!(
+            return Err(SdkClass::STILL_RUNNING.error(format!(
                 "Sandbox \"{sandbox}\" is {status}, and only a stopped sandbox can be snapshotted. Call `stop` first"
             )));
         }
@@ -32,7 +32,7 @@ impl Runtime {
         let now = self.provider.get(sandbox).await?;
         if now.is_some_and(|now| facts(now.entry()) != facts(source.entry())) {
             snapshots.remove(name).await?;
-            return Err(Error::Other(format!(
+            return Err(SdkClass::STILL_RUNNING.error(format!(
                 "Sandbox \"{sandbox}\" was started or replaced while its disk was being copied, so snapshot \"{name}\" was not kept"
             )));
         }

@@ -7,7 +7,8 @@ use futures::FutureExt;
 use uuid::Uuid;
 
 use super::Runtime;
-use crate::error::{Error, Result, summary};
+use super::scripts::helper_failed;
+use crate::error::{Error, Result};
 use crate::guest::calls::argv;
 use crate::provider::{Content, ExecRequest, Guest};
 
@@ -112,10 +113,8 @@ impl Runtime {
             .iter()
             .find(|base| made.stdout.trim_ascii() == base.as_bytes())
         else {
-            return Err(Error::Other(format!(
-                "A large command or stdin needs a temporary file, and none could be made in /var/tmp or /tmp: {}",
-                summary(&String::from_utf8_lossy(&made.stderr))
-            )));
+            let what = "A large command or stdin needs a temporary file, and none could be made in /var/tmp or /tmp";
+            return Err(helper_failed(what, &made));
         };
         staged.folder = format!("{base}/{folder}");
         Ok(staged)

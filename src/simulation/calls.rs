@@ -143,8 +143,13 @@ impl Call<'_> {
             Action::Destroy => {
                 let ours = self.returned();
                 runtime.destroy(self.name).await?;
-                let left = self.vms(|id, vm| ours.contains(&id) && !vm.is_removed);
-                assert!(left.is_empty(), "promise 2: a destroy left its sandbox");
+                let (state, ledger) = (self.host.backend.state(), self.host.ledger.lock());
+                let is_left =
+                    |&id: &usize| !state.vms[id].is_removed && !ledger.is_superseded(&state, id);
+                assert!(
+                    !ours.iter().any(is_left),
+                    "promise 2: a destroy left its sandbox"
+                );
                 Ok(())
             }
             Action::Close => {
@@ -292,7 +297,9 @@ impl Call<'_> {
                 Err(Error::RunLost { reason, .. }) if *reason == lost::MISSING => {
                     !recorded.contains(&id) || runs.any(|run| run.is_wiped)
                 }
-                Err(Error::RunLost { .. }) => vm.boot > 0 && runs.any(|run| !run.has_ended()),
+                Err(Error::RunLost { .. }) => {
+                    runs.any(|run| run.is_pid_reused || (vm.boot > 0 && !run.has_ended()))
+                }
                 Err(_) => true,
             }
         };
@@ -332,7 +339,10 @@ impl Call<'_> {
 
     fn note_shown(&self, entry: &Entry, owned: bool) {
         let state = self.host.backend.state();
-        let is_real = state.vms.iter().any(|vm| vm.name == entry.name);
+        let is_real = state
+            .vms
+            .iter()
+            .any(|vm| entry.name.split("-renamed").next() == Some(&vm.name));
         assert!(is_real, "promise 2: a lookup invented {entry:?}");
         let mut ledger = self.host.ledger.lock();
         let identity = entry.identity.as_ref();

@@ -41,7 +41,7 @@ impl Dice {
         let is_create = op == Op::Create;
         let is_faulty = self.chance(fault_percent * if is_create { 2 } else { 1 });
         let fault = is_faulty.then(|| match self.below(if is_create { 4 } else { 3 }) {
-            0 => Fault::outage(),
+            0 => self.pick(&[Fault::outage(), Fault::misleading()]),
             1 => Fault::ReplyLost,
             2 => Fault::Garbled(self.pick(&[0, 1, 2, 3, 4, 5])),
             _ => Fault::LandsAfter(Duration::from_millis(

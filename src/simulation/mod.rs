@@ -17,7 +17,10 @@ use world::World;
 const DEFAULT_SEEDS: u64 = 1000;
 
 /// A run that met none of these would prove little about them.
-const MUST_HAPPEN: [&str; 16] = [
+const MUST_HAPPEN: [&str; 19] = [
+    "A stranger left it saving_state",
+    "A stranger renamed",
+    "A stranger reused the pids of runs",
     "Destroy failed with Sdk",
     "Exec failed with LinkLost",
     "Exec failed with UnknownOutcome",

@@ -17,12 +17,21 @@ use crate::budget::Budget;
 use crate::error::Error;
 use crate::gate::Gate;
 use crate::provider::injected::InjectedProvider;
-use crate::provider::memory::{Backend, pause};
+use crate::provider::memory::{Backend, State, pause};
 use crate::provider::{BackendConfig, Pairs, Provider, Spawner};
 use crate::runtime::{Runtime, Settings};
 
 /// Few, so that they are fought over.
 pub const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+const DEEDS: [&str; 7] = [
+    "created",
+    "removed",
+    "restarted",
+    "renamed",
+    "reused the pids of runs",
+    "left it crashed",
+    "left it saving_state",
+];
 /// Longer than any chain of delays.
 const AGES: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -65,6 +74,19 @@ pub struct Ledger {
     pub asked_to_halt: BTreeMap<String, Instant>,
     /// How many creates had been sent when `close` ended.
     pub creates_at_close: Option<usize>,
+}
+
+impl Ledger {
+    /// Whether a sandbox was renamed, and its old name has since meant another of this runtime's.
+    pub fn is_superseded(&self, state: &State, id: usize) -> bool {
+        let name = &state.vms[id].name;
+        let is_ours = |other: usize| {
+            self.returned.contains(&other) || self.adopted.contains_key(&other.to_string())
+        };
+        state.vms[id].listed_as != *name
+            && (id + 1..state.vms.len())
+                .any(|later| state.vms[later].name == *name && is_ours(later))
+    }
 }
 
 impl World {
@@ -160,17 +182,26 @@ impl World {
         std::mem::take(&mut self.lines.lock())
     }
 
-    /// Creates, removes and restarts sandboxes behind the runtimes' backs.
+    /// Changes sandboxes behind the runtimes' backs.
     async fn stranger(&self) {
         for _ in 0..self.dice.below(12) {
             pause(self.dice.delay() * 4).await;
             let (backend, name) = (self.dice.pick(&[0, 0, 1]), self.dice.pick(&NAMES));
-            let deed = self.dice.pick(&["created", "removed", "restarted"]);
+            let deed = self.dice.pick(&DEEDS);
             let mut state = self.backends[backend].state();
-            match deed {
-                "created" => drop(state.create(name, pool_label())),
-                "removed" => state.remove(name),
-                _ => state.restart(name),
+            match (deed, state.holders.get(name).copied()) {
+                ("created", _) => drop(state.create(name, pool_label())),
+                (_, None) => continue,
+                ("removed", _) => state.remove(name),
+                ("restarted", _) => state.restart(name),
+                // A name is all that an injected SDK knows, or the search for a lost create.
+                ("renamed", Some(vm)) if !self.is_native || state.vms[vm].was_disowned => continue,
+                ("renamed", _) => state.rename(name),
+                ("reused the pids of runs", Some(vm)) => state.vms[vm].reuse_pids_of_runs(),
+                (_, Some(vm)) => {
+                    state.vms[vm].halt();
+                    state.vms[vm].halted_as = deed.strip_prefix("left it ");
+                }
             }
             let subject = format!("{name} on backend {backend}");
             self.record(&subject, format!("A stranger {deed}"));
@@ -206,10 +237,13 @@ impl World {
                 host.runtime.destroy(&name).await.unwrap();
             }
             assert_eq!(host.runtime.remembered_names(), [""; 0]);
-            let state = host.backend.state();
-            for &vm in &host.ledger.lock().returned {
-                let is_removed = state.vms[vm].is_removed;
-                assert!(is_removed, "promise 3: sandbox {vm} was returned unowned");
+            let (state, ledger) = (host.backend.state(), host.ledger.lock());
+            for &vm in &ledger.returned {
+                let is_dealt_with = state.vms[vm].is_removed || ledger.is_superseded(&state, vm);
+                assert!(
+                    is_dealt_with,
+                    "promise 3: sandbox {vm} was returned unowned"
+                );
             }
         }
         for backend in &self.backends {

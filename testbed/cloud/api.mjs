@@ -50,7 +50,7 @@ async function underFault(fault, effect) {
     case "hang":
       return fault.action;
     case "status":
-      return { ...injected(fault.status, fault.code, fault.message), headers: fault.headers };
+      return { ...injected(fault.status, fault.code, fault.message), ...("body" in fault && { body: fault.body }), headers: fault.headers };
     case "late-effect":
       void sleep(fault.ms).then(effect);
       return fault.status ? injected(fault.status) : "drop";

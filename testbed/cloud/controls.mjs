@@ -49,6 +49,8 @@ export function controls(state) {
     cutConnections: async (name) => eachLink(name, (link) => link.cut()),
     stallConnections: async (name) => eachLink(name, (link) => (link.stalled = true)),
     crash: (name) => find(state, { name }).crash(),
+    rename: async (name, newName) => state.sandboxes.rename(find(state, { name }), newName),
+    show: async (name, fields) => void (find(state, { name }).shown = fields),
     fault: async (fault) => state.faults.add(fault),
     faults: async () => state.faults.list(),
     clearFaults: async () => state.faults.clear(),

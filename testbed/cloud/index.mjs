@@ -10,7 +10,7 @@ import { ensureAgent } from "./agent-binary.mjs";
 /** @type {(keyof Controls)[]} */
 const CONTROLS = [
   "setRtt", "sandboxes", "seed", "requests", "clearRequests", "connections",
-  "cutConnections", "stallConnections", "crash", "fault", "faults", "clearFaults",
+  "cutConnections", "stallConnections", "crash", "rename", "show", "fault", "faults", "clearFaults",
 ];
 
 /**

@@ -83,7 +83,7 @@ function list(state, query, fault) {
     case "no-data":
       return { next_cursor: next };
     case "unknown-status":
-      return { data: data.map((sandbox) => ({ ...sandbox.toJSON(), status: "hibernating" })), next_cursor: next };
+      return { data: data.map((sandbox) => ({ ...sandbox.toJSON(), status: "saving_state" })), next_cursor: next };
     case "repeat-cursor":
       return { data, next_cursor: sameCursor };
     case "empty":

@@ -30,6 +30,8 @@ export class Sandbox {
   status = "created";
   /** @type {Guest | undefined} */
   guest;
+  /** Fields that the API shows in place of the true ones. @type {object} */
+  shown = {};
   #createdAt = new Date().toISOString();
   /** @type {string | null} */
   #startedAt = null;
@@ -61,12 +63,14 @@ export class Sandbox {
       name: this.name,
       slug: `sandbox-${this.serial}`,
       status: this.status,
-      spec: this.spec,
+      // The service does not echo the request, and the SDK cannot decode what it gives.
+      spec: { ...this.spec, image: this.spec.image.reference },
       ephemeral: this.spec.lifecycle?.ephemeral ?? false,
       created_at: this.#createdAt,
       started_at: this.#startedAt,
       stopped_at: this.#stoppedAt,
       last_failure_message: this.#failure,
+      ...this.shown,
     };
   }
 
@@ -172,12 +176,27 @@ export class Sandboxes {
 
   /** @param {Spec} spec */
   add(spec) {
-    if (this.byName.has(spec.name)) throw new ApiError(409, "name_already_exists", `a sandbox named '${spec.name}' already exists`);
+    this.#requireFree(spec.name);
     const sandbox = new Sandbox(this, this.nextSerial++, spec);
     this.all.push(sandbox);
     this.byName.set(sandbox.name, sandbox);
     this.byId.set(sandbox.id, sandbox);
     return sandbox;
+  }
+
+  /**
+   * @param {Sandbox} sandbox
+   * @param {string} name
+   */
+  rename(sandbox, name) {
+    this.#requireFree(name);
+    this.byName.delete(sandbox.name);
+    this.byName.set((sandbox.name = name), sandbox);
+  }
+
+  /** @param {string} name */
+  #requireFree(name) {
+    if (this.byName.has(name)) throw new ApiError(409, "name_already_exists", `a sandbox named '${name}' already exists`);
   }
 
   /** @param {Sandbox} sandbox */

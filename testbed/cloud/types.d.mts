@@ -26,7 +26,7 @@ export interface Spec {
 export type PageFault = "not-json" | "no-data" | "unknown-status" | "repeat-cursor" | "empty" | "overlap" | "ignore-labels";
 
 export type FaultAction =
-  | { action: "status"; status: number; code?: string; message?: string; headers?: Record<string, string>; afterEffect?: boolean }
+  | { action: "status"; status: number; code?: string; message?: string; body?: string; headers?: Record<string, string>; afterEffect?: boolean }
   | { action: "drop" | "hang"; afterEffect?: boolean }
   | { action: "delay"; ms: number; afterEffect?: boolean }
   /** Answers `status`, or drops the connection, at once; the request takes effect `ms` later. */
@@ -97,6 +97,9 @@ export interface Controls {
   stallConnections(name?: string): Promise<number>;
   /** Kills everything in the sandbox, and marks it `failed`. */
   crash(name: string): Promise<void>;
+  rename(name: string, newName: string): Promise<void>;
+  /** Makes the API show these fields of a record in place of the true ones. `{}` ends that. */
+  show(name: string, fields: object): Promise<void>;
   fault(fault: Fault): Promise<void>;
   /** The faults set, in order, with how often each has fired. */
   faults(): Promise<(Fault & { fired: number })[]>;

@@ -40,7 +40,9 @@ export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSett
   backend: MicrosandboxBackend;
   /** A local snapshot to boot, in place of `image`. One of the two is required. */
   snapshot?: string;
-  /** The home directory in the guest, which `getHomeDir` reports. */
+  /** microsandbox's folder on this machine, for the local backend. Defaults to `MSB_HOME`, else `~/.microsandbox`. */
+  home?: string;
+  /** The home directory in the guest, which `getHomeDir` reports and `~` in a guest path stands for. */
   homeDir: string;
   idleTimeoutSeconds?: number;
   maxDurationSeconds?: number;

@@ -73,7 +73,7 @@ export type AsyncExecStartResult = AsyncRunStartResult;
 export type AsyncExecStatus = AsyncRunStatus;
 
 type ListingOptions = {
-  /** Defaults to `["STARTED"]`. `null` means any state. */
+  /** `"STARTED"` or `"STOPPED"`, in any letter case. Defaults to `["STARTED"]`. `null` means any state. */
   states?: readonly string[] | null;
   /** The page size and, for `findAllByLabels`, the most results. */
   limit?: number;
@@ -106,6 +106,8 @@ type PortScriptOptions = { command: string; sessionId?: string; timeoutMs?: numb
 export type SandboxRuntime = {
   readonly id: string;
   readonly declaredCapabilities?: { readonly warmLease?: boolean; readonly lifecycle?: boolean };
+  /** Never set by this runtime. `@agent-relay/sandbox` gives it its shape, and `any` fits that in both directions. */
+  readonly declaredCapabilityModes?: { readonly [capability: string]: any };
   findByLabels(labels: Record<string, string>, options?: SandboxLookupOptions): Promise<RuntimeHandle | null>;
   findAllByLabels(labels: Record<string, string>, options?: SandboxLookupOptions): Promise<RuntimeHandle[]>;
   countByLabels(labels: Record<string, string>, options?: SandboxCountOptions): Promise<number>;

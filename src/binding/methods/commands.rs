@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use super::{Method, method, work};
+use super::{Method, guest_path, method, work};
 use crate::binding::call::Caller;
 use crate::binding::input::Input;
 use crate::binding::mailbox::Backlog;
 use crate::binding::options::max_output_bytes;
 use crate::binding::value::{Value, object};
 use crate::budget::Budget;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::{OnOutput, Stream};
-use crate::runtime::{Command, MAX_STDIN_BYTES};
+use crate::runtime::{Command, MAX_STDIN_BYTES, Runtime};
 
 /// The guest cannot be slowed down, so output that JavaScript does not take in time piles up here.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
@@ -22,7 +22,7 @@ const EVENT_OVERHEAD_BYTES: usize = 256;
 pub const METHODS: &[Method] = &[
     method("exec", |runtime, args, caller| {
         let name = args.sandbox()?;
-        let command = command(args, &args.get("command")?, caller)?;
+        let command = command(&runtime, args, &args.get("command")?, caller)?;
         work(async move {
             let result = runtime.exec(&name, command).await?;
             Ok(object! {
@@ -34,7 +34,7 @@ pub const METHODS: &[Method] = &[
     }),
     method("runScript", |runtime, args, caller| {
         let name = args.sandbox()?;
-        let command = command(args, &args.options()?.get("command")?, caller)?;
+        let command = command(&runtime, args, &args.options()?.get("command")?, caller)?;
         work(async move {
             let result = runtime.run_script(&name, command).await?;
             let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
@@ -50,18 +50,19 @@ pub const METHODS: &[Method] = &[
 ];
 
 /// The call's `cwd`, else the handle's `workdir`.
-pub fn cwd(args: &Input) -> Result<Option<String>> {
-    match args.options()?.get("cwd")?.optional(Input::string)? {
-        Some(cwd) => Ok(Some(cwd)),
-        None => args.get("handle")?.get("workdir")?.optional(Input::string),
+pub fn cwd(runtime: &Runtime, args: &Input) -> Result<Option<String>> {
+    let mut cwd = args.options()?.get("cwd")?;
+    if !cwd.is_given() {
+        cwd = args.get("handle")?.get("workdir")?;
     }
+    cwd.optional(|cwd| guest_path(runtime, args, cwd))
 }
 
-fn command(args: &Input, text: &Input, caller: &Caller) -> Result<Command> {
+fn command(runtime: &Runtime, args: &Input, text: &Input, caller: &Caller) -> Result<Command> {
     let options = args.options()?;
     Ok(Command {
         text: text.string()?,
-        cwd: cwd(args)?,
+        cwd: cwd(runtime, args)?,
         env: options.get("env")?.env()?,
         timeout: options
             .get("timeoutMs")?
@@ -96,7 +97,7 @@ fn on_output(options: &Input, caller: Caller) -> Result<Option<(&'static str, On
         );
         let mut event = caller.event(option, Value::Buffer(data.to_vec()));
         event.backlog = Some(backlog.ok_or_else(|| {
-            Error::Other(format!(
+            SdkClass::LIMIT_EXCEEDED.error(format!(
                 "`{option}` fell more than 64 MiB behind the command's output, so the command was killed. Use a durable run and `output()`, which waits for its reader"
             ))
         })?);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{Method, method, work};
+use super::{Method, guest_path, method, work};
 use crate::binding::call::Caller;
 use crate::binding::input::Input;
 use crate::binding::mailbox::Backlog;
@@ -17,24 +17,27 @@ use crate::provider::Content;
 use crate::runtime::directories::{
     DownloadOptions, Exclude, OnProgress, Progress, Report, Skip, Transfer, TransferOptions,
 };
-use crate::runtime::{Target, Upload};
+use crate::runtime::{Runtime, Target, Upload};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
 const STICKY_BIT: u32 = 0o1000;
 
 pub const METHODS: &[Method] = &[
     method("uploadFile", |runtime, args, _| {
-        let (target, access) = (target(args)?, Access::read(&args.options()?)?);
-        work(runtime.upload(target, vec![upload(args, access)?]))
+        let (target, access) = (target(&runtime, args)?, Access::read(&args.options()?)?);
+        let file = upload(&runtime, args, args, access)?;
+        work(runtime.upload(target, vec![file]))
     }),
     method("uploadBundle", |runtime, args, _| {
-        let (target, options) = (target(args)?, args.options()?);
+        let (target, options) = (target(&runtime, args)?, args.options()?);
         let shared = Access::read(&options)?;
-        let file = |file: &Input| upload(file, Access::read(file)?.or(&shared));
-        work(runtime.upload(target, options.get("files")?.list(file)?))
+        let file = |file: &Input| upload(&runtime, args, file, Access::read(file)?.or(&shared));
+        let files = options.get("files")?.list(file)?;
+        work(runtime.upload(target, files))
     }),
     method("downloadFile", |runtime, args, _| {
-        let (target, source) = (target(args)?, args.get("source")?.string()?);
+        let target = target(&runtime, args)?;
+        let source = guest_path(&runtime, args, &args.get("source")?)?;
         let max_bytes = args.options()?.get("maxBytes")?.optional(Input::limit)?;
         let max_bytes = max_bytes.filter(|bytes| *bytes < u64::MAX);
         let destination = args.get("destination")?;
@@ -54,28 +57,34 @@ pub const METHODS: &[Method] = &[
         })
     }),
     method("uploadDirectory", |runtime, args, caller| {
-        let (target, (host_dir, guest_dir)) = (target(args)?, folders(args)?);
+        let (target, (host_dir, guest_dir)) = (target(&runtime, args)?, folders(&runtime, args)?);
         let (transfer, finish) = transfer(&args.options()?, caller, false)?;
         work(async move {
             let report = runtime.upload_directory(&target, &host_dir, &guest_dir, transfer);
-            report.await.map(finish)
+            report
+                .await
+                .map(finish)
+                .map_err(|error| error.blame("guestDir"))
         })
     }),
     method("downloadDirectory", |runtime, args, caller| {
-        let (target, (host_dir, guest_dir)) = (target(args)?, folders(args)?);
+        let (target, (host_dir, guest_dir)) = (target(&runtime, args)?, folders(&runtime, args)?);
         let options = download_options(&args.options()?)?;
         let (transfer, finish) = transfer(&args.options()?, caller, options.inside_links_only)?;
         work(async move {
             let report =
                 runtime.download_directory(&target, &guest_dir, &host_dir, options, transfer);
-            report.await.map(finish)
+            report
+                .await
+                .map(finish)
+                .map_err(|error| error.blame("guestDir"))
         })
     }),
 ];
 
-fn target(args: &Input) -> Result<Target> {
+fn target(runtime: &Runtime, args: &Input) -> Result<Target> {
     // A file call has always taken any handle that has an id.
-    let workdir = args.get("handle")?.get("workdir")?.string().ok();
+    let workdir = guest_path(runtime, args, &args.get("handle")?.get("workdir")?).ok();
     Ok(Target {
         name: args.sandbox()?,
         workdir,
@@ -129,7 +138,12 @@ fn owner(owner: &Input) -> Result<String> {
     text.ok_or_else(|| owner.invalid("must be a user's name, a uid or \"uid:gid\""))
 }
 
-fn upload(file: &Input, Access { mode, owner }: Access) -> Result<Upload> {
+fn upload(
+    runtime: &Runtime,
+    args: &Input,
+    file: &Input,
+    Access { mode, owner }: Access,
+) -> Result<Upload> {
     let source = file.get("source")?;
     let content = if source.is_string() {
         Content::HostFile(source.string()?.into())
@@ -138,15 +152,17 @@ fn upload(file: &Input, Access { mode, owner }: Access) -> Result<Upload> {
     };
     Ok(Upload {
         content,
-        destination: file.get("destination")?.string()?,
+        destination: guest_path(runtime, args, &file.get("destination")?)?,
         mode,
         owner,
     })
 }
 
-fn folders(args: &Input) -> Result<(PathBuf, String)> {
+fn folders(runtime: &Runtime, args: &Input) -> Result<(PathBuf, String)> {
     let host_dir = args.get("hostDir")?.filled_string()?;
-    Ok((host_dir.into(), args.get("guestDir")?.filled_string()?))
+    let guest_dir = args.get("guestDir")?;
+    guest_dir.filled_string()?;
+    Ok((host_dir.into(), guest_path(runtime, args, &guest_dir)?))
 }
 
 fn download_options(options: &Input) -> Result<DownloadOptions> {

@@ -29,7 +29,7 @@ fn launch(runtime: Arc<Runtime>, args: &Input, caller: &Caller, detached: bool) 
     let launch = Launch {
         name: options.get("name")?.optional(Input::string)?,
         image: options.get("image")?.optional(Input::filled_string)?,
-        machine: options::machine(&options)?,
+        machine: options::machine(&options, runtime.settings.home_dir.as_deref())?,
         env: options.get("env")?.env()?,
         label: options.get("label")?.optional(Input::string)?,
         labels: options.get("labels")?.pairs()?,

@@ -44,6 +44,21 @@ fn work<T: Into<Value>>(future: impl Future<Output = Result<T>> + Send + 'static
     Ok(future.map(|outcome| outcome.map(Into::into)).boxed())
 }
 
+/// The handle's `homeDir`, else the runtime's.
+fn home_dir(runtime: &Runtime, args: &Input) -> Result<Option<String>> {
+    let given = args
+        .get("handle")?
+        .get("homeDir")?
+        .optional(Input::loose_string)?;
+    Ok(given.or_else(|| runtime.settings.home_dir.clone()))
+}
+
+/// Reads a path in the sandbox of the call's handle.
+fn guest_path(runtime: &Runtime, args: &Input, path: &Input) -> Result<String> {
+    // Only a path with `~` needs the handle to have a usable `homeDir`.
+    path.guest_path(home_dir(runtime, args).ok().flatten().as_deref())
+}
+
 pub fn find(name: &str) -> Option<&'static Method> {
     TABLES
         .iter()

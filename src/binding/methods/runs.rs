@@ -105,7 +105,7 @@ fn submit(runtime: Arc<Runtime>, args: &Input, command: &Input) -> Result<Work> 
     let submission = Submission {
         command: command.string()?,
         session_id: options.get("sessionId")?.optional(Input::loose_string)?,
-        cwd: cwd(args)?,
+        cwd: cwd(&runtime, args)?,
         env: options.get("env")?.env()?,
         timeout: options
             .get("timeoutMs")?

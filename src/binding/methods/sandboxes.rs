@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Method, Work, method, work};
+use super::{Method, Work, home_dir, method, work};
 use crate::binding::call::Caller;
 use crate::binding::input::Input;
 use crate::binding::value::{Value, object};
@@ -36,11 +36,7 @@ pub const METHODS: &[Method] = &[
     }),
     method("getById", get_by_id),
     method("getHomeDir", |runtime, args, _| {
-        let home_dir = args
-            .get("handle")?
-            .get("homeDir")?
-            .optional(Input::loose_string)?;
-        work(async move { Ok(home_dir.or_else(|| runtime.settings.home_dir.clone())) })
+        work(std::future::ready(Ok(home_dir(&runtime, args)?)))
     }),
     method("getLabels", |runtime, args, _| {
         let name = args.sandbox()?;

@@ -7,38 +7,33 @@ if [ -n "$5" ]; then
   clock
   limit=$((now + $5))
   while clock; left=$((limit - now)); [ $left -gt 0 ]; do
-    if [ $left -gt 100 ]; then sleep $((left > 360000 ? 3600 : left / 100)) & else sleep .05 & fi
+    if [ $left -ge 100 ]; then sleep $((left > 360000 ? 3600 : left / 100)) & else sleep .$((left / 10))$((left % 10)) & fi
     wait $!
   done
   trap '' USR2
   [ /proc/$$/fd/9 -ef "$dir/stop" ] || exit
 fi
 
-# The number of a group or session is the run's only while a process of the run keeps it from being
-# reused: the wrapper's child, one that is in the tree already, or one older than the command's end.
-belongs() {
-  if [ "$group" = "$leader" ] || [ "$session" = "$leader" ]; then
-    [ "$pinned" = "$leader" ] || [ "$ticks" -le "$ended" ] && return
-  fi
-  for stream in "$proc/$1/fd/1" "$proc/$1/fd/2"; do
-    [ "$stream" -ef "$pipe" ] || [ "$stream" -ef "$dir/out" ] && return
-  done
-  return 1
+writes_output() {
+  [ "$proc/$1/fd/1" -ef "$output" ] || [ "$proc/$1/fd/2" -ef "$output" ]
 }
 # The wrapper's helpers hold `stop` on descriptor 9.
 is_spared() { [ "$proc/$1/fd/9" -ef "$dir/stop" ]; }
 # Lists the run's processes in $tree, and fails if there are none.
 survey() {
-  tree=' '
+  get "$dir/group"
+  leader=${value:-none} wrapper=none pinned=none tree=' ' strays=
   if get "$cgroup/cgroup.events" && [ "$value" = 'populated 1' ]; then
-    while read -r process; do tree="$tree$process "; done <"$cgroup/cgroup.procs"
+    while read -r process; do
+      tree="$tree$process "
+      inspect "$proc/$process" && [ "$group" = "$leader" ] || strays="$strays$process "
+    done <"$cgroup/cgroup.procs"
     return 0
   fi
-  get "$dir/group"
-  leader=${value:-none} wrapper=none pinned=none
   get "$dir/ended"
-  ended=${value:-0} pipe=
-  get "$dir/relay" && is_spared "${value##* }" && pipe=$proc/${value##* }/fd/4
+  # The relay's pipe or, in a run of the original, the log itself.
+  ended=${value:-0} output=$dir/out
+  get "$dir/relay" && is_spared "${value##* }" && output=$proc/${value##* }/fd/4
   probe "$dir" "$proc"
   if [ "$status" = RUNNING ] && [ -n "$pid" ]; then
     wrapper=$pid pinned=$leader
@@ -46,6 +41,20 @@ survey() {
     [ -f "$dir/end" ] && [ -e "$proc/$pid/fd/0" ] && [ ! "$proc/$pid/fd/9" -ef "$dir/stop" ] && return 1
   fi
   scan
+} 2>/dev/null
+
+# Whether the command's own process lives. The kernel's flag 4 marks one that is exiting.
+is_live() { inspect "$proc/$command" && [ "$parent" = "$pid" ] && [ "$mode" != Z ] && [ $((flags & 4)) = 0 ]; }
+# Stops the command's group before anything slower, and fails if the command has ended by itself,
+# so that it is not recorded as killed. $held stays empty if the command has no group of its own yet.
+hold() {
+  [ ! -e "$dir/ended" ] || return
+  get "$dir/group" && command=$value && inspect "$proc/$pid" && [ "$group" != "$command" ] || return 0
+  is_live || return
+  kill -STOP "-$command" 2>/dev/null || return 0
+  is_live && held=-$command && return
+  kill -CONT "-$command"
+  return 1
 } 2>/dev/null
 
 tries=0
@@ -61,13 +70,21 @@ restarted "$dir" "$proc" && { echo GONE; exit; }
 get "$dir/start"
 cgroup=${proc%/proc}/sys/fs/cgroup/msb-run-$pid-$value
 get "$dir/tag"
-tag=$value asked=
+tag=$value asked='' held='' warned=''
 if [ "$status" = RUNNING ] && ! get "$dir/stop"; then
   umask 077
-  echo "$3 $$" 1<>"$dir/stop" && asked=1
+  if hold; then echo "$3 $$" 1<>"$dir/stop" && asked=1; elif [ "$3" = timed-out ]; then exit; fi
+fi
+# Without a tag or a cgroup, a child that left the group can be traced only while its parent lives.
+if [ -n "$held" ] && { [ -n "$tag" ] || [ -d "$cgroup" ]; }; then
+  kill -TERM $held 2>/dev/null
+  kill -CONT $held 2>/dev/null
+  warned=1
 fi
 verdict=GONE
 if survey; then
+  # Nothing gets TERM twice.
+  [ -z "$warned" ] || tree=$strays
   kill -TERM $tree 2>/dev/null
   kill -CONT $tree 2>/dev/null
   clock

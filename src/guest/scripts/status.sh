@@ -11,7 +11,7 @@ get() { value=; [ -f "$1" ] && read -r value 2>/dev/null <"$1"; [ -n "$value" ];
 inspect() {
   stat='' value='' ticks=''
   while read -r value || [ -n "$value" ]; do stat="$stat $value" value=; done <"$1/stat"
-  case $stat in *") "*) set -- ${stat##*") "}; mode=$1 parent=$2 group=$3 session=$4 ticks=${20}; esac
+  case $stat in *") "*) set -- ${stat##*") "}; mode=$1 parent=$2 group=$3 session=$4 flags=$7 ticks=${20}; esac
   [ -n "$ticks" ]
 } 2>/dev/null
 

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2034,SC2086,SC2154,SC2317
 # PROC TAG -. Kills the processes that have this tag, and their descendants.
 proc=$1 tag=$2 wrapper=none leader=none tries=0
-belongs() { false; }
+writes_output() { false; }
 is_spared() { false; }
 while [ $((tries += 1)) -le 200 ] && scan; do
   kill -KILL $tree 2>/dev/null

@@ -74,11 +74,21 @@ impl Client {
     fn entry(&self, state: &State, id: usize) -> Entry {
         let vm = &state.vms[id];
         Entry {
-            name: vm.name.clone(),
+            name: vm.listed_as.clone(),
             identity: self.identity(id),
-            status: if vm.is_running { "running" } else { "stopped" }.to_owned(),
+            status: if vm.is_running {
+                "running"
+            } else {
+                vm.halted_as.unwrap_or("stopped")
+            }
+            .to_owned(),
             ..Entry::default()
         }
+    }
+
+    fn handle(&self, state: &State, vm: usize) -> Box<dyn Sandbox> {
+        let (client, entry) = (self.clone(), self.entry(state, vm));
+        Box::new(Handle { client, vm, entry })
     }
 
     fn link(&self, state: &mut State, vm: usize) -> Arc<dyn Guest> {
@@ -196,10 +206,15 @@ impl Provider for Client {
 
     async fn get(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>> {
         self.request(Op::Get, |state, _| {
-            Ok(state.holders.get(name).map(|&vm| {
-                let (client, entry) = (self.clone(), self.entry(state, vm));
-                Box::new(Handle { client, vm, entry }) as _
-            }))
+            Ok(state.holders.get(name).map(|&vm| self.handle(state, vm)))
+        })
+        .await
+    }
+
+    async fn get_renamed(&self, identity: &str) -> Result<Option<Box<dyn Sandbox>>> {
+        let vm: usize = identity.parse().unwrap();
+        self.request(Op::Get, |state, _| {
+            Ok((!state.vms[vm].is_removed).then(|| self.handle(state, vm)))
         })
         .await
     }
@@ -218,12 +233,16 @@ struct Handle {
 
 impl Handle {
     async fn act<T>(&self, op: Op, act: impl FnOnce(&mut State, usize) -> Result<T>) -> Result<T> {
-        let serve = |state: &mut State, _| match state.holders.get(&self.entry.name) {
-            None => Err(SdkClass::NOT_FOUND.error("sandbox not found")),
-            Some(&vm) if vm != self.vm && self.client.is_native => {
-                Err(SdkClass::REPLACED.error("the sandbox was replaced"))
-            }
-            Some(&vm) => act(state, vm).inspect(|_| self.client.note(state, op, vm)),
+        let serve = |state: &mut State, _| {
+            let vm = match state.holders.get(&self.entry.name) {
+                _ if self.client.is_native && !state.vms[self.vm].is_removed => self.vm,
+                None => return Err(SdkClass::NOT_FOUND.error("sandbox not found")),
+                Some(_) if self.client.is_native => {
+                    return Err(SdkClass::REPLACED.error("the sandbox was replaced"));
+                }
+                Some(&vm) => vm,
+            };
+            act(state, vm).inspect(|_| self.client.note(state, op, vm))
         };
         self.client.request(op, serve).await
     }
@@ -275,7 +294,7 @@ impl Sandbox for Handle {
             if state.vms[vm].is_running {
                 return Err(SdkClass::RUNTIME.error("the sandbox is still running"));
             }
-            state.remove(&self.entry.name);
+            state.remove(&state.vms[vm].listed_as.clone());
             Ok(())
         })
         .await

@@ -8,7 +8,11 @@ use tokio::time::Instant;
 use crate::provider::{ExecOutput, Pairs};
 
 pub struct Vm {
+    /// What it was created as.
     pub name: String,
+    pub listed_as: String,
+    /// What the backend says of it until it next starts, if that is not `stopped`.
+    pub halted_as: Option<&'static str>,
     pub labels: Pairs,
     pub is_running: bool,
     pub is_removed: bool,
@@ -30,6 +34,8 @@ pub struct Run {
     ends_at: Option<Instant>,
     /// Whether its record was on the tmpfs when the sandbox halted.
     pub is_wiped: bool,
+    /// Whether its supervisor was killed, and another process has its pid.
+    pub is_pid_reused: bool,
 }
 
 /// The text of a command decides how it ends, so that a test can tell a true result.
@@ -51,6 +57,8 @@ impl Vm {
     pub(super) fn new(name: &str, labels: Pairs) -> Self {
         Self {
             name: name.to_owned(),
+            listed_as: name.to_owned(),
+            halted_as: None,
             labels,
             is_running: true,
             is_removed: false,
@@ -67,7 +75,18 @@ impl Vm {
         found.map(|label| label.1.as_str())
     }
 
-    pub(super) fn halt(&mut self) {
+    pub fn reuse_pids_of_runs(&mut self) {
+        for run in self
+            .runs
+            .iter_mut()
+            .filter(|run| run.ends_at.is_some() && !run.has_ended())
+        {
+            (run.ends_at, run.is_pid_reused) = (None, true);
+        }
+    }
+
+    pub fn halt(&mut self) {
+        self.halted_as = None;
         self.is_running = false;
         self.boot += 1;
         for run in self.runs.iter_mut().filter(|run| !run.has_ended()) {
@@ -112,6 +131,7 @@ impl Vm {
                     command: command.to_owned(),
                     ends_at: Some(Instant::now() + lasts),
                     is_wiped: false,
+                    is_pid_reused: false,
                 });
                 format!("ADMITTED {pid}\n")
             }
@@ -126,6 +146,7 @@ impl Vm {
         match self.run_in(dir) {
             None => "MISSING\n".to_owned(),
             Some(run) if run.has_ended() => format!("EXIT {}\n", exit_code_of(&run.command)),
+            Some(run) if run.is_pid_reused => "LOST pid-reused\n".to_owned(),
             Some(run) if run.ends_at.is_none() => "LOST sandbox-restarted\n".to_owned(),
             Some(_) => "RUNNING\n".to_owned(),
         }

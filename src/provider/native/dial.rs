@@ -4,45 +4,46 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use microsandbox::sandbox::{SandboxHandle, SandboxStatus};
-use microsandbox::{AgentClient, MicrosandboxError};
+use async_trait::async_trait;
 use tokio::time::Instant;
-use tokio_tungstenite::tungstenite;
 
-use super::backend::{Backend, Place};
+use super::backoff::Backoff;
 use super::link::Link;
-use super::retry::{self, Backoff};
 use super::wire::Wire;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass};
+use crate::provider::{Entry, Sandbox};
 
 /// How long to wait for one of a sandbox's 128 connections.
 const TURN_PATIENCE: Duration = Duration::from_secs(300);
 
-enum Failure {
+pub enum Failure {
     /// The sandbox answered and hung up, as it does at its connection limit.
     TurnedAway(String),
     Transient(String),
     Final(String),
 }
 
+#[async_trait]
+pub trait Endpoint: Sandbox {
+    async fn open(&self) -> std::result::Result<Wire, Failure>;
+
+    /// The sandbox as it is now, and never a later holder of its name.
+    async fn look_again(&self) -> Result<Entry>;
+}
+
 /// No request is sent here, so trying again is always safe.
-pub async fn dial(backend: &Backend, handle: &SandboxHandle, timeout: Budget) -> Result<Arc<Link>> {
+pub async fn dial(sandbox: &impl Endpoint, timeout: Budget) -> Result<Arc<Link>> {
     if timeout.is_spent() {
         return Err(Error::invalid("connectTimeoutMs", "must be above 0"));
     }
-    let name = handle.name();
-    require_running(handle, &[SandboxStatus::Running, SandboxStatus::Draining])?;
+    let name = &sandbox.entry().name;
+    require_status(sandbox.entry(), &["running", "draining", "stopping"])?;
     let started = Instant::now();
     let mut backoff = Backoff::new();
     loop {
-        let attempt = timeout.limit(attempt(backend, handle)).await;
-        let (detail, patience) = match attempt {
+        let (detail, patience) = match timeout.limit(attempt(sandbox)).await {
             Some(Ok(link)) => {
-                // A local socket goes by name, which may have changed hands since the lookup.
-                if backend.is_local() {
-                    refresh(backend, handle).await?;
-                }
                 tracing::debug!(sandbox = name, "connected to the guest agent");
                 return Ok(link);
             }
@@ -56,7 +57,7 @@ pub async fn dial(backend: &Backend, handle: &SandboxHandle, timeout: Budget) ->
                 ));
             }
         };
-        require_running(&refresh(backend, handle).await?, &[SandboxStatus::Running])?;
+        require_status(&still_there(sandbox).await?, &["running"])?;
         if started.elapsed() >= patience {
             return Err(unreachable(name, &detail));
         }
@@ -64,24 +65,8 @@ pub async fn dial(backend: &Backend, handle: &SandboxHandle, timeout: Budget) ->
     }
 }
 
-async fn attempt(
-    backend: &Backend,
-    handle: &SandboxHandle,
-) -> std::result::Result<Arc<Link>, Failure> {
-    let wire = match (&backend.place, handle.cloud()) {
-        (Place::Cloud(access), Some(cloud)) => Wire::cloud(access, &cloud.id)
-            .await
-            .map_err(upgrade_failure)?,
-        _ => {
-            let endpoint = backend
-                .scoped(async { AgentClient::socket_path(handle.name()) })
-                .await;
-            let endpoint = endpoint.map_err(|error| Failure::Final(error.to_string()))?;
-            let wire = Wire::local(&endpoint).await;
-            wire.map_err(|error| Failure::Transient(error.to_string()))?
-        }
-    };
-    Link::establish(handle.name(), wire)
+async fn attempt(sandbox: &impl Endpoint) -> std::result::Result<Arc<Link>, Failure> {
+    Link::establish(&sandbox.entry().name, sandbox.open().await?)
         .await
         .map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => Failure::Final(error.to_string()),
@@ -89,37 +74,21 @@ async fn attempt(
         })
 }
 
-fn upgrade_failure(error: tungstenite::Error) -> Failure {
-    let detail = error.to_string();
-    match error {
-        tungstenite::Error::Http(response) => match response.status().as_u16() {
-            429 => Failure::TurnedAway(detail),
-            status if retry::is_transient_status(status) => Failure::Transient(detail),
-            _ => Failure::Final(detail),
-        },
-        tungstenite::Error::Io(_) | tungstenite::Error::Protocol(_) => Failure::Transient(detail),
-        _ => Failure::Final(detail),
+pub async fn still_there(sandbox: &impl Endpoint) -> Result<Entry> {
+    match sandbox.look_again().await {
+        Err(error) if error.is_not_found() => Err(Error::NoLongerAvailable {
+            name: sandbox.entry().name.clone(),
+        }),
+        entry => entry,
     }
 }
 
-async fn refresh(backend: &Backend, handle: &SandboxHandle) -> Result<SandboxHandle> {
-    retry::read(|| handle.refresh())
-        .await
-        .map_err(|error| match error {
-            MicrosandboxError::SandboxNotFound(_) => Error::NoLongerAvailable {
-                name: handle.name().to_owned(),
-            },
-            error => backend.error(&error),
-        })
-}
-
-fn require_running(handle: &SandboxHandle, running: &[SandboxStatus]) -> Result<()> {
-    let (name, status) = (handle.name(), handle.status_snapshot());
-    if running.contains(&status) {
+fn require_status(Entry { name, status, .. }: &Entry, running: &[&str]) -> Result<()> {
+    if running.contains(&status.as_str()) {
         return Ok(());
     }
     Err(SdkClass::NOT_RUNNING.error(format!(
-        "sandbox '{name}' is not running (status: {status:?})"
+        "sandbox '{name}' is not running (status: {status})"
     )))
 }
 

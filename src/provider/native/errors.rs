@@ -1,12 +1,13 @@
 //! Gives the crate's errors the names and codes that the npm SDK gives them.
 
 use microsandbox::{AgentClientError, MicrosandboxError};
+use serde_json::{Map, Value};
 
 use crate::error::{Error, SdkClass};
 
 const MAX_MESSAGE_BYTES: usize = 4096;
 /// A shorter env value is too likely to be an ordinary word of the message.
-pub const SHORTEST_HIDDEN_ENV_VALUE: usize = 6;
+const SHORTEST_HIDDEN_ENV_VALUE: usize = 6;
 
 pub fn convert(error: &MicrosandboxError, secrets: &[&str]) -> Error {
     let (class, mut message) = match class_of(error) {
@@ -26,6 +27,19 @@ pub fn convert(error: &MicrosandboxError, secrets: &[&str]) -> Error {
     class.error(redact(message, secrets))
 }
 
+/// Those of these env values that are to be blanked out of errors.
+pub fn worth_hiding<'a>(values: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
+    values.filter(|value| value.len() >= SHORTEST_HIDDEN_ENV_VALUE)
+}
+
+/// The same for a sandbox's spec, which a backend may quote. A cloud need not give it as a list.
+pub fn secrets_in(spec: &Value) -> Vec<&str> {
+    let listed = spec["env"].as_array().into_iter().flatten();
+    let mapped = spec["env"].as_object().into_iter().flat_map(Map::values);
+    let values = listed.map(|variable| &variable["value"]).chain(mapped);
+    worth_hiding(values.filter_map(Value::as_str)).collect()
+}
+
 /// Adds what the user can do about an error.
 pub fn advise(error: Error, advice: &str) -> Error {
     match error {
@@ -39,7 +53,7 @@ fn redact(mut message: String, secrets: &[&str]) -> String {
     // Longest first, or one secret inside another would leave the rest of that one showing.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     for secret in secrets {
-        let quoted = serde_json::Value::from(secret).to_string();
+        let quoted = Value::from(secret).to_string();
         for form in [secret, &quoted[1..quoted.len() - 1]] {
             message = message.replace(form, "[redacted]");
         }
@@ -53,7 +67,7 @@ fn class_of(error: &MicrosandboxError) -> Option<SdkClass> {
     let class = SdkClass::new;
     Some(match error {
         E::Io(_) => SdkClass::IO,
-        E::Http(_) => class("HttpError", "http"),
+        E::Http(_) => SdkClass::HTTP,
         E::CloudHttp { .. } => class("CloudHttpError", "cloudHttp"),
         E::LibkrunfwNotFound(_) => class("LibkrunfwNotFoundError", "libkrunfwNotFound"),
         E::Database(_) => class("DatabaseError", "database"),
@@ -62,7 +76,7 @@ fn class_of(error: &MicrosandboxError) -> Option<SdkClass> {
         E::SandboxNotFound(_) => SdkClass::NOT_FOUND,
         E::SandboxAlreadyExists(_) => class("SandboxAlreadyExistsError", "sandboxAlreadyExists"),
         E::SandboxReplaced { .. } => SdkClass::REPLACED,
-        E::SandboxStillRunning(_) => class("SandboxStillRunningError", "sandboxStillRunning"),
+        E::SandboxStillRunning(_) => SdkClass::STILL_RUNNING,
         E::SandboxNotRunning(_) => SdkClass::NOT_RUNNING,
         E::Runtime(_) => SdkClass::RUNTIME,
         E::Json(_) => class("JsonError", "json"),

@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use super::backoff::Backoff;
 use super::capture::Capture;
 use super::files::Files;
 use super::link::{Frames, Link, payload, unexpected};
-use super::retry::Backoff;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::calls;
@@ -101,6 +101,7 @@ impl Commands {
                 timeout_ms: budget.ms,
                 stdout: lossy(output.stdout),
                 stderr: lossy(output.stderr),
+                truncated: output.truncated,
             }),
         }
     }
@@ -147,12 +148,8 @@ impl Commands {
         capture: Arc<Mutex<Capture>>,
     ) -> Result<End> {
         let frames = |frames: Frames| {
-            let mut frames = frames.add(MessageType::ExecRequest, merged).map_err(|_| {
-                Error::invalid(
-                    "env",
-                    "is too large: a command and its environment must fit in 4 MiB",
-                )
-            })?;
+            let added = frames.add(MessageType::ExecRequest, merged);
+            let mut frames = added.map_err(|error| error.blame(largest_part(merged)))?;
             if !request.stdin.is_empty() {
                 let data = request.stdin.to_vec();
                 frames = frames.add(MessageType::ExecStdin, &ExecStdin { data })?;
@@ -279,6 +276,19 @@ fn merge(defaults: &ExecDefaults, request: &ExecRequest) -> wire::ExecRequest {
     }
 }
 
+/// A command is at most 128 KiB here, so it is one of these that makes a request too large.
+fn largest_part(request: &wire::ExecRequest) -> &'static str {
+    let bytes = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+    let parts = [
+        (request.env.iter().map(String::len).sum(), "env"),
+        (bytes(&request.cwd), "cwd"),
+        (bytes(&request.user), "owner"),
+        (request.cmd.len(), "shell"),
+        (request.args.iter().map(String::len).sum(), "runStateDir"),
+    ];
+    parts.into_iter().max().map_or("env", |(_, name)| name)
+}
+
 /// The agent blames the program for a bad working directory too, so look at that.
 async fn explain(files: &Files, request: &wire::ExecRequest, failure: &ExecFailed) -> Error {
     let found = match request.cwd.as_deref() {
@@ -286,19 +296,30 @@ async fn explain(files: &Files, request: &wire::ExecRequest, failure: &ExecFaile
         None => None,
     };
     let said = summary(&failure.message);
-    let detail = match found {
-        Some((cwd, Ok(None))) => {
-            format!("the working directory \"{cwd}\" does not exist in the sandbox")
-        }
-        Some((cwd, Ok(Some(info)))) if info.kind != "dir" => {
-            format!("the working directory \"{cwd}\" is not a folder")
-        }
-        _ if failure.errno_name.as_deref() == Some("E2BIG") => {
+    let program_exists = async || matches!(files.stat(&request.cmd).await, Ok(Some(_)));
+    let (class, detail) = match found {
+        Some((cwd, Ok(None))) => (
+            SdkClass::CWD_NOT_FOUND,
+            format!("the working directory {cwd:?} does not exist in the sandbox"),
+        ),
+        Some((cwd, Ok(Some(info)))) if info.kind != "dir" => (
+            SdkClass::CWD_NOT_FOUND,
+            format!("the working directory {cwd:?} is not a folder"),
+        ),
+        _ if failure.errno_name.as_deref() == Some("E2BIG") => (
+            SdkClass::GENERIC,
             "`env` is too large: the guest takes 128 KiB for one variable, and about 2 MiB for all"
-                .to_owned()
-        }
-        Some((cwd, _)) => format!("{said}, in the working directory \"{cwd}\""),
-        None => format!("{said}. If the image's working directory has been removed, give a `cwd`"),
+                .to_owned(),
+        ),
+        Some((cwd, _)) => (
+            SdkClass::GENERIC,
+            format!("{said}, in the working directory {:?}", summary(cwd)),
+        ),
+        None if failure.errno_name.as_deref() == Some("ENOENT") && program_exists().await => (
+            SdkClass::CWD_NOT_FOUND,
+            "the sandbox's own working directory has been removed, so give a `cwd`".to_owned(),
+        ),
+        None => (SdkClass::GENERIC, said),
     };
-    SdkClass::GENERIC.error(format!("[ExecFailed] exec failed: {detail}"))
+    class.error(format!("[ExecFailed] exec failed: {detail}"))
 }

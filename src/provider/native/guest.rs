@@ -1,10 +1,12 @@
 //! A sandbox's guest, reached over one link.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use microsandbox::SandboxConfig;
+use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
 use super::exec::Commands;
@@ -23,6 +25,7 @@ pub struct NativeGuest {
     identity: Identity,
     fingerprint: String,
     facts: Facts,
+    streams_linked: Once,
 }
 
 impl NativeGuest {
@@ -30,9 +33,12 @@ impl NativeGuest {
         link: Arc<Link>,
         defaults: Arc<ExecDefaults>,
         identity: Identity,
-        fingerprint: String,
+        born: Option<DateTime<Utc>>,
         is_local: bool,
     ) -> Self {
+        // A local id is only a row number, which another home would use too.
+        let origin = format!("{} {born:?}", identity.as_deref().unwrap_or_default());
+        let fingerprint = hex::encode(&Sha256::digest(origin)[..16]);
         let files = Arc::new(Files::new(link.clone(), is_local));
         let facts = Facts {
             workdir: OnceCell::new_with(defaults.workdir.clone()),
@@ -45,6 +51,7 @@ impl NativeGuest {
             identity,
             fingerprint,
             facts,
+            streams_linked: Once::new(),
         }
     }
 }
@@ -63,6 +70,8 @@ pub fn exec_defaults_of(config: &SandboxConfig) -> ExecDefaults {
 #[async_trait]
 impl Guest for NativeGuest {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
+        self.streams_linked
+            .call_once(|| self.files.link_standard_streams());
         self.commands.run(request).await
     }
 

@@ -32,6 +32,10 @@ const IDLE_AFTER: Duration = Duration::from_secs(15);
 const PROBE_AFTER: Duration = Duration::from_secs(10);
 const DEAD_AFTER: Duration = Duration::from_secs(45);
 const WATCH_EVERY: Duration = Duration::from_secs(1);
+/// The agent takes frames of 4 MiB, but one near that size overflows its buffer and ends the sandbox.
+const MAX_FRAME_BYTES: usize = 3 << 20;
+/// More than a frame adds to its payload.
+const FRAME_OVERHEAD_BYTES: usize = 64;
 /// Small frames that are ready together go out in one write.
 const COALESCE_BYTES: usize = 64 * 1024;
 
@@ -82,10 +86,18 @@ impl Frames {
         }
     }
 
+    /// A frame that is too large is refused as `request`, which its caller can [`Error::blame`] better.
     pub fn add(mut self, kind: MessageType, payload: &impl Serialize) -> Result<Self> {
-        Message::with_payload(kind, self.id, payload)
-            .and_then(|message| codec::encode_to_buf(&message, &mut self.bytes))
-            .map_err(protocol_error)?;
+        let message = Message::with_payload(kind, self.id, payload).map_err(protocol_error)?;
+        let bytes = message.p.len() + FRAME_OVERHEAD_BYTES;
+        if bytes > MAX_FRAME_BYTES {
+            return Err(Error::TooLarge {
+                field: "request".to_owned(),
+                bytes,
+                limit_bytes: MAX_FRAME_BYTES,
+            });
+        }
+        codec::encode_to_buf(&message, &mut self.bytes).map_err(protocol_error)?;
         Ok(self)
     }
 }
@@ -365,8 +377,13 @@ async fn drive(
     let watch = async {
         let mut probed_silence = None;
         loop {
+            let asleep_since = Instant::now();
             tokio::time::sleep(WATCH_EVERY).await;
             match link.upgrade() {
+                // This process was paused, so the silence may be its own.
+                Some(link) if asleep_since.elapsed() >= 3 * WATCH_EVERY => {
+                    link.state.lock().silent_since = Instant::now();
+                }
                 Some(link) => link.watch(&mut probed_silence),
                 None => break,
             }

@@ -12,16 +12,12 @@ use microsandbox::protocol::codec::MAX_FRAME_SIZE;
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
-use tokio_tungstenite::tungstenite::http::{HeaderValue, header};
+use tokio_tungstenite::tungstenite::http::HeaderMap;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{Connector, connect_async_tls_with_config};
 
-use super::backend::CloudAccess;
-
 const READ_BYTES: usize = 32 * 1024;
-/// What the crate sends, so that the service sees the client that it knows.
-const USER_AGENT: &str = "microsandbox-sdk/0.6.18";
 /// A frame's length prefix, id and flags.
 const FRAME_HEADER_BYTES: usize = 9;
 
@@ -115,18 +111,12 @@ impl Wire {
         pipe.map(Self::over)
     }
 
-    /// Dials by id, so it cannot reach a later holder of the sandbox's name.
-    pub async fn cloud(access: &CloudAccess, id: &str) -> Result<Self, tungstenite::Error> {
-        let base = access.url.replacen("http", "ws", 1);
-        let id = percent_encoding::utf8_percent_encode(id, ID_ESCAPES);
-        let mut request = format!("{base}/v1/sandboxes/{id}/agent").into_client_request()?;
-        let mut authorization = HeaderValue::from_str(&format!("Bearer {}", access.api_key))?;
-        authorization.set_sensitive(true);
-        let headers = request.headers_mut();
-        headers.insert(header::AUTHORIZATION, authorization);
-        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    pub async fn web_socket(url: &str, headers: HeaderMap) -> Result<Self, tungstenite::Error> {
+        let url = url.replacen("http", "ws", 1);
+        let mut request = url.as_str().into_client_request()?;
+        request.headers_mut().extend(headers);
 
-        let tls = base.starts_with("wss").then(tls_connector).transpose()?;
+        let tls = url.starts_with("wss").then(tls_connector).transpose()?;
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BYTES)
             .max_message_size(Some(4 * MAX_FRAME_SIZE as usize));
@@ -153,9 +143,6 @@ impl Wire {
         })
     }
 }
-
-const ID_ESCAPES: &percent_encoding::AsciiSet =
-    &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// Trusts what the system trusts, as the crate's HTTP client does.
 fn tls_connector() -> io::Result<Connector> {

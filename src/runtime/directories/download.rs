@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 
 use super::landing::{Finish, Landing};
 use super::{Entry, Skip, Transfer, guest_error, walk};
-use crate::error::{Error, Result, summary};
+use crate::error::{Error, Result, SdkClass, summary};
 use crate::provider::{FileSystem, Node, NodeKind, join, no_such_file, not_a_folder};
 
 pub(super) const MAX_DEPTH: usize = 128;
@@ -61,7 +61,7 @@ impl Quota {
     fn check(&self, amount: u64) -> Result<()> {
         let (limit, unit, option) = (self.limit, self.unit, self.option);
         if self.used.load(Ordering::Relaxed).saturating_add(amount) > limit {
-            return Err(Error::Other(format!(
+            return Err(SdkClass::LIMIT_EXCEEDED.error(format!(
                 "The folder holds more than {limit} {unit}, so nothing was downloaded. Raise `{option}` to allow more"
             )));
         }

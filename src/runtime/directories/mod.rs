@@ -21,7 +21,7 @@ pub use exclude::Exclude;
 pub(super) use upload::mode_of;
 
 use super::{Runtime, Target};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::{FileSystem, Guest, Node, Times, needs_native};
 
 /// How many entries are under way at once, so that they share their round trips.
@@ -196,5 +196,7 @@ pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|_| Error::Other("Work on the host's files ended unexpectedly".to_owned()))?
+    outcome.map_err(|_| {
+        SdkClass::INTERNAL.error("Work on the host's files ended unexpectedly".to_owned())
+    })?
 }

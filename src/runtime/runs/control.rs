@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::RunRef;
 use super::record::check_session_id;
-use crate::error::{Error, Result};
+use crate::budget::within;
+use crate::error::{Error, Result, SdkClass};
 use crate::guest::calls;
 use crate::guest::verdict::{self, Ending, Sighting, Stamp, Status, lost};
 use crate::runtime::Runtime;
@@ -51,7 +52,7 @@ impl Runtime {
     pub async fn kill_run(self: &Arc<Self>, run: &RunRef, grace: Duration) -> Result<()> {
         check_session_id(&run.session_id)?;
         let failed = |why: &str| {
-            Error::Other(format!(
+            SdkClass::KILL_FAILED.error(format!(
                 "Run \"{}\" could not be killed: {why}",
                 run.session_id
             ))
@@ -75,20 +76,20 @@ impl Runtime {
         };
         // A guest that ends each request would be asked for ever, and `kill` takes no signal.
         let asking = self.retrying(&run.sandbox, Retry::Persistently, kill);
-        let answer = timeout(grace + 2 * SCRIPT_PATIENCE, asking).await;
-        if let Some(status) = answer.map_err(|_| failed("the guest never answered"))?? {
+        let answer = within(grace + 2 * SCRIPT_PATIENCE, asking).await;
+        if let Some(status) = answer.ok_or_else(|| failed("the guest never answered"))?? {
             run.exit_code(status)?;
         }
         // The wrapper records the result once the tree is gone. A poll after this call must see it.
-        match timeout(
+        match within(
             SCRIPT_PATIENCE,
             self.outcome(run, meant.get().cloned(), None),
         )
         .await
         {
-            Ok(Ok(_) | Err(Error::RunLost { .. })) => Ok(()),
-            Ok(Err(error)) => Err(error),
-            Err(_) => Err(failed("it is still running")),
+            Some(Ok(_) | Err(Error::RunLost { .. })) => Ok(()),
+            Some(Err(error)) => Err(error),
+            None => Err(failed("it is still running")),
         }
     }
 

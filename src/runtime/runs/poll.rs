@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::record::{Record, check_session_id};
-use crate::error::{Error, Result, summary};
+use crate::error::{Result, SdkClass, summary};
 use crate::guest::calls::{self, Argv};
 use crate::guest::tail::{self, TAIL_BYTES};
 use crate::guest::verdict::{self, ListedRun, Status};
@@ -73,7 +73,7 @@ impl Runtime {
         };
         let output = self.retrying(name, Retry::Briefly, list).await?;
         let failed = |why: &str| {
-            Error::Other(format!(
+            SdkClass::HELPER_FAILED.error(format!(
                 "The runs of sandbox \"{name}\" could not be listed: {why}"
             ))
         };

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::error::{Error, ProbeFailure, Result, summary};
+use crate::error::{Error, ProbeFailure, Result, SdkClass, summary};
 use crate::guest::calls::{self, Argv, Watch};
 use crate::guest::verdict::{self, Sighting, Status};
 use crate::provider::{ExecOutput, ExecRequest, Guest};
-use crate::runtime::scripts::{SCRIPT_PATIENCE, answer, complaint};
+use crate::runtime::scripts::{SCRIPT_PATIENCE, answer, complaint, helper_failed};
 use crate::runtime::{DEFAULT_RUN_STATE_DIR, Runtime};
 
 use super::RunRef;
@@ -31,15 +31,15 @@ pub(super) fn check_session_id(session_id: &str) -> Result<()> {
 }
 
 pub(super) fn unusable_folder(folder: &str, output: &ExecOutput) -> Error {
+    let what = format!(
+        "The guest folder \"{folder}\" cannot hold the records of durable runs (see `runStateDir`)"
+    );
     // A shell's own `printf` may fail without a word.
-    let cause = if output.stderr.trim_ascii().is_empty() {
-        "it could not be written to, so the guest's disk may be full".to_owned()
-    } else {
-        complaint(output)
-    };
-    Error::Other(format!(
-        "The guest folder \"{folder}\" cannot hold the records of durable runs (see `runStateDir`): {cause}"
-    ))
+    if output.stderr.trim_ascii().is_empty() {
+        let cause = "it could not be written to, so the guest's disk may be full";
+        return SdkClass::DISK_FULL.error(format!("{what}: {cause}"));
+    }
+    helper_failed(&what, output)
 }
 
 impl Runtime {

@@ -15,7 +15,7 @@ use crate::guest::verdict::{self, Admission};
 use crate::provider::{ExecRequest, Pairs, needs_native, new_tag};
 use crate::runtime::Runtime;
 use crate::runtime::retry::Retry;
-use crate::runtime::scripts::{answer, complaint, never_started};
+use crate::runtime::scripts::{answer, helper_failed, never_started};
 use crate::runtime::staging::{MAX_ARGUMENT_BYTES, check_command_size};
 
 #[derive(Default)]
@@ -120,10 +120,10 @@ impl Runtime {
                 let code = output
                     .code
                     .map_or("unknown".to_owned(), |code| code.to_string());
-                return Err(Error::Other(format!(
-                    "The admission of run \"{session_id}\" returned no verdict (exit {code}): {}",
-                    complaint(&output)
-                )));
+                let what = format!(
+                    "The admission of run \"{session_id}\" returned no verdict (exit {code})"
+                );
+                return Err(helper_failed(&what, &output));
             }
         };
         let run = RunRef {

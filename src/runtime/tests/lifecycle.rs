@@ -69,7 +69,7 @@ async fn a_teardown_goes_on_only_past_harmless_errors() {
     let refused = |class: SdkClass, text| Fault::Refused(class.error(text));
     let no_kill = (Kill, refused(SdkClass::UNSUPPORTED, "no"));
     let gone = refused(SdkClass::NOT_FOUND, "gone");
-    let stopped = refused(SdkClass::UNSUPPORTED, "already stopped");
+    let stopped = refused(SdkClass::NOT_RUNNING, "halted");
     let by_kill = &[Get, Kill, Remove][..];
     let by_stop = &[Get, Kill, Stop, Remove][..];
     for (faults, sent, succeeds) in [
@@ -85,6 +85,7 @@ async fn a_teardown_goes_on_only_past_harmless_errors() {
         (vec![no_kill, (Stop, Fault::outage())], &by_stop[..3], false),
         (vec![(Get, Fault::outage())], &[Get], false),
         (vec![(Kill, Fault::outage())], &[Get, Kill], false),
+        (vec![(Kill, Fault::misleading())], &[Get, Kill], false),
         (vec![(Remove, stopped)], by_kill, false),
     ] {
         let rig = Rig::native();

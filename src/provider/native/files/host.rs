@@ -167,7 +167,7 @@ mod fifo {
     use tokio::net::unix::pipe::OpenOptions;
 
     use super::{AsyncRead, AsyncWrite, Metadata, Path, io};
-    use crate::provider::native::retry::Backoff;
+    use crate::provider::native::backoff::Backoff;
 
     /// `ENXIO`: there is no reader yet.
     const NO_READER: i32 = 6;

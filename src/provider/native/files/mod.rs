@@ -19,6 +19,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::pacer::{Pacer, Permit};
 use super::link::{Frames, Hold, Link, Reply, payload, protocol_error, unexpected};
+use crate::budget::within;
 use crate::error::{Error, Result, summary};
 use crate::guest::errno;
 use crate::provider::Owner;
@@ -77,6 +78,18 @@ impl Files {
             options,
         };
         self.open_handle(path, op).await
+    }
+
+    /// A microVM boots without `/dev/stdout` and its kin, so root's writes there would go to a new
+    /// file, and anyone else's fail. Where they exist this fails, and nobody waits to hear of it.
+    pub fn link_standard_streams(&self) {
+        for (descriptor, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
+            let op = FsOp::Symlink {
+                target: format!("/proc/self/fd/{descriptor}"),
+                link_path: format!("/dev/{name}"),
+            };
+            drop(ask(&self.link, name, op));
+        }
     }
 
     /// Makes a folder and its parents, where they are missing.
@@ -223,9 +236,9 @@ fn answer<T: Send + 'static>(link: &Arc<Link>, sent: Result<Reply<T>>) -> Answer
     let link = link.clone();
     let answered = async move {
         let mut reply = sent?;
-        tokio::time::timeout(REQUEST_PATIENCE, reply.wait())
+        within(REQUEST_PATIENCE, reply.wait())
             .await
-            .unwrap_or_else(|_| {
+            .unwrap_or_else(|| {
                 link.give_up(format!(
                     "a file request went unanswered for {REQUEST_PATIENCE:?}"
                 ));

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use crate::budget::Budget;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
     Agent, Content, CreateSpec, Creating, Cursor, Entry, ExecDefaults, ExecOutput, ExecRequest,
     Facts, Guest, Identity, Machine, Page, PageQuery, Provider, Sandbox, Source,
@@ -84,9 +84,7 @@ impl Scripted {
 }
 
 fn unscripted<T>() -> Result<T> {
-    Err(Error::Other(
-        "runs and leases have no use for this call".to_owned(),
-    ))
+    Err(SdkClass::INTERNAL.error("runs and leases have no use for this call".to_owned()))
 }
 
 #[async_trait]

@@ -7,10 +7,11 @@ use std::path::Path;
 use microsandbox::{LocalBackend, MicrosandboxError};
 use sha2::{Digest, Sha256};
 
-use super::backend::Backend;
+use super::home::Home;
 
 /// Removes such a folder if it can. Otherwise the create says that the name is taken.
-pub async fn clear(backend: &Backend, local: &LocalBackend, name: &str) {
+pub async fn clear(home: &Home, name: &str) {
+    let local = &home.backend;
     let folder = local.sandboxes_dir().join(name);
     if !has_never_booted(&folder) {
         return;
@@ -18,7 +19,7 @@ pub async fn clear(backend: &Backend, local: &LocalBackend, name: &str) {
     let Some(_no_create_under_way) = lock_name(local, name) else {
         return;
     };
-    let record = backend.inner.sandboxes().get(backend.inner.clone(), name);
+    let record = home.record(name);
     if matches!(record.await, Err(MicrosandboxError::SandboxNotFound(_)))
         && has_never_booted(&folder)
     {

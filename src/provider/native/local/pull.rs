@@ -5,13 +5,17 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use microsandbox::{LocalBackend, MicrosandboxError, MicrosandboxResult, RegistryAuth};
+use microsandbox::{LocalBackend, MicrosandboxError, MicrosandboxResult};
 use microsandbox_image::{
-    GlobalCache, Platform, PullOptions, PullProgress, Reference, Registry, progress_channel,
+    GlobalCache, Platform, PullOptions, PullPolicy, PullProgress, Reference, Registry,
+    progress_channel,
 };
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
 
+use super::private_images::Login;
+use crate::budget::expiry;
+use crate::error::{Error, Result};
+use crate::provider::native::config::registry_auth;
 use crate::provider::{CreateSpec, LaunchStage};
 
 const REGISTRY_PATIENCE: Duration = Duration::from_secs(90);
@@ -23,31 +27,43 @@ const LOCAL_PATIENCE: Duration = Duration::from_secs(3600);
 pub async fn pull(
     local: &LocalBackend,
     image: &str,
-    auth: Option<RegistryAuth>,
     spec: &CreateSpec,
-) -> MicrosandboxResult<()> {
+    explain: impl Fn(&MicrosandboxError) -> Error,
+) -> Result<()> {
+    let fail = |error: MicrosandboxError| explain(&error);
     let reference: Reference = image.parse().map_err(|error| {
-        MicrosandboxError::InvalidConfig(format!("invalid image reference: {error}"))
+        fail(MicrosandboxError::InvalidConfig(format!(
+            "invalid image reference: {error}"
+        )))
     })?;
-    let cache = GlobalCache::new_async(&local.cache_dir()).await?;
-    if Registry::pull_cached(&cache, &reference, &PullOptions::default())?.is_some() {
+    let auth = registry_auth(spec);
+    let login = Login::new(local, &reference, auth.as_ref());
+    let cache = GlobalCache::new_async(&local.cache_dir()).await;
+    let cache = cache.map_err(|error| fail(error.into()))?;
+    let cached = Registry::pull_cached(&cache, &reference, &PullOptions::default());
+    if cached.map_err(|error| fail(error.into()))?.is_some() && login.may_use_cache() {
         return Ok(());
     }
 
     spec.report(LaunchStage::Resolving);
-    let config = local.config();
-    let auth = auth.map_or_else(|| config.resolve_registry_auth(reference.registry()), Ok)?;
-    let pull = Pull {
-        work_folder: cache.tmp_dir().to_owned(),
-        registry: Registry::builder(Platform::host_linux(), cache)
-            .auth(auth)
-            .extra_ca_certs(config.resolve_ca_certs().await?)
-            .add_insecure_registries(config.insecure_registries())
-            .build()?,
-        reference,
-        registry_patience: REGISTRY_PATIENCE,
+    login.mark_repository()?;
+    let pulling = async {
+        let config = local.config();
+        let auth = auth.map_or_else(|| config.resolve_registry_auth(reference.registry()), Ok)?;
+        let pull = Pull {
+            work_folder: cache.tmp_dir().to_owned(),
+            registry: Registry::builder(Platform::host_linux(), cache)
+                .auth(auth)
+                .extra_ca_certs(config.resolve_ca_certs().await?)
+                .add_insecure_registries(config.insecure_registries())
+                .build()?,
+            reference,
+            registry_patience: REGISTRY_PATIENCE,
+        };
+        pull.run(|stage| spec.report(stage)).await
     };
-    pull.run(|stage| spec.report(stage)).await
+    pulling.await.map_err(fail)?;
+    login.note_accepted()
 }
 
 struct Pull {
@@ -84,8 +100,12 @@ impl Pull {
 
     async fn watch(&self, stages: &mpsc::UnboundedSender<LaunchStage>) -> MicrosandboxResult<()> {
         let (mut events, sender) = progress_channel();
-        let pulling =
-            (self.registry).pull_with_sender(&self.reference, &PullOptions::default(), sender);
+        // The registry has its say even if the image is cached by now. No layer is fetched twice.
+        let options = PullOptions {
+            pull_policy: PullPolicy::Always,
+            ..PullOptions::default()
+        };
+        let pulling = (self.registry).pull_with_sender(&self.reference, &options, sender);
         let mut progress = Progress::default();
         loop {
             let needs_registry = progress.has_begun && !progress.is_writing();
@@ -102,7 +122,7 @@ impl Pull {
                 },
                 // A write would go on without its lock, so it is left to finish.
                 () = stages.closed(), if !progress.is_writing() => return Ok(()),
-                () = sleep(patience) => {
+                () = expiry(patience) => {
                     // The pull of another image may be fetching a layer that this one shares.
                     if !has_changed_within(&self.work_folder, patience) {
                         return Err(MicrosandboxError::Runtime(format!(

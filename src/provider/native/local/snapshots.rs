@@ -4,23 +4,21 @@ use async_trait::async_trait;
 use microsandbox::{MicrosandboxResult, Snapshot, SnapshotHandle};
 use tokio::sync::Mutex;
 
-use super::NativeProvider;
-use super::sandbox::iso_time;
+use super::LocalProvider;
 use crate::error::Result;
+use crate::provider::native::errors::convert;
+use crate::provider::native::iso_time;
 use crate::provider::{SnapshotInfo, Snapshots};
 
-impl NativeProvider {
+impl LocalProvider {
     async fn in_scope<T>(&self, work: impl Future<Output = MicrosandboxResult<T>>) -> Result<T> {
-        let backend = self.backend().await?;
-        backend
-            .scoped(work)
-            .await
-            .map_err(|error| backend.error(&error))
+        let outcome = self.home().await?.scoped(work).await;
+        outcome.map_err(|error| convert(&error, &[]))
     }
 }
 
 #[async_trait]
-impl Snapshots for NativeProvider {
+impl Snapshots for LocalProvider {
     async fn create(&self, sandbox: &str, name: &str) -> Result<SnapshotInfo> {
         // Two creates of one name would fill the same staging folder, and each would succeed.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());

@@ -8,9 +8,12 @@ use microsandbox::config::GlobalConfig;
 use microsandbox::{MicrosandboxError, Sandbox};
 use tokio::sync::OnceCell;
 
-use super::errors::{advise, convert};
+use crate::budget::within;
 use crate::error::{Error, Result, SdkClass};
+use crate::provider::native::errors::{advise, convert};
 
+/// The crate's own version. An earlier `msb` ignores a network policy in this crate's format.
+pub const TESTED_MSB: &str = "0.6.18";
 /// Another release line would migrate the shared home past the tools that users have.
 const MSB_RELEASE_LINE: &str = "0.6.";
 const VERSION_PATIENCE: Duration = Duration::from_secs(30);
@@ -25,7 +28,8 @@ pub struct MsbLocation {
 
 pub struct Host {
     msb: MsbLocation,
-    checked: OnceCell<()>,
+    /// What is wrong with an `msb` that boots, and is not the tested one.
+    doubt: OnceCell<Option<String>>,
 }
 
 impl Host {
@@ -35,24 +39,42 @@ impl Host {
         }
         Self {
             msb,
-            checked: OnceCell::new(),
+            doubt: OnceCell::new(),
         }
     }
 
-    /// Fails at once on what would surely fail a boot. A failure is not remembered.
-    pub async fn check(&self, config: &GlobalConfig) -> Result<()> {
+    /// Fails at once on what would surely fail a boot, or might boot without its network policy or
+    /// secrets. A failure is not remembered.
+    pub async fn check(&self, config: &GlobalConfig, has_policy: bool) -> Result<()> {
         let check = || async {
-            self.check_msb(config).await?;
-            check_kvm(Path::new("/dev/kvm"))
+            let doubt = self.check_msb(config).await?;
+            check_kvm(Path::new("/dev/kvm")).map(|()| doubt)
         };
-        self.checked.get_or_try_init(check).await.copied()
+        let Some(doubt) = self.doubt.get_or_try_init(check).await? else {
+            return Ok(());
+        };
+        let fix = self.fix();
+        if has_policy {
+            return Err(SdkClass::UNTESTED_MSB.error(format!(
+                "`network` and `secrets` hold only with msb {TESTED_MSB}, and {doubt}, so nothing was booted. {fix}"
+            )));
+        }
+        tracing::warn!(
+            warning = "MICROSANDBOX_UNTESTED_MSB",
+            "This package is tested with msb {TESTED_MSB}, and {doubt}. {fix}"
+        );
+        Ok(())
     }
 
-    async fn check_msb(&self, config: &GlobalConfig) -> Result<()> {
-        let fix = format!(
-            "Run `{}`, or set MSB_PATH to an msb {MSB_RELEASE_LINE}x binary",
+    fn fix(&self) -> String {
+        format!(
+            "Run `{}` and leave MSB_PATH unset, or set it to an msb {TESTED_MSB} binary",
             self.msb.install_command
-        );
+        )
+    }
+
+    async fn check_msb(&self, config: &GlobalConfig) -> Result<Option<String>> {
+        let (fix, mut doubt) = (self.fix(), None);
         let refuse =
             |problem: String| advise(convert(&MicrosandboxError::Custom(problem), &[]), &fix);
         let Ok(path) = config.resolve_msb_path() else {
@@ -67,16 +89,19 @@ impl Host {
                     "the msb binary was not found or cannot be run at {shown}: {error}"
                 ))
             })?;
-            if let Some(version) = version.filter(|version| !version.starts_with(MSB_RELEASE_LINE))
-            {
-                return Err(refuse(format!(
-                    "the msb binary at {shown} is version {version}"
-                )));
+            let found = version.as_ref().map_or_else(
+                || format!("the msb binary at {shown} does not say its version"),
+                |version| format!("the msb binary at {shown} is version {version}"),
+            );
+            match version.as_deref() {
+                Some(TESTED_MSB) => {}
+                Some(other) if !other.starts_with(MSB_RELEASE_LINE) => return Err(refuse(found)),
+                _ => doubt = Some(found),
             }
         }
         let firmware = config.resolve_libkrunfw_path();
         firmware
-            .map(drop)
+            .map(|_| doubt)
             .map_err(|error| advise(convert(&error, &[]), &fix))
     }
 }
@@ -87,7 +112,7 @@ async fn version_of(msb: &Path) -> std::io::Result<Option<String>> {
         .arg("--version")
         .stdin(std::process::Stdio::null())
         .kill_on_drop(true);
-    let Ok(output) = tokio::time::timeout(VERSION_PATIENCE, command.output()).await else {
+    let Some(output) = within(VERSION_PATIENCE, command.output()).await else {
         return Ok(None);
     };
     let printed = String::from_utf8_lossy(&output?.stdout).into_owned();

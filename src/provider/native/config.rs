@@ -1,135 +1,52 @@
-//! Turns a [`CreateSpec`] into the crate's create, and says what a failure may have left.
+//! Turns a [`CreateSpec`] into the crate's configuration, for either backend.
 
 mod network;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::FutureExt;
 use microsandbox::sandbox::{IntoImage, RootfsSource, SandboxBuilder};
-use microsandbox::{MicrosandboxError, RegistryAuth, Sandbox, SandboxConfig};
+use microsandbox::{Backend, MicrosandboxError, RegistryAuth, Sandbox, SandboxConfig};
 use microsandbox_image::Reference;
 
 use self::network::with_egress;
-use super::backend::{Backend, Place};
-use super::errors::{SHORTEST_HIDDEN_ENV_VALUE, advise};
-use super::guest::exec_defaults_of;
-use super::{host, local_only, pull};
+use super::errors::worth_hiding;
+use super::local_only;
 use crate::egress::Secret;
 use crate::error::{Error, Result};
-use crate::provider::{
-    CREATE_LABEL, CreateFailure, CreateSpec, Created, Creating, DETACHED_LABEL, OWN_LABELS,
-    POLICY_LABEL, Residue, Source,
-};
+use crate::provider::{CREATE_LABEL, CreateSpec, DETACHED_LABEL, OWN_LABELS, POLICY_LABEL, Source};
 
-/// How long the hosted service may work on a create.
-const CLOUD_CREATE_WINDOW: Duration = Duration::from_secs(95);
+/// What a local sandbox with no `network` and no `secrets` has as its policy.
+pub const NO_POLICY: &str = "unset";
 /// The journal alone takes 64 MiB, and the formatter counts 4 KiB blocks in 32 bits.
 const LOCAL_DISK_MIB: RangeInclusive<u32> = 80..=16_000_000;
 const BLOCK_GROUP_MIB: u32 = 128;
 /// Holds a block group's own tables on the largest disk.
 const SMALLEST_BLOCK_GROUP_MIB: u32 = 12;
 
-pub async fn prepare(backend: Arc<Backend>, spec: CreateSpec) -> Result<Creating> {
-    refuse_clashes(&spec)?;
-    refuse_what_the_backend_lacks(&backend, &spec)?;
-    let fail = |error| explain(&backend, &spec, &error);
-    let config = async { builder_for(&backend, &spec)?.build().await.map_err(fail) };
-    let config = backend.scoped(config).await?;
-
-    if let (Place::Local(host), Some(local)) = (&backend.place, backend.inner.as_local()) {
-        host.check(local.config()).await?;
-        super::orphan::clear(&backend, local, &spec.name).await;
-        if let (Source::Image(_), RootfsSource::Oci(image)) = (&spec.source, &config.spec.image) {
-            let pulled = pull::pull(local, &image.reference, registry_auth(&spec), &spec);
-            pulled.await.map_err(fail)?;
-        }
-    }
-    Ok(create(backend, spec, config).boxed())
-}
-
-async fn create(
-    backend: Arc<Backend>,
-    spec: CreateSpec,
-    config: SandboxConfig,
-) -> std::result::Result<Created, CreateFailure> {
-    let inner = &backend.inner;
-    let creating = if spec.detached {
-        inner.sandboxes().create_detached(inner.clone(), config)
-    } else {
-        inner.sandboxes().create(inner.clone(), config, true)
+pub async fn build(
+    backend: Arc<dyn Backend>,
+    spec: &CreateSpec,
+    explain: impl Fn(&MicrosandboxError) -> Error,
+) -> Result<SandboxConfig> {
+    let is_local = backend.as_local().is_some();
+    refuse_clashes(spec)?;
+    refuse_what_the_backend_lacks(is_local, spec)?;
+    let config = async {
+        let built = builder_for(is_local, spec)?.build().await;
+        built.map_err(|error| explain(&error))
     };
-    let sandbox = backend
-        .scoped(creating)
-        .await
-        .map_err(|error| CreateFailure {
-            residue: residue_of(&backend, &error),
-            error: explain(&backend, &spec, &error),
-        })?;
-    host::keep_running(&sandbox);
-    Ok(Created {
-        identity: Some(sandbox.id().to_string()),
-        guest: None,
-        exec_defaults: Some(Arc::new(exec_defaults_of(sandbox.config()))),
-    })
+    microsandbox::with_backend(backend, config).await
 }
 
-fn residue_of(backend: &Backend, error: &MicrosandboxError) -> Residue {
-    use MicrosandboxError as E;
-    let may_land_for = match error {
-        E::SandboxAlreadyExists(_) => return Residue::Nothing,
-        _ if backend.is_local() => Duration::ZERO,
-        E::InvalidConfig(_) | E::SandboxNotFound(_) | E::Unsupported { .. } => {
-            return Residue::Nothing;
-        }
-        E::CloudHttp { status, .. } if *status < 500 && *status != 408 => return Residue::Nothing,
-        E::Http(http) if http.is_connect() || http.is_builder() => return Residue::Nothing,
-        _ => CLOUD_CREATE_WINDOW,
-    };
-    Residue::Labelled { may_land_for }
-}
-
-fn explain(backend: &Backend, spec: &CreateSpec, cause: &MicrosandboxError) -> Error {
-    let env_values = spec.env.iter().map(|(_, value)| value.as_str());
-    let secrets = env_values
-        .filter(|value| value.len() >= SHORTEST_HIDDEN_ENV_VALUE)
-        .chain(
-            spec.machine
-                .egress
-                .secrets()
-                .iter()
-                .map(|secret| secret.value.as_str()),
-        )
-        .chain(
-            spec.machine
-                .registry_auth
-                .iter()
-                .map(|auth| auth.password.as_str()),
-        );
-    let error = backend.error_hiding(cause, secrets.collect());
-    match (cause, &spec.source) {
-        (
-            MicrosandboxError::Image(_) | MicrosandboxError::ImageNotFound(_),
-            Source::Image(image),
-        ) => {
-            let advice = format!(
-                "The image \"{image}\" was not found on this machine, and could not be pulled. Check its name and tag, give `registryAuth` if it is private, or load it with `msb load`"
-            );
-            advise(error, &advice)
-        }
-        _ => {
-            // The guest's agent exits on an unknown user, and the crate reports only the exit.
-            let error = match (cause, &spec.machine.user) {
-                (MicrosandboxError::BootStart { .. }, Some(user)) => advise(
-                    error,
-                    &format!("Check that the image has the `user` \"{user}\""),
-                ),
-                _ => error,
-            };
-            host::explain_boot_failure(cause, error)
-        }
-    }
+/// What a backend must not be allowed to quote.
+pub fn secrets_of(spec: &CreateSpec) -> Vec<&str> {
+    let machine = &spec.machine;
+    let secrets = machine.egress.secrets().iter().map(|secret| &secret.value);
+    let password = machine.registry_auth.iter().map(|auth| &auth.password);
+    worth_hiding(spec.env.iter().map(|(_, value)| value.as_str()))
+        .chain(secrets.chain(password).map(String::as_str))
+        .collect()
 }
 
 fn refuse_clashes(spec: &CreateSpec) -> Result<()> {
@@ -151,14 +68,14 @@ fn refuse_clashes(spec: &CreateSpec) -> Result<()> {
     }
 }
 
-fn refuse_what_the_backend_lacks(backend: &Backend, spec: &CreateSpec) -> Result<()> {
-    if spec.replace && !backend.is_local() {
+fn refuse_what_the_backend_lacks(is_local: bool, spec: &CreateSpec) -> Result<()> {
+    if spec.replace && !is_local {
         return Err(local_only("replaceExisting"));
     }
     let fixed_disk = match &spec.source {
         Source::Snapshot(_) => "a sandbox booted from a snapshot has the snapshot's disk",
         Source::Image(image) if !is_host_path(image) => return Ok(()),
-        Source::Image(_) if backend.is_local() => {
+        Source::Image(_) if is_local => {
             "a sandbox booted from a path on the host writes to that path"
         }
         Source::Image(_) => {
@@ -200,10 +117,10 @@ fn formattable(disk_mib: u32) -> Result<u32> {
 }
 
 /// Reads the backend's defaults, so it must run in the backend's scope.
-fn builder_for(backend: &Backend, spec: &CreateSpec) -> Result<SandboxBuilder> {
+fn builder_for(is_local: bool, spec: &CreateSpec) -> Result<SandboxBuilder> {
     let machine = &spec.machine;
     let disk_mib = match machine.disk_mib {
-        Some(disk_mib) if backend.is_local() => Some(formattable(disk_mib)?),
+        Some(disk_mib) if is_local => Some(formattable(disk_mib)?),
         disk_mib => disk_mib,
     };
     let builder = Sandbox::builder(&spec.name);
@@ -212,7 +129,7 @@ fn builder_for(backend: &Backend, spec: &CreateSpec) -> Result<SandboxBuilder> {
         Source::Snapshot(snapshot) => builder.from_snapshot(snapshot),
     };
     // A local sandbox inherits its image's labels, so an image could claim a policy for it.
-    let policy = (machine.egress.digest()).or(backend.is_local().then(|| "unset".to_owned()));
+    let policy = (machine.egress.digest()).or(is_local.then(|| NO_POLICY.to_owned()));
     let seconds = |seconds: Option<u32>| seconds.map(u64::from);
     let builder = builder
         .with(machine.cpus, SandboxBuilder::cpus)
@@ -241,7 +158,7 @@ fn builder_for(backend: &Backend, spec: &CreateSpec) -> Result<SandboxBuilder> {
         .with(policy, |builder, digest| {
             builder.label(POLICY_LABEL, digest)
         });
-    with_egress(builder, &machine.egress, backend.is_local())
+    with_egress(builder, &machine.egress, is_local)
 }
 
 trait WithOption: Sized {
@@ -255,7 +172,7 @@ trait WithOption: Sized {
 
 impl WithOption for SandboxBuilder {}
 
-fn registry_auth(spec: &CreateSpec) -> Option<RegistryAuth> {
+pub fn registry_auth(spec: &CreateSpec) -> Option<RegistryAuth> {
     let auth = spec.machine.registry_auth.clone()?;
     let is_meant = (auth.given_for).is_none_or(|source| share_a_registry(&source, &spec.source));
     is_meant.then_some(RegistryAuth::Basic {

@@ -1,5 +1,8 @@
 //! Puts an [`Egress`] in the crate's terms.
 
+use std::net::Ipv6Addr;
+
+use ipnetwork::{IpNetwork, Ipv6Network};
 use microsandbox::NetworkPolicy;
 use microsandbox::sandbox::SandboxBuilder;
 use microsandbox_network::policy::{self, Rule};
@@ -7,16 +10,31 @@ use microsandbox_network::policy::{self, Rule};
 use crate::egress::{Destination, Egress, Network};
 use crate::error::{Error, Result};
 
+/// A NAT64 gateway passes `64:ff9b::a.b.c.d` on to `a.b.c.d`, and `msb` takes every such address for
+/// a public one. These are the ranges that it refuses as IPv4, and the prefix for private gateways.
+const PRIVATE_BEHIND_NAT64: [(&str, u8); 9] = [
+    ("64:ff9b::0.0.0.0", 96 + 8),
+    ("64:ff9b::10.0.0.0", 96 + 8),
+    ("64:ff9b::100.64.0.0", 96 + 10),
+    ("64:ff9b::127.0.0.0", 96 + 8),
+    ("64:ff9b::169.254.0.0", 96 + 16),
+    ("64:ff9b::172.16.0.0", 96 + 12),
+    ("64:ff9b::192.168.0.0", 96 + 16),
+    ("64:ff9b::224.0.0.0", 96 + 4),
+    ("64:ff9b:1::", 48),
+];
+
 pub fn with_egress(
     builder: SandboxBuilder,
     egress: &Egress,
     is_local: bool,
 ) -> Result<SandboxBuilder> {
     let mut builder = match &egress.network {
+        None if is_local => builder.prepend_network_policy_rules(nat64_rules().collect()),
         None => builder,
         Some(Network::None) => builder.disable_network(),
         Some(Network::Allow(allowed)) => {
-            let policy = policy_for(allowed)?;
+            let policy = policy_for(allowed, is_local)?;
             builder.network(|network| network.policy(policy))
         }
     };
@@ -40,10 +58,24 @@ pub fn with_egress(
     Ok(builder)
 }
 
+fn nat64_rules() -> impl Iterator<Item = Rule> {
+    PRIVATE_BEHIND_NAT64.into_iter().map(|(address, bits)| {
+        let address: Ipv6Addr = address.parse().expect("the table holds addresses");
+        let range = Ipv6Network::new(address, bits).expect("the table holds prefixes");
+        Rule::deny_egress(policy::Destination::Cidr(IpNetwork::V6(range)))
+    })
+}
+
 /// Has no rule for DNS, so only the names that it allows are looked up.
-fn policy_for(allowed: &[Destination]) -> Result<NetworkPolicy> {
+fn policy_for(allowed: &[Destination], is_local: bool) -> Result<NetworkPolicy> {
+    let mut rules: Vec<Rule> = allowed.iter().map(rule_for).collect::<Result<_>>()?;
+    // The first match decides. As with IPv4, a CIDR can open a private address and a name cannot.
+    if is_local {
+        rules.extend(nat64_rules());
+        rules.sort_by_key(|rule| !matches!(rule.destination, policy::Destination::Cidr(_)));
+    }
     Ok(NetworkPolicy {
-        rules: allowed.iter().map(rule_for).collect::<Result<_>>()?,
+        rules,
         ..NetworkPolicy::none()
     })
 }
@@ -69,11 +101,58 @@ mod tests {
 
     use super::*;
 
+    #[tokio::test]
+    async fn nat64_leads_to_a_private_address_only_by_a_cidr() {
+        let allows = async |network: Option<Network>, address: &str| {
+            let egress = Egress {
+                network,
+                secrets: None,
+            };
+            let builder = SandboxBuilder::new("any").image("any");
+            let config = with_egress(builder, &egress, true).unwrap().build().await;
+            let policy = serde_json::to_value(config.unwrap().spec.network.policy).unwrap();
+            let policy: Option<NetworkPolicy> = serde_json::from_value(policy).unwrap();
+            let (state, server) = (
+                SharedState::new(1),
+                SocketAddr::new(address.parse().unwrap(), 80),
+            );
+            let (family, ttl) = (ResolvedHostnameFamily::Ipv6, Duration::from_secs(600));
+            state.cache_resolved_hostname("a.test", family, [server.ip()], ttl);
+            let verdict = policy
+                .unwrap_or_default()
+                .evaluate_egress(server, Protocol::Tcp, &state);
+            verdict == policy::Action::Allow
+        };
+        let only = |rules: &[&str]| {
+            let rules = rules.iter().map(|rule| Destination::parse(rule).unwrap());
+            Some(Network::Allow(rules.collect()))
+        };
+        for behind in [
+            "10.1.2.3",
+            "100.127.0.1",
+            "127.0.0.1",
+            "169.254.1.1",
+            "172.31.0.1",
+            "192.168.0.1",
+        ] {
+            let address = format!("64:ff9b::{behind}");
+            assert!(!allows(None, &address).await, "{address}");
+            assert!(!allows(only(&["a.test"]), &address).await, "{address}");
+            assert!(
+                allows(only(&["a.test", &address]), &address).await,
+                "{address}"
+            );
+        }
+        assert!(!allows(None, "64:ff9b:1::1").await);
+        assert!(allows(None, "64:ff9b::172.32.0.1").await);
+        assert!(allows(only(&["a.test"]), "64:ff9b::172.32.0.1").await);
+    }
+
     /// A microVM cannot show this with documentation addresses, which resolve only beside a CIDR.
     #[test]
     fn a_name_opens_only_the_addresses_that_it_resolved_to() {
         let allowed = ["a.test", "*.b.test"].map(|rule| Destination::parse(rule).unwrap());
-        let policy = policy_for(&allowed).unwrap();
+        let policy = policy_for(&allowed, true).unwrap();
         let server = SocketAddr::from(([198, 51, 100, 1], 443));
         for (resolved, tls_name, is_allowed) in [
             (Some("a.test"), None, true),

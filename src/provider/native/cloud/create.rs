@@ -1,0 +1,61 @@
+//! Creates a sandbox in the cloud, and says what a failure may have left.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use microsandbox::{CloudCreateSandboxRequest, RegistryAuth};
+use serde_json::json;
+
+use super::api::{Api, BOOT_PATIENCE, Cause, Request};
+use super::sandbox::CloudSandbox;
+use crate::error::Result;
+use crate::provider::native::config::{self, secrets_of};
+use crate::provider::native::guest::exec_defaults_of;
+use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Residue, Sandbox};
+
+pub async fn prepare(api: Arc<Api>, spec: CreateSpec) -> Result<Creating> {
+    let explain = |error: &_| api.error(error, &secrets_of(&spec));
+    let config = config::build(api.backend.clone(), &spec, explain).await?;
+    let exec_defaults = Some(Arc::new(exec_defaults_of(&config)));
+    let body = serde_json::to_value(CloudCreateSandboxRequest::from(config.spec));
+    let mut body = body.map_err(|error| explain(&error.into()))?;
+    if let Some(RegistryAuth::Basic { username, password }) = config::registry_auth(&spec) {
+        body["registry"] = json!({ "mode": "inline", "username": username, "password": password });
+    }
+    // Here a deadline can still withdraw the create.
+    api.turn().await;
+
+    let create = async move {
+        let secrets = secrets_of(&spec);
+        let mut request = Request::boot(&[], body).hiding(secrets.clone());
+        request.query.insert(0, ("start", "true".to_owned()));
+        let record = api.send(request).await.map_err(|failure| CreateFailure {
+            residue: residue_of(failure.cause),
+            error: failure.error,
+        })?;
+        let sandbox = CloudSandbox::new(api.clone(), record);
+        let running = sandbox.until_running(&secrets).await;
+        running.map_err(|error| CreateFailure {
+            residue: residue_of(Cause::NoReply),
+            error,
+        })?;
+        Ok(Created {
+            identity: sandbox.entry().identity.clone(),
+            guest: None,
+            exec_defaults,
+        })
+    };
+    Ok(create.boxed())
+}
+
+fn residue_of(cause: Cause) -> Residue {
+    let may_land_for = match cause {
+        // The request itself was at fault.
+        Cause::NotSent | Cause::Status(400..=405 | 409 | 413 | 422) => return Residue::Nothing,
+        Cause::NoReply | Cause::TimedOut | Cause::Status(408 | 499..) => BOOT_PATIENCE,
+        // Such as a 429, which can come after the work was done, though not before it.
+        Cause::Status(_) => Duration::ZERO,
+    };
+    Residue::Labelled { may_land_for }
+}

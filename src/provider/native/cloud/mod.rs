@@ -1,0 +1,110 @@
+//! The provider for the cloud. It has an HTTP client of its own, since the crate's fails on any
+//! status that it does not know, takes any 404 for a missing sandbox, and hides `Retry-After`.
+
+mod access;
+mod api;
+mod create;
+mod record;
+mod sandbox;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use self::api::{Api, Request};
+use self::record::{Record, Records};
+use self::sandbox::CloudSandbox;
+use super::{local_only, open_backend, page_size};
+use crate::error::{Error, Result};
+use crate::provider::{
+    BackendConfig, CreateSpec, Creating, Cursor, OWN_LABELS, Page, PageQuery, Provider, Sandbox,
+    Snapshots,
+};
+
+pub struct CloudProvider {
+    config: Result<BackendConfig>,
+    api: OnceCell<Arc<Api>>,
+}
+
+impl CloudProvider {
+    pub fn new(config: Result<BackendConfig>) -> Self {
+        Self {
+            config,
+            api: OnceCell::new(),
+        }
+    }
+
+    async fn api(&self) -> Result<&Arc<Api>> {
+        let open = || async {
+            let config = self.config.clone()?;
+            open_backend(move || Api::new(access::resolve(config)?).map(Arc::new)).await
+        };
+        self.api.get_or_try_init(open).await
+    }
+
+    async fn fetch(&self, path: &[&str]) -> Result<Option<Box<dyn Sandbox>>> {
+        let api = self.api().await?;
+        match api.send(Request::get(path)).await {
+            Ok(record) => Ok(Some(Box::new(CloudSandbox::new(api.clone(), record)))),
+            Err(failure) if failure.error.is_not_found() => Ok(None),
+            Err(failure) => Err(failure.error),
+        }
+    }
+
+    fn refuse(&self, feature: &'static str) -> Error {
+        (self.config.as_ref()).map_or_else(Error::clone, |_| local_only(feature))
+    }
+}
+
+#[async_trait]
+impl Provider for CloudProvider {
+    fn is_native(&self) -> bool {
+        true
+    }
+
+    async fn prepare_create(&self, spec: CreateSpec) -> Result<Creating> {
+        create::prepare(self.api().await?.clone(), spec).await
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>> {
+        self.api().await?;
+        // No sandbox has such a name, and in a URL `..` or `` would reach another route.
+        if microsandbox::validate_sandbox_name(name).is_err() {
+            return Ok(None);
+        }
+        self.fetch(&["by-name", name]).await
+    }
+
+    async fn get_renamed(&self, identity: &str) -> Result<Option<Box<dyn Sandbox>>> {
+        self.fetch(&[Record::id_in(identity)]).await
+    }
+
+    async fn list(&self, query: PageQuery<'_>) -> Result<Page> {
+        let mut request = Request::get(&[]);
+        (request.query).extend(query.cursor.map(|cursor| ("cursor", cursor.to_owned())));
+        request.query.push(("limit", page_size(query)?.to_string()));
+        if !query.labels.is_empty() {
+            let labels = serde_json::Value::from_iter(query.labels.clone());
+            request.query.push(("labels", labels.to_string()));
+        }
+        let page: Records = self.api().await?.send(request).await?;
+        // These labels decide what is destroyed or leased, so the server's filter is not relied on.
+        let own = || (query.labels.iter()).filter(|(key, _)| OWN_LABELS.contains(&key.as_str()));
+        let trusted = page.data.iter().filter(|record| {
+            own().all(|label| record.labels().is_none_or(|labels| labels.contains(label)))
+        });
+        Ok(Page::Listed {
+            entries: trusted.map(Record::entry).map(Some).collect(),
+            next: page.next_cursor.map_or(Cursor::End, Cursor::Next),
+        })
+    }
+
+    fn require_local(&self, feature: &'static str) -> Result<()> {
+        Err(self.refuse(feature))
+    }
+
+    fn snapshots(&self, feature: &'static str) -> Result<&dyn Snapshots> {
+        Err(self.refuse(feature))
+    }
+}

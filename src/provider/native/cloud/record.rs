@@ -1,0 +1,75 @@
+//! A sandbox as the service describes it. Only its id and name are relied on: the service shapes
+//! the rest as it likes, and a new field or value must not fail a call.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::provider::native::iso_time;
+use crate::provider::{Entry, Pairs};
+
+/// As the crate writes an identity. A guest's records are kept under a digest of that.
+const IDENTITY_PREFIX: &str = "cloud:";
+
+#[derive(Deserialize)]
+pub struct Records {
+    pub data: Vec<Record>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Record {
+    pub id: String,
+    pub name: String,
+    #[serde(flatten)]
+    pub rest: Value,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Starting,
+    Running,
+    Stopping,
+    Halted,
+    Unknown,
+}
+
+impl Record {
+    pub fn id_in(identity: &str) -> &str {
+        identity.strip_prefix(IDENTITY_PREFIX).unwrap_or(identity)
+    }
+
+    pub fn status(&self) -> &str {
+        self.rest["status"].as_str().unwrap_or_default()
+    }
+
+    pub fn phase(&self) -> Phase {
+        match self.status() {
+            "starting" => Phase::Starting,
+            "running" => Phase::Running,
+            "stopping" => Phase::Stopping,
+            "created" | "stopped" | "failed" => Phase::Halted,
+            _ => Phase::Unknown,
+        }
+    }
+
+    /// `None` if the service left them out, which does not mean that there are none.
+    pub fn labels(&self) -> Option<Pairs> {
+        let labels = self.rest["spec"]["labels"].as_object()?.iter();
+        let pair =
+            |(key, value): (&String, &Value)| Some((key.clone(), value.as_str()?.to_owned()));
+        labels.map(pair).collect()
+    }
+
+    pub fn entry(&self) -> Entry {
+        let time = |field: &str| Some(iso_time(self.rest[field].as_str()?.parse().ok()?));
+        Entry {
+            name: self.name.clone(),
+            identity: Some(format!("{IDENTITY_PREFIX}{}", self.id)),
+            status: self.status().to_owned(),
+            created_at: time("created_at"),
+            updated_at: ["stopped_at", "started_at", "created_at"]
+                .into_iter()
+                .find_map(time),
+        }
+    }
+}

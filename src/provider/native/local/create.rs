@@ -1,0 +1,86 @@
+//! Creates a local sandbox, and says what a failure may have left.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use microsandbox::sandbox::RootfsSource;
+use microsandbox::{MicrosandboxError, SandboxBackend, SandboxConfig};
+
+use super::home::Home;
+use super::{host, liveness, orphan, pull};
+use crate::error::{Error, Result};
+use crate::provider::native::config::{self, secrets_of};
+use crate::provider::native::errors::{advise, convert};
+use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Residue, Source};
+
+pub async fn prepare(home: Arc<Home>, spec: CreateSpec) -> Result<Creating> {
+    let fail = |error: &_| explain(&spec, error);
+    let config = config::build(home.backend.clone(), &spec, fail).await?;
+    let has_policy = spec.machine.egress.digest().is_some();
+    home.host.check(home.backend.config(), has_policy).await?;
+    orphan::clear(&home, &spec.name).await;
+    if let (Source::Image(_), RootfsSource::Oci(image)) = (&spec.source, &config.spec.image) {
+        pull::pull(&home.backend, &image.reference, &spec, fail).await?;
+    }
+    if spec.replace
+        && let Ok(holder) = home.record(&spec.name).await
+    {
+        liveness::forget_pid_if_dead(&home, &holder).await?;
+    }
+    Ok(create(home, spec, config).boxed())
+}
+
+async fn create(
+    home: Arc<Home>,
+    spec: CreateSpec,
+    config: SandboxConfig,
+) -> std::result::Result<Created, CreateFailure> {
+    let backend = &home.backend;
+    let creating = if spec.detached {
+        backend.create_detached(backend.clone(), config)
+    } else {
+        backend.create(backend.clone(), config, true)
+    };
+    let sandbox = home.scoped(creating).await.map_err(|error| CreateFailure {
+        residue: match error {
+            MicrosandboxError::SandboxAlreadyExists(_) => Residue::Nothing,
+            _ => Residue::Labelled {
+                may_land_for: Duration::ZERO,
+            },
+        },
+        error: explain(&spec, &error),
+    })?;
+    host::keep_running(&sandbox);
+    Ok(Created {
+        identity: Some(sandbox.id().to_string()),
+        guest: None,
+        exec_defaults: None,
+    })
+}
+
+fn explain(spec: &CreateSpec, cause: &MicrosandboxError) -> Error {
+    let error = convert(cause, &secrets_of(spec));
+    match (cause, &spec.source) {
+        (
+            MicrosandboxError::Image(_) | MicrosandboxError::ImageNotFound(_),
+            Source::Image(image),
+        ) => {
+            let advice = format!(
+                "The image \"{image}\" was not found on this machine or is private, and could not be pulled. Check its name and tag, give `registryAuth` if it is private, or load it with `msb load`"
+            );
+            advise(error, &advice)
+        }
+        _ => {
+            // The guest's agent exits on an unknown user, and the crate reports only the exit.
+            let error = match (cause, &spec.machine.user) {
+                (MicrosandboxError::BootStart { .. }, Some(user)) => advise(
+                    error,
+                    &format!("Check that the image has the `user` \"{user}\""),
+                ),
+                _ => error,
+            };
+            host::explain_boot_failure(cause, error)
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The provider for microVMs on this machine.
+
+mod create;
+mod home;
+mod host;
+mod liveness;
+mod orphan;
+mod private_images;
+mod pull;
+mod sandbox;
+mod snapshots;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use microsandbox::{MicrosandboxError, SandboxBackend, SandboxListBuilder};
+use tokio::sync::OnceCell;
+
+pub use host::MsbLocation;
+
+use self::home::Home;
+use self::sandbox::LocalSandbox;
+use super::errors::convert;
+use super::page_size;
+use crate::error::Result;
+use crate::provider::{
+    CreateSpec, Creating, Cursor, Page, PageQuery, Provider, Sandbox, Snapshots,
+};
+
+pub struct LocalProvider {
+    msb: MsbLocation,
+    folder: Option<PathBuf>,
+    home: OnceCell<Arc<Home>>,
+}
+
+impl LocalProvider {
+    pub fn new(msb: MsbLocation, folder: Option<PathBuf>) -> Self {
+        Self {
+            msb,
+            folder,
+            home: OnceCell::new(),
+        }
+    }
+
+    async fn home(&self) -> Result<&Arc<Home>> {
+        let open = || Home::open(self.folder.clone(), self.msb.clone());
+        self.home.get_or_try_init(open).await
+    }
+}
+
+#[async_trait]
+impl Provider for LocalProvider {
+    fn is_native(&self) -> bool {
+        true
+    }
+
+    async fn prepare_create(&self, spec: CreateSpec) -> Result<Creating> {
+        create::prepare(self.home().await?.clone(), spec).await
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>> {
+        let home = self.home().await?;
+        match home.record(name).await {
+            Ok(handle) => Ok(Some(Box::new(
+                LocalSandbox::new(home.clone(), handle).await?,
+            ))),
+            Err(MicrosandboxError::SandboxNotFound(_)) => Ok(None),
+            Err(error) => Err(convert(&error, &[])),
+        }
+    }
+
+    async fn list(&self, query: PageQuery<'_>) -> Result<Page> {
+        let mut request = SandboxListBuilder::default()
+            .limit(page_size(query)?)
+            .labels(query.labels.clone());
+        if let Some(cursor) = query.cursor {
+            request = request.cursor(cursor);
+        }
+        let home = self.home().await?;
+        let page = home.backend.list(home.backend.clone(), request).await;
+        let page = page.map_err(|error| convert(&error, &[]))?;
+        let mut entries = Vec::new();
+        for handle in &page.sandboxes {
+            entries.push(Some(liveness::entry_of(home, handle).await?));
+        }
+        Ok(Page::Listed {
+            entries,
+            next: page.next_cursor.map_or(Cursor::End, Cursor::Next),
+        })
+    }
+
+    fn require_local(&self, _: &'static str) -> Result<()> {
+        Ok(())
+    }
+
+    fn snapshots(&self, _: &'static str) -> Result<&dyn Snapshots> {
+        Ok(self)
+    }
+}
