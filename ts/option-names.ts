@@ -23,7 +23,9 @@ const listing = { limit: 1, pageSize: 1, signal: 1, states: 1, timeoutMs: 1 };
 const find: Names<SandboxLookupOptions> = { ...listing, excludeIds: 1, owned: 1 };
 const command = { cwd: 1, env: 1, signal: 1, timeoutMs: 1 };
 const exec: Names<CommandOptions> = { ...command, maxOutputBytes: 1, onStderr: 1, onStdout: 1, stdin: 1 };
-const submit: Names<DurableRunOptions> = { ...command, keepAwake: 1, killAfterMs: 1, maxLogBytes: 1, sessionId: 1 };
+/** The options that only `exec` has are refused here, and need no warning. */
+const refused = { onStderr: 1, onStdout: 1, stdin: 1 };
+const submit: Names<DurableRunOptions> = { ...command, ...refused, keepAwake: 1, killAfterMs: 1, maxLogBytes: 1, sessionId: 1 };
 const upload: Names<UploadFileOptions> = { mode: 1, owner: 1, signal: 1 };
 const directory: Names<DirectoryOptions> = { exclude: 1, onProgress: 1, preserveTimestamps: 1, signal: 1, skipVanished: 1 };
 /** `extent` is the stream's own. */

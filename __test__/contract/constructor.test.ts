@@ -30,7 +30,7 @@ describe("refusals", () => {
     ["a snapshot with no backend", { snapshot: "s", backend: undefined }, NOT_LOCAL],
     ["a snapshot on LOCAL", { snapshot: "s", backend: "LOCAL" }, NOT_LOCAL],
   ])("%s", (_title, options, words) => {
-    expectError(refusal(options), Error, {}, ...words);
+    expectError(refusal(options), Error, { code: "invalidArgument", field: expect.stringMatching(/^(image|snapshot)$/) }, ...words);
   });
 
   test.each([
@@ -124,7 +124,7 @@ describe("properties", () => {
     const { runtime } = setup();
     await runtime.launch();
     const keys = ["id", "capabilities", "declaredCapabilities"];
-    expect(Reflect.ownKeys(runtime)).toStrictEqual(keys);
+    expect(Object.getOwnPropertyNames(runtime)).toStrictEqual(keys);
     for (const key of keys) {
       expect(Object.getOwnPropertyDescriptor(runtime, key)).toMatchObject({ enumerable: true, writable: true });
     }

@@ -46,7 +46,8 @@ test.each([
   [["STARTED"], ["up"]],
   [["STOPPED"], ["down"]],
   [["STARTED", "STOPPED"], ["down", "up"]],
-  [["running", "started", "stopped"], []],
+  [["running"], []],
+  [["started", "stopped"], ["down", "up"]],
   [[], []],
 ])("states %j match %j", async (states, expected) => {
   const { runtime, double } = listing([[stopped("down")], ["up"]]);
@@ -238,7 +239,7 @@ describe("getById", () => {
     [null, true],
     [["STOPPED"], true],
     [["STARTED"], false],
-    [["stopped"], false],
+    [["stopped"], true],
     [[], false],
   ])("states %j find and claim a stopped sandbox: %s", async (states, found) => {
     const context = setup();

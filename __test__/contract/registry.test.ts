@@ -70,7 +70,7 @@ describe.each([
   test.each(MISSING)("says that a sandbox is gone when get gives %s", async (_title, get) => {
     const { runtime, double } = setup();
     double.on.get = get;
-    expectError(await rejection(runtime[method](BOX, ...args)), Error, {}, "box", "no longer available");
+    expectError(await rejection(runtime[method](BOX, ...args)), Error, { code: "sandboxNotFound" }, "box", "no longer available");
   });
 
   test.each(["get", "connect"] as const)("passes a failed %s through, and tries again next time", async (step) => {
@@ -143,7 +143,7 @@ describe("start", () => {
   test.each(MISSING)("says that a sandbox is gone when get gives %s", async (_title, get) => {
     const { runtime, double } = await launched();
     double.on.get = get;
-    expectError(await rejection(runtime.start(BOX)), Error, {}, "box", "no longer available");
+    expectError(await rejection(runtime.start(BOX)), Error, { code: "sandboxNotFound" }, "box", "no longer available");
   });
 
   test("passes a failure through", async () => {

@@ -59,7 +59,7 @@ describe.each(Object.entries(STARTERS))("%s", (_method, starter) => {
     ...["ADMITTED", "CLAIMED", "ADMITTED42", "admitted 42", "CONFLICT 1", "motd ADMITTED 1"].map((stdout) => [`${stdout} \n`, "", 0, `(exit 0): ${stdout}`]),
   ] as [string, string, number, string][])("finds no verdict in answer %#", async (stdout, stderr, code, detail) => {
     const error = await rejection(admitting(execOutput(stdout, stderr, code)).start({ sessionId: "job-7" }));
-    expectError(error, Error, {}, "job-7", `returned no verdict ${detail}`);
+    expectError(error, Error, { code: "guestHelperFailed" }, "job-7", `returned no verdict ${detail}`);
   });
 
   test("passes a transport failure through, and does not submit again", async () => {

@@ -143,5 +143,5 @@ fn argument_fields(field: String) -> Value {
 }
 
 fn sdk_fields(class: SdkClass) -> Value {
-    object! { "name": class.name, "code": class.code }
+    object! { "name": Some(class.name).filter(|name| *name != "Error"), "code": class.code }
 }

@@ -80,12 +80,9 @@ impl Provider for LocalProvider {
         let home = self.home().await?;
         let page = home.backend.list(home.backend.clone(), request).await;
         let page = page.map_err(|error| convert(&error, &[]))?;
-        let mut entries = Vec::new();
-        for handle in &page.sandboxes {
-            entries.push(Some(liveness::entry_of(home, handle).await?));
-        }
+        let entries = liveness::entries_of(home, &page.sandboxes).await?;
         Ok(Page::Listed {
-            entries,
+            entries: entries.into_iter().map(Some).collect(),
             next: page.next_cursor.map_or(Cursor::End, Cursor::Next),
         })
     }
