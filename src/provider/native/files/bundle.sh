@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2059,SC3067
+# shellcheck shell=sh disable=SC2059,SC3067,SC2094
 # Writes files in order, up to the first that it cannot write just as the agent would, and says
 # how many it wrote. It runs as their owner. Each file is four lines of stdin: what may be done for
 # it, its mode or `-`, its path, and its content as a printf format. A last line shows that none
