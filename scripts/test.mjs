@@ -19,19 +19,18 @@ const portableSteps = [
   { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] },
   { name: "types", command: [node, "__test__/types/check.mjs"] },
 ];
-const linuxSteps = [
+const quickLinuxSteps = [
   { name: "host", command: vitest },
-  onProvider("cloud"),
   { name: "debian", command: [...vitest, ...COMMANDS_RUNS_AND_FILES], env: { TESTBED_PROVIDER: "cloud", TESTBED_IMAGE: DEBIAN } },
-  onProvider("sdk"),
-  { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"] },
 ];
+const slowLinuxSteps = [onProvider("cloud"), onProvider("sdk"), { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"] }];
+const linuxSteps = [...quickLinuxSteps, ...slowLinuxSteps];
 const isLinux = process.platform === "linux";
-// An emulated host uses one core, so the other steps run beside it. The tests that boot most have a
-// host of their own, since each of the suite's idle shared sandboxes would slow those boots.
+// An emulated host uses one core, so there are two lanes of about equal length. The tests that boot
+// most have a host of their own, since each of the suite's idle shared sandboxes would slow those boots.
 const lanes = [
-  [onMicroVms("microvm", "__test__/suite/")],
-  [...portableSteps, ...(isLinux ? linuxSteps : []), onMicroVms("microvm-only", "__test__/microvm/")],
+  [onMicroVms("microvm", "__test__/suite/"), ...(isLinux ? quickLinuxSteps : [])],
+  [...portableSteps, ...(isLinux ? slowLinuxSteps : []), onMicroVms("microvm-only", "__test__/microvm/")],
 ];
 
 const chosen = process.argv.slice(2);

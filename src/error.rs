@@ -109,6 +109,9 @@ pub enum Error {
 
     #[error("Sandbox \"{name}\" is no longer available")]
     NoLongerAvailable { name: String },
+    /// In a status that we do not know, from which it may come back as it was.
+    #[error("sandbox '{name}' is not running (status: {status})")]
+    Suspended { name: String, status: String },
     #[error("This MicrosandboxRuntime is closed")]
     Closed,
     /// JavaScript replaces this with the reason of the caller's signal.

@@ -18,7 +18,9 @@ const INVISIBLE: Record<string, string> = {
   "\u200b": "a zero-width space (U+200B)",
   "\ufeff": "a byte order mark (U+FEFF)",
 };
-const INVISIBLE_IN_COMMAND = /\r(?=\n|$)|[\u00a0\u200b\ufeff]/;
+const WINDOWS_LINE_END = /\r(?=\n|$)/;
+const ODD_SPACE = /[\u00a0\u200b\ufeff]/;
+const QUOTED = /'[^']*'|"[^"]*"/g;
 const INVISIBLE_AROUND_PATH = /^[\u200b\ufeff]|[\r\n\u00a0\u200b]$/;
 
 const emitted = new Set<string>();
@@ -33,6 +35,7 @@ export function reviewRuntime(port: NativePort, given: string[], known: Names, o
   leniently(() => {
     reviewNames(port, "MicrosandboxRuntime", given, known);
     reviewNames(port, "`backend`", givenNames(options.backend), BACKEND_FIELDS);
+    reviewSecrets(options.secrets);
     reviewPath("workdir", options.workdir);
     reviewTilde("runStateDir", options.runStateDir);
   });
@@ -44,7 +47,8 @@ export function reviewCall(port: NativePort, operation: string, args: CallArgs):
   leniently(() => {
     const options = fieldsOf(args.options);
     reviewNames(port, operation, givenNames(options), known);
-    reviewInvisible("command", args.command ?? options.command, INVISIBLE_IN_COMMAND);
+    reviewCommand(args.command ?? options.command);
+    reviewSecrets(options.secrets);
     reviewEnv(fieldsOf(options.env));
     for (const state of listOf(options.states)) reviewState(state);
     for (const name of ["cwd", "workdir"]) reviewPath(name, options[name]);
@@ -74,13 +78,24 @@ const quote = (text: string): string => JSON.stringify(text.slice(0, MAX_QUOTED_
 function reviewNames(port: NativePort, owner: string, given: string[], known: Names): void {
   for (const name of given.filter((each) => !Object.hasOwn(known, each)).slice(0, MAX_WARNINGS)) {
     const nearest = port.nearest(name.slice(0, MAX_QUOTED_LENGTH), Object.keys(known));
-    warnOnce("MICROSANDBOX_UNKNOWN_OPTION", `${quote(name)} is not an option of ${owner}, and is ignored. The nearest is "${nearest}"`);
+    const hint = nearest ? `. The nearest is "${nearest}"` : "";
+    warnOnce("MICROSANDBOX_UNKNOWN_OPTION", `${quote(name)} is not an option of ${owner}, and is ignored${hint}`);
   }
 }
 
 function reviewState(state: unknown): void {
   if (typeof state !== "string" || STATES.has(state.trim().toUpperCase())) return;
   warnOnce("MICROSANDBOX_UNKNOWN_STATE", `No sandbox has the state ${quote(state)}, so it matches nothing. The states are "STARTED" and "STOPPED"`);
+}
+
+function reviewCommand(command: unknown): void {
+  reviewInvisible("command", command, WINDOWS_LINE_END);
+  // In quotes, an odd space is text that someone meant.
+  if (typeof command === "string" && ODD_SPACE.test(command)) reviewInvisible("command", command.replace(QUOTED, ""), ODD_SPACE);
+}
+
+function reviewSecrets(secrets: unknown): void {
+  for (const secret of listOf(secrets)) reviewEnv({ [String(fieldsOf(secret).env)]: "" });
 }
 
 function reviewEnv(env: Fields): void {

@@ -1,6 +1,7 @@
-// killAfterMs where there are no cgroups, as for any user who is not root.
+// Ending commands where there are no cgroups, as for any user who is not root.
 
 import { expect, test } from "vitest";
+import { eventually, untilExists } from "../support/observe";
 import { privateSandbox } from "../support/private-cloud";
 import { runsIn, sharedRuns, textOf } from "../support/runs";
 
@@ -33,4 +34,14 @@ test("each process gets TERM once, and what its handler starts is left to finish
   await job.printed("ready");
   await job.run.kill({ graceMs: 30_000 });
   expect((await textOf(job.run)).replace("Terminated\n", "")).toBe("ready\nterm\ncleaned\n");
+});
+
+test("a command with a timeout that loses its connection leaves nothing outside its group", async (context) => {
+  const { cloud, ...sandbox } = await privateSandbox(context);
+  const { sh, alive } = runsIn(sandbox);
+  const failed = sh("setsid sh -c 'echo $$ >/new; mv /new /pid; exec sleep 600' & wait", { timeoutMs: 600_000 }).catch(({ code }) => code);
+  const pid = (await sh(`${untilExists("/pid")}; cat /pid`)).trim();
+  await cloud.cutConnections();
+  expect(await failed).toBe("runtime");
+  await eventually(() => alive([pid]), 20_000).toEqual([]);
 });

@@ -29,6 +29,13 @@ describe.concurrent("a record", () => {
     expect(await cloud.sandboxes()).toEqual([]);
   });
 
+  test("may be removed with an empty reply", async (context) => {
+    const { cloud, runtime, handle } = await privateSandbox(context);
+    await cloud.fault({ route: "delete", action: "status", status: 204, afterEffect: true });
+    await runtime.destroy(handle);
+    expect(await cloud.sandboxes()).toEqual([]);
+  });
+
   test("without its labels does not pass for one that has none", async (context) => {
     const { cloud, runtime, handle } = await privateSandbox(context);
     await cloud.show(handle.id, { spec: { image: "any" } });
@@ -37,12 +44,25 @@ describe.concurrent("a record", () => {
 });
 
 describe.concurrent("a status that we do not know", () => {
-  test("is not started, is listed, and can be destroyed", async (context) => {
+  test("is not taken for the end of a run or a lease", async (context) => {
+    const { cloud, runtime, handle } = await privateSandbox(context);
+    const lease = await runtime.acquireLease({}, { ttlMs: 600_000 });
+    await runtime.startExec(handle, "until [ -e /go ]; do sleep 0.1; done", { sessionId: "job" });
+    const waited = runtime.getRun(handle, "job").wait();
+    await cloud.show(handle.id, { status: "saving_state" });
+    await cloud.cutConnections();
+    await expect(lease.release()).rejects.toMatchObject({ code: "sandboxNotRunning" });
+    await cloud.show(handle.id, {});
+    await runtime.exec(handle, ": >/go");
+    expect(await waited).toEqual({ exitCode: 0, reason: "exited" });
+  });
+
+  test.for(["saving_state", { saving: 3 }, null])("%j is not started, is listed, and can be destroyed", async (status, context) => {
     const { cloud, runtime, handle } = await privateSandbox(context);
     const [other] = await cloud.seed(1);
-    await cloud.show(handle.id, { status: "saving_state" });
+    await cloud.show(handle.id, { status });
     expect(await runtime.findAllByLabels({}, { states: null })).toMatchObject([{ id: other, state: "STARTED" }, { id: handle.id, state: "STOPPED" }]);
-    await expect(runtime.exec(handle, "true")).rejects.toMatchObject({ code: "sandboxNotRunning", message: expect.stringContaining("saving_state") });
+    await expect(runtime.exec(handle, "true")).rejects.toMatchObject({ code: "sandboxNotRunning" });
     await runtime.destroy(handle);
     expect(await recordOf(cloud, handle.id)).toBeUndefined();
   });
@@ -78,6 +98,12 @@ describe.concurrent("an error", () => {
     await expect(lease.release()).rejects.toMatchObject({ code: "cloudHttp" });
   });
 
+  test("that quotes the record shows no secret", async (context) => {
+    const { cloud, runtime, handle } = await privateSandbox(context, { secrets: [{ env: "KEY", value: "hunter2", hosts: ["a.test"] }] });
+    await cloud.fault({ route: "stop", action: "status", status: 500, message: "bad value hunter2" });
+    await expect(runtime.stop(handle)).rejects.toThrow("bad value [redacted]");
+  });
+
   test.for(["<html><h1>404 sandbox not found</h1></html>", '{"error":{"code":"no_such_route"}}'])("404 with the body %s does not mean gone", async (body, context) => {
     const { cloud, runtime, handle } = await privateSandbox(context);
     for (const route of ["get", "list"]) await cloud.fault({ route, action: "status", status: 404, body, times: Infinity });
@@ -91,14 +117,15 @@ describe.concurrent("an error", () => {
 });
 
 describe.concurrent("a sandbox that was renamed in the service", () => {
-  test("is stopped, started and destroyed by its old handle, and the name's new holder is spared", async (context) => {
+  test("is stopped, started, used and destroyed by its old handle, and the name's new holder is spared", async (context) => {
     const { cloud, runtime, another, handle } = await privateSandbox(context);
     await cloud.rename(handle.id, "renamed");
     await runtime.stop(handle);
     expect(await recordOf(cloud, "renamed")).toMatchObject({ status: "stopped" });
     await another().launch({ name: handle.id });
     await runtime.start(handle);
-    expect(await recordOf(cloud, "renamed")).toMatchObject({ status: "running" });
+    await outputOf({ runtime, handle }, ": >/mark");
+    await outputOf({ runtime: another(), handle: { id: "renamed" } }, "test -e /mark");
     await runtime.destroy(handle);
     expect(await cloud.sandboxes()).toMatchObject([{ name: handle.id, status: "running" }]);
   });
@@ -138,6 +165,17 @@ describe.concurrent("Retry-After", () => {
     await runtime.close();
     expect(performance.now() - began).toBeGreaterThanOrEqual(1990);
     expect([await cloud.sandboxes(), reports]).toEqual([[], []]);
+  });
+
+  test("on a create that lands just afterwards is no reason to stop looking", async (context) => {
+    const { cloud, runtime, reports } = await privateCloud(context);
+    for (const fault of [{ action: "late-effect", ms: 300 }, { action: "status" }]) {
+      await cloud.fault({ route: "create", status: 429, ...fault });
+      await rejectionOf(runtime.launch());
+    }
+    await runtime.close();
+    expect([await cloud.sandboxes(), reports]).toEqual([[], []]);
+    expect(await requestsTo(cloud, "delete")).toHaveLength(1);
   });
 
   test("of an hour fails the call at once, and says so", async (context) => {

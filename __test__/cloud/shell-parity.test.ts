@@ -91,8 +91,13 @@ describe.each(["root", "agent"])("as %s", (user) => {
       const name = unique("my-server");
       const job = await submit(`python3 -uc 'import time; print("up"); time.sleep(600)' ${name}`, { killAfterMs: 600_000 });
       await job.printed("up");
+      expect(await sh('exec pgrep -af "$WORDS"', { env: { WORDS: "run|eval|exec|kill|time|wrap|relay" } })).toMatch(/^((1 |.*my-server).*\n)+$/);
       await sh('exec pkill -9 -f "$NAME"', { env: { NAME: name } });
       expect(await job.run.wait()).toEqual({ exitCode: 137, reason: "exited" });
+    });
+
+    test("what a command printed before it killed its whole group is not lost", async () => {
+      expect(await runtime.exec(handle, "echo hi; kill -9 0")).toEqual({ output: "hi\n", exitCode: -1 });
     });
 
     test("a run ends with all of its output in the log, although a child still holds that", async () => {

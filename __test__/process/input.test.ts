@@ -33,7 +33,7 @@ test("a misspelt option warns, and names the nearest", async () => {
 
 test("an invisible character is passed on, with a warning that names it and not the text around it", async () => {
   const warnings = await warningsOf(String.raw`
-    const { output } = await runtime.exec(handle, "echo hunter2\r\necho b");
+    const { output } = await runtime.exec(handle, "echo hunter2\r\necho b; : '\u200b'");
     if (output !== "hunter2\r\nb\n") throw new Error(output);
     await runtime.startScript(handle, { command: "\ufefftrue" });
     await runtime.runScript(handle, { command: "echo\u00a0a", env: { TOKEN: "hunter2\r" } });

@@ -49,7 +49,9 @@ if (isNative && !isLocal) {
   test("coding-job: a named folder's failing tests give their exit code, and a bad patch leaves no sandbox", async () => {
     const [project, results] = [tempFolder(), tempFolder()];
     writeFileSync(join(project, "notes"), "before\n");
-    const failed = await rejectionOf(runExample("coding-job", project, "--out", results, "--test", "echo after >notes; exit 3"));
+    writeFileSync(join(project, ".gitignore"), "notes\n");
+    const unruly = "echo after >notes; git add -f notes; git -c user.name=a -c user.email=a commit -qm a; git config color.ui always; git init -q scratch; exit 3";
+    const failed = await rejectionOf(runExample("coding-job", project, "--out", results, "--test", unruly));
     expect([failed.code, readdirSync(results)]).toEqual([3, ["changes.diff"]]);
     expect(readFileSync(join(results, "changes.diff"), "utf8")).toContain("-before\n+after\n");
 

@@ -144,10 +144,10 @@ describe("killAfterMs", () => {
     const { submit, gate, scriptsRunning } = await sharedRuns();
     const { passed, open } = gate();
     const job = await submit(passed, { killAfterMs });
-    await eventually(() => scriptsRunning("msb-kill", job.sessionId)).toBeGreaterThan(0);
+    await eventually(() => scriptsRunning("MSB_RUN_KILL", job.sessionId)).toBeGreaterThan(0);
     await open();
     expect(await job.run.wait()).toEqual({ exitCode: 0, reason: "exited" });
-    await eventually(() => scriptsRunning("msb-kill", job.sessionId)).toBe(0);
+    await eventually(() => scriptsRunning("MSB_RUN_KILL", job.sessionId)).toBe(0);
   });
 
   test("is where the refusal of timeoutMs points", async () => {

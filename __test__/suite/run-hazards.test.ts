@@ -1,6 +1,7 @@
 // What a job does to its own sandbox does not reach the calls that look after it.
 
 import { describe, expect, test } from "vitest";
+import { eventually } from "../support/observe";
 import { numbers, runsIn, sharedRuns, textOf } from "../support/runs";
 import { isLocal, isNative, newRuntime, NONROOT, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
 
@@ -23,6 +24,16 @@ describe("maxLogBytes", () => {
     expect(await job.result()).toEqual({ output: log, exitCode, truncated: true });
     expect(await job.listed()).toMatchObject({ state: "log-limit", exitCode });
     expect(await textOf(job.run, { follow: true })).toBe(log);
+  });
+
+  test("ends a print loop that the run left behind", async () => {
+    const { submit, alive, gate } = await sharedRuns();
+    const { passed, open } = gate();
+    const job = await submit(`(${passed}; exec yes) & echo $!`, { maxLogBytes: 1000 });
+    expect(await job.run.wait()).toEqual({ exitCode: 0, reason: "exited" });
+    const pid = (await textOf(job.run)).trim();
+    await open();
+    await eventually(() => alive([pid])).toEqual([]);
   });
 
   test("is exact, is the runtime's unless a run has its own, and never passes for a success", async () => {

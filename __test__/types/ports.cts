@@ -10,7 +10,7 @@ export const ports: [SandboxRuntime, WorkflowRuntime] = [runtime, runtime];
 export const sameClassWhenImported: Imported = runtime;
 
 export type WithEveryOptionalMethod = [
-  Accepts<Strictly<Required<SandboxRuntime>>, Strictly<MicrosandboxRuntime>>,
+  Accepts<Strictly<Required<Omit<SandboxRuntime, "declaredCapabilityModes">>>, Strictly<MicrosandboxRuntime>>,
   Accepts<Strictly<Required<WorkflowRuntime>>, Strictly<MicrosandboxRuntime>>,
 ];
 

@@ -4,7 +4,7 @@
 
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import { DIFF, REPORT, REPOSITORY, SESSION_ID, runtime, sh } from "./job.mjs";
+import { DIFF, IN_REPOSITORY, REPORT, SESSION_ID, runtime, sh } from "./job.mjs";
 
 const [name, results] = process.argv.slice(2);
 const maxBytes = 100 * 2 ** 20;
@@ -19,11 +19,6 @@ for await (const { data } of run.output({ follow: true })) process.stdout.write(
 const { exitCode, reason } = await run.wait();
 console.log(`[second] the tests ended with code ${exitCode} (${reason})`);
 
-// By way of a file, since a command's output is decoded as UTF-8 and a diff need not be.
-await sh(sandbox, `(cd ${REPOSITORY} && git add --all --intent-to-add && git diff --binary --full-index HEAD) >${DIFF}`);
-await runtime.downloadFile(sandbox, DIFF, join(results, "changes.diff"), { maxBytes });
-console.log("[second] downloaded changes.diff");
-
 const report = join(results, "report.xml");
 try {
   await runtime.downloadFile(sandbox, REPORT, report, { maxBytes });
@@ -34,6 +29,14 @@ try {
   await rm(report, { force: true });
   console.log("[second] the tests wrote no report");
 }
+
+// git leaves out what it cannot add, such as a repository with no commit, and says so.
+const added = await runtime.exec(sandbox, `${IN_REPOSITORY} && git add --all --ignore-errors`);
+if (added.exitCode !== 0) console.log(`[second] the diff is not whole:\n${added.output.trim()}`);
+// By way of a file, since a command's output is decoded as UTF-8 and a diff need not be.
+await sh(sandbox, `(${IN_REPOSITORY} && git diff-index --cached --patch --binary --full-index "$(cat "$job/base")") >${DIFF}`);
+await runtime.downloadFile(sandbox, DIFF, join(results, "changes.diff"), { maxBytes });
+console.log("[second] downloaded changes.diff");
 
 await runtime.destroy(sandbox);
 console.log("[second] destroyed the sandbox");

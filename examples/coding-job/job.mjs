@@ -10,6 +10,9 @@ export const PATCH = "job/change.patch";
 export const DIFF = "job/changes.diff";
 export const REPORT = "job/report.xml";
 
+/** Starts a script in the repository, where git uses an index of the job's own, whatever the tests do to theirs. */
+export const IN_REPOSITORY = `job=$PWD/job; export GIT_INDEX_FILE="$job/index"; cd ${REPOSITORY}`;
+
 export const runtime = new MicrosandboxRuntime({
   ...runtimeOptions,
   image: process.env.SANDBOX_IMAGE ?? "local/debian:1",

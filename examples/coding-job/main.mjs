@@ -15,7 +15,7 @@ import { runtime } from "./job.mjs";
 const besideThis = (name) => fileURLToPath(new URL(name, import.meta.url));
 
 /**
- * A folder that is no repository yet is committed in a copy, so that there is something to diff against.
+ * A folder that is no repository yet is committed in a copy, since its tests may expect one.
  * @param {string} folder
  * @returns {string}
  */

@@ -2,7 +2,7 @@
 //
 //   node submit.mjs SANDBOX REPOSITORY TEST_COMMAND [PATCH]
 
-import { PATCH, REPORT, REPOSITORY, SESSION_ID, runtime, sh } from "./job.mjs";
+import { IN_REPOSITORY, PATCH, REPORT, REPOSITORY, SESSION_ID, runtime, sh } from "./job.mjs";
 
 const [name, repository, testCommand, patch] = process.argv.slice(2);
 
@@ -14,9 +14,12 @@ console.log(`[first] booted ${name}: ${await sh(sandbox, 'echo "$(id -un) on $(u
 const { entries, bytes } = await runtime.uploadDirectory(sandbox, repository, REPOSITORY, { preserveTimestamps: true });
 console.log(`[first] uploaded the repository: ${entries} entries, ${bytes} bytes`);
 
+// The diff will be against the files as they came, committed or not.
+await sh(sandbox, `${IN_REPOSITORY} && git add --all --force && git write-tree >"$job/base"`);
+
 if (patch) {
   await runtime.uploadFile(sandbox, patch, PATCH);
-  await sh(sandbox, `git -C ${REPOSITORY} apply --whitespace=nowarn <${PATCH}`);
+  await sh(sandbox, `(${IN_REPOSITORY} && git apply --index --whitespace=nowarn) <${PATCH}`);
   console.log("[first] applied the patch");
 }
 

@@ -124,6 +124,7 @@ pub fn describe(error: &Error) -> Value {
             };
             built_in("Error", error, fields)
         }
+        Error::Suspended { .. } => built_in("Error", error, sdk_fields(SdkClass::NOT_RUNNING)),
         Error::Closed => built_in("Error", error, object! { "code": "runtimeClosed" }),
         Error::NoLongerAvailable { .. } => {
             built_in("Error", error, object! { "code": SdkClass::NOT_FOUND.code })

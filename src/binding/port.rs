@@ -199,12 +199,13 @@ impl Port {
         }
     }
 
-    /// The one of `known` that `word` is most likely a slip for.
+    /// The one of `known` that `word` is most likely a slip for, if any is like it.
     #[napi(catch_unwind)]
     pub fn nearest(&self, word: String, known: Vec<String>) -> Option<String> {
         let word = word.to_lowercase();
         let likeness = |name: &String| strsim::jaro_winkler(&word, &name.to_lowercase());
-        (known.into_iter()).max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
+        let close = known.into_iter().filter(|name| likeness(name) >= 0.6);
+        close.max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
     }
 
     #[napi(catch_unwind)]

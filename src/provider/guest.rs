@@ -200,3 +200,18 @@ pub fn join(folder: &str, path: &str) -> String {
         format!("{folder}/{path}")
     }
 }
+
+impl ExecRequest {
+    /// Kills what has this tag. As root, since a command may have started processes of other users.
+    pub fn sweep(tag: u64) -> Self {
+        const SHELL: &str = "/bin/sh";
+        Self {
+            program: SHELL.to_owned(),
+            args: crate::guest::calls::sweep(tag, SHELL),
+            cwd: Some("/".to_owned()),
+            user: Some("0".to_owned()),
+            patience: Some(Duration::from_secs(30)),
+            ..Self::default()
+        }
+    }
+}

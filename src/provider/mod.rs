@@ -138,6 +138,10 @@ pub enum Residue {
     Labelled {
         may_land_for: Duration,
     },
+    /// Most likely nothing, since the backend said no. It is looked for, and its absence is no news.
+    Refused {
+        may_land_for: Duration,
+    },
     /// A sandbox that no further call can reach.
     Stranded,
 }

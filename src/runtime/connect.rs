@@ -7,7 +7,7 @@ use futures::future::{BoxFuture, WeakShared};
 
 use super::Runtime;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::{Guest, Sandbox};
+use crate::provider::{ExecDefaults, Guest, Sandbox};
 use crate::registry::Reach;
 
 /// A dial that several calls share. It ends when the last of them stops waiting.
@@ -40,11 +40,7 @@ impl Runtime {
     }
 
     async fn dial(&self, name: &str) -> Result<Arc<dyn Guest>> {
-        let sandbox = self.require(name).await?;
-        let Reach::Allowed(launched_with) = self.registry.reach(name, &sandbox.entry().identity)
-        else {
-            return Err(replaced(name));
-        };
+        let (sandbox, launched_with) = self.require(name).await?;
         let timeout = self.settings.connect_timeout;
         let guest = sandbox.connect(timeout, launched_with).await?;
         // What a launch or a start has cached meanwhile may be all that keeps its sandbox running.
@@ -65,11 +61,43 @@ impl Runtime {
         }
     }
 
-    pub(super) async fn require(&self, name: &str) -> Result<Box<dyn Sandbox>> {
-        let sandbox = self.provider.get(name).await?;
-        sandbox.ok_or_else(|| Error::NoLongerAvailable {
-            name: name.to_owned(),
-        })
+    /// The sandbox that the caller means by `name`, with what its launch here learnt.
+    pub(super) async fn require(
+        &self,
+        name: &str,
+    ) -> Result<(Box<dyn Sandbox>, Option<Arc<ExecDefaults>>)> {
+        let allowed = |sandbox: Box<dyn Sandbox>| match self
+            .registry
+            .reach(name, &sandbox.entry().identity)
+        {
+            Reach::Allowed(launched_with) => Some((sandbox, launched_with)),
+            Reach::Replaced => None,
+        };
+        let holder = self.provider.get(name).await?;
+        let is_name_held = holder.is_some();
+        if let Some(found) = holder.and_then(allowed) {
+            return Ok(found);
+        }
+        let claims = self.registry.claims(name);
+        for identity in claims
+            .iter()
+            .rev()
+            .filter_map(|claim| claim.identity.as_ref())
+        {
+            if let Some(found) = self.provider.get_renamed(identity).await?.and_then(allowed) {
+                return Ok(found);
+            }
+        }
+        Err(gone(name, is_name_held))
+    }
+}
+
+pub(super) fn gone(name: &str, is_name_held: bool) -> Error {
+    if is_name_held {
+        return replaced(name);
+    }
+    Error::NoLongerAvailable {
+        name: name.to_owned(),
     }
 }
 

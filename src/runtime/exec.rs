@@ -1,8 +1,11 @@
 //! Running a command and waiting for it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
+use tokio::time::timeout;
 
 use super::Runtime;
 use super::staging::{MAX_ARGUMENT_BYTES, check_command_size};
@@ -13,6 +16,7 @@ use crate::provider::{
 };
 use crate::text::{keep_tail, lossy};
 
+const LATE_SWEEP_PATIENCE: Duration = Duration::from_secs(10);
 const DEFAULT_OUTPUT_BYTES: usize = 64 << 20;
 /// Two streams of this size, joined, still fit in a JavaScript string.
 pub const MAX_OUTPUT_BYTES: usize = 255 << 20;
@@ -119,9 +123,30 @@ impl Runtime {
             on_output: command.on_output.map(|(_, on_output)| on_output),
             ..ExecRequest::default()
         };
-        let output = guest.exec(request).await?;
+        let tag = request.tag;
+        let output = guest.exec(request).await.inspect_err(|error| {
+            if let (Some(tag), Error::LinkLost { .. }) = (tag, error) {
+                self.sweep_later(name, tag);
+            }
+        })?;
         staged.into_iter().for_each(|file| file.forget());
         Ok(result_of(output, max_output_bytes))
+    }
+
+    /// When a connection drops, the guest kills only the process groups of its commands.
+    fn sweep_later(self: &Arc<Self>, name: &str, tag: u64) {
+        let (runtime, name) = (self.clone(), name.to_owned());
+        let sweep = async move {
+            let sweep = async {
+                runtime
+                    .connect(&name)
+                    .await?
+                    .exec(ExecRequest::sweep(tag))
+                    .await
+            };
+            drop(timeout(LATE_SWEEP_PATIENCE, sweep).await);
+        };
+        (self.spawn)(sweep.boxed());
     }
 }
 

@@ -1,7 +1,7 @@
 //! Start, stop and destroy, which touch only the sandboxes that this runtime owns.
 
 use super::Runtime;
-use super::connect::replaced;
+use super::connect::gone;
 use crate::error::{Error, Result};
 use crate::provider::{Identity, Sandbox};
 use crate::registry::Claim;
@@ -70,13 +70,10 @@ impl Runtime {
             return Ok(None);
         }
         let mut ours = self.find_ours(name, &owned).await?;
-        match ours.found.pop() {
-            Some(sandbox) => Ok(Some(sandbox)),
-            None if ours.is_name_held => Err(replaced(name)),
-            None => Err(Error::NoLongerAvailable {
-                name: name.to_owned(),
-            }),
-        }
+        let sandbox = ours.found.pop();
+        sandbox
+            .map(Some)
+            .ok_or_else(|| gone(name, ours.is_name_held))
     }
 
     fn claims(&self, name: &str) -> Vec<Claim> {

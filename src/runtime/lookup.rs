@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 
 use super::Runtime;
-use super::connect::replaced;
 use crate::budget::Budget;
 use crate::drain::drain;
 use crate::error::{Error, Result};
 use crate::provider::{Entry, Metrics, OWN_LABELS, POLICY_LABEL, Pairs, Sandbox, needs_native};
-use crate::registry::Reach;
 
 const LISTING: &str = "listing matching sandboxes";
 const COUNTING: &str = "counting matching sandboxes";
@@ -129,11 +127,7 @@ impl Runtime {
         if !self.provider.is_native() {
             return Err(needs_native(feature));
         }
-        let sandbox = self.require(name).await?;
-        match self.registry.reach(name, &sandbox.entry().identity) {
-            Reach::Allowed(_) => Ok(sandbox),
-            Reach::Replaced => Err(replaced(name)),
-        }
+        Ok(self.require(name).await?.0)
     }
 
     async fn collect(&self, lookup: &Lookup, description: &'static str) -> Result<Vec<Entry>> {

@@ -138,7 +138,7 @@ impl Runtime {
         ticket: Ticket,
         on_failure: Option<OnReclaimFailure>,
     ) -> Result<()> {
-        // A name has one holder, so a create that succeeds shows that these sandboxes have gone.
+        // If this create succeeds, these sandboxes have gone, or someone has renamed them to keep them.
         let outlived = self.registry.claims(&spec.name);
         let (result, offered) = oneshot::channel();
         let (take, taken) = oneshot::channel();
@@ -207,7 +207,7 @@ impl Supervisor {
     async fn clean_up(&self, failure: CreateFailure, offer: Offer) -> Option<Search> {
         let CreateFailure { error, residue } = failure;
         let may_land_for = match residue {
-            Residue::Labelled { may_land_for } => may_land_for,
+            Residue::Labelled { may_land_for } | Residue::Refused { may_land_for } => may_land_for,
             Residue::Nothing | Residue::Stranded => {
                 if residue == Residue::Stranded {
                     self.report_failure(Err(error.clone()));
@@ -225,7 +225,8 @@ impl Supervisor {
             Ok(false) if may_land_for.is_zero() => None,
             Ok(false) | Err(_) => Some(Search {
                 until,
-                doubt: (!may_land_for.is_zero()).then_some(error),
+                doubt: (!may_land_for.is_zero() && matches!(residue, Residue::Labelled { .. }))
+                    .then_some(error),
             }),
         }
     }

@@ -108,7 +108,16 @@ impl Runtime {
                 cwd: None,
                 ..self.script(calls::workdir())
             };
-            let output = guest.exec(request).await?;
+            let output = guest.exec(request).await.map_err(|error| match error {
+                Error::Sdk {
+                    class: SdkClass::CWD_NOT_FOUND,
+                    ..
+                } => {
+                    let problem = "it has been removed, so give an absolute path";
+                    Error::guest_file("the workdir", Some("ENOENT"), problem)
+                }
+                error => error,
+            })?;
             let workdir = verdict::workdir(&answer(&output)).map(str::to_owned);
             workdir.ok_or_else(|| {
                 let what = "The sandbox's shell did not say what its working directory is";

@@ -1,9 +1,10 @@
-# shellcheck shell=sh disable=SC2016,SC2154,SC3028
+# shellcheck shell=sh disable=SC2016,SC2089,SC2090,SC2154,SC3028
 # COMMAND DIR STATE_DIR SHELL PROC [ID COMMAND_FILE KILL_AFTER_CS KILL_SCRIPT MAX_LOG_BYTES ADOPT_ONLY TAG]
 # Starts `wrapper | relay`, whose texts are in MSB_RUN_WRAPPER and MSB_RUN_RELAY, in a session that
 # a dropped connection does not reach. Both run in the foreground, since `&` would leave INT and
-# QUIT ignored for good. They get nothing in their arguments, where `pkill -f` would find it.
-export MSB_RUN_WRAPPER MSB_RUN_RELAY MSB_RUN_DIR="$2" MSB_RUN_SHELL="$4" MSB_RUN_PROC="$5" \
+# QUIT ignored for good. Their arguments hold no word that `pkill -f` might be given, not even `eval`.
+MSB_RUN_PIPELINE='exec "$MSB_RUN_SHELL" -c "e\v\a\l \"\$MSB_RUN_WRAPPER\"" | (eval "$MSB_RUN_RELAY")'
+export MSB_RUN_PIPELINE MSB_RUN_WRAPPER MSB_RUN_RELAY MSB_RUN_DIR="$2" MSB_RUN_SHELL="$4" MSB_RUN_PROC="$5" \
   MSB_RUN_ID="${6-}" MSB_RUN_FILE="${7-}" MSB_RUN_DEADLINE="${8-}" MSB_RUN_KILL="${9-}" \
   MSB_RUN_LIMIT="${10-}" MSB_RUN_ADOPT_ONLY="${11-}" MSB_RUN_TAG="${12-}" \
   MSB_RUN_LAUNCHER=$$ MSB_RUN_SHLVL="${SHLVL-}" MSB_RUN_BASH_ENV="${BASH_ENV-}" MSB_RUN_SETSID
@@ -12,6 +13,5 @@ MSB_RUN_SETSID=$(PATH=/usr/bin:/bin:$PATH; command -v setsid || :)
 
 # The verdict goes to descriptor 3, and complaints to 4. The last line shows that the command is whole.
 {
-  printf '%s\n%s' "$1" "end $$" | ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$4" -c \
-    'exec "$0" -c "eval \"\$MSB_RUN_WRAPPER\"" msb-run | (eval "$MSB_RUN_RELAY")' "$4" || :
+  printf '%s\n%s' "$1" "end $$" | ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$4" -c 'e\v\a\l "$MSB_RUN_PIPELINE"' || :
 } 3>&1 4>&2 2>/dev/null

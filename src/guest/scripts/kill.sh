@@ -62,7 +62,7 @@ while state "$dir" "$proc"; [ "$status$pid" = RUNNING ]; do
   [ $((tries += 1)) -gt 100 ] && status='UNKNOWN not-admitted' && break
   nap .1
 done
-case $status in MISSING | UNKNOWN*) echo "$status"; exit ;; EXIT*) [ -z "$5" ] || exit ;; esac
+case $status in MISSING | UNKNOWN*) echo "$status"; exit ;; EXIT*) [ "$3" != timed-out ] || exit ;; esac
 # From here on, a new run that takes the session id is out of reach.
 cd -- "$dir" || { echo MISSING; exit; }
 dir=.

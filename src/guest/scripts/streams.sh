@@ -23,7 +23,8 @@ if [ -p /proc/self/fd/3 ] && exec 6>/proc/self/fd/4 7>/proc/self/fd/5 && (
   trap '' HUP TERM USR1 USR2 ALRM
   command -v cat >/dev/null && read -r _ <&3 && read -r _ <&4 && read -r _ <&5 || exit
   [ -z "$2" ] || cat >/proc/self/fd/3
-  cat <&4 2>/dev/null 3<&- 4<&- 5<&- &
-  cat <&5 >&2 3<&- 4<&- 5<&- &
+  # Out of the command's group, where `kill -9 0` would take what they have yet to pass on.
+  copy='cat <&4 2>/dev/null 3<&- 4<&- 5<&- & cat <&5 >&2 3<&- 4<&- 5<&- &'
+  if command -v setsid >/dev/null; then BASH_ENV='' exec setsid "$0" -c "$copy"; else eval "$copy"; fi
 ); then exec <&3 >&6 2>&7; fi
 exec "$0" -c "$1" 3<&- 4<&- 5<&- 6>&- 7>&-

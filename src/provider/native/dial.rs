@@ -17,6 +17,11 @@ use crate::provider::{Entry, Sandbox};
 /// How long to wait for one of a sandbox's 128 connections.
 const TURN_PATIENCE: Duration = Duration::from_secs(300);
 
+/// In these, whatever ran in the sandbox has ended or is about to.
+const HALTED: [&str; 7] = [
+    "created", "starting", "draining", "stopping", "stopped", "crashed", "failed",
+];
+
 pub enum Failure {
     /// The sandbox answered and hung up, as it does at its connection limit.
     TurnedAway(String),
@@ -87,9 +92,14 @@ fn require_status(Entry { name, status, .. }: &Entry, running: &[&str]) -> Resul
     if running.contains(&status.as_str()) {
         return Ok(());
     }
-    Err(SdkClass::NOT_RUNNING.error(format!(
-        "sandbox '{name}' is not running (status: {status})"
-    )))
+    let (name, status) = (name.clone(), status.clone());
+    let is_halted = HALTED.contains(&status.as_str());
+    let error = Error::Suspended { name, status };
+    Err(if is_halted {
+        SdkClass::NOT_RUNNING.error(error.to_string())
+    } else {
+        error
+    })
 }
 
 fn unreachable(name: &str, detail: &str) -> Error {

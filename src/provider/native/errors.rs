@@ -32,12 +32,17 @@ pub fn worth_hiding<'a>(values: impl Iterator<Item = &'a str>) -> impl Iterator<
     values.filter(|value| value.len() >= SHORTEST_HIDDEN_ENV_VALUE)
 }
 
-/// The same for a sandbox's spec, which a backend may quote. A cloud need not give it as a list.
+/// What to blank out of a sandbox's spec, which a backend may quote. A cloud's `env` need not be a list.
 pub fn secrets_in(spec: &Value) -> Vec<&str> {
     let listed = spec["env"].as_array().into_iter().flatten();
     let mapped = spec["env"].as_object().into_iter().flat_map(Map::values);
     let values = listed.map(|variable| &variable["value"]).chain(mapped);
-    worth_hiding(values.filter_map(Value::as_str)).collect()
+    // A cloud's list is `entries`, and a local record's `secrets`.
+    let lists = ["entries", "secrets"].map(|list| &spec["network"]["secrets"][list]);
+    let secrets = lists.into_iter().filter_map(Value::as_array).flatten();
+    worth_hiding(values.filter_map(Value::as_str))
+        .chain(secrets.filter_map(|secret| secret["value"].as_str()))
+        .collect()
 }
 
 /// Adds what the user can do about an error.

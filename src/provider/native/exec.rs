@@ -26,8 +26,7 @@ use crate::text::lossy;
 const DEFAULT_OUTPUT_BYTES: usize = 1 << 20;
 /// How long a command waits for the guest to have a descriptor or a process to spare.
 const TURN_PATIENCE: Duration = Duration::from_secs(300);
-/// How long a sweep may take, and how long anyone waits for it.
-const SWEEP_PATIENCE: Duration = Duration::from_secs(30);
+/// How long anyone waits for a sweep.
 const SWEEP_WAIT: Duration = Duration::from_secs(3);
 const SIGKILL: i32 = 9;
 const SIGSTOP: i32 = 19;
@@ -178,18 +177,8 @@ impl Commands {
         }
     }
 
-    /// As root, since the command may have started processes of other users.
     async fn sweep(&self, tag: u64) {
-        const SHELL: &str = "/bin/sh";
-        let request = ExecRequest {
-            program: SHELL.to_owned(),
-            args: calls::sweep(tag, SHELL),
-            cwd: Some("/".to_owned()),
-            user: Some("0".to_owned()),
-            patience: Some(SWEEP_PATIENCE),
-            ..ExecRequest::default()
-        };
-        if self.run(request).await.is_err() {
+        if self.run(ExecRequest::sweep(tag)).await.is_err() {
             tracing::warn!(
                 "a command that was cut short may have left processes outside its group"
             );

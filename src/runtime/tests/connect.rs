@@ -69,7 +69,9 @@ async fn a_command_for_our_sandbox_does_not_run_in_its_successor() {
 #[tokio::test(start_paused = true)]
 async fn a_call_after_a_launch_does_not_share_a_dial_from_before_it() {
     let rig = Rig::native();
-    rig.backend.plan(Op::Get, late_reply(5));
+    let mut fails_late = late_reply(5);
+    fails_late.fault = Some(Fault::outage());
+    rig.backend.plan(Op::Get, fails_late);
     let (early, late) = overtake(rig.exec(), async {
         rig.launch().await?;
         rig.exec().await

@@ -239,10 +239,16 @@ impl Api {
         })?;
         let (status, asked) = (reply.status(), self.describe(request));
         if status.is_success() {
-            return reply.json().await.map_err(|error| {
-                let message = format!("{asked}: failed to decode body: {error}");
+            let undecodable = |problem: String| {
+                let message = format!("{asked}: failed to decode body: {problem}");
                 (MicrosandboxError::Custom(message), Cause::NoReply)
-            });
+            };
+            let body = reply
+                .bytes()
+                .await
+                .map_err(|error| undecodable(error.to_string()))?;
+            let json: &[u8] = if body.is_empty() { b"null" } else { &body };
+            return serde_json::from_slice(json).map_err(|error| undecodable(error.to_string()));
         }
         let status = status.as_u16();
         *retry_after = self.heed(reply.headers());

@@ -14,6 +14,8 @@ use crate::provider::native::config::{self, secrets_of};
 use crate::provider::native::guest::exec_defaults_of;
 use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Residue, Sandbox};
 
+const REFUSAL_WINDOW: Duration = Duration::from_secs(3);
+
 pub async fn prepare(api: Arc<Api>, spec: CreateSpec) -> Result<Creating> {
     let explain = |error: &_| api.error(error, &secrets_of(&spec));
     let config = config::build(api.backend.clone(), &spec, explain).await?;
@@ -50,12 +52,15 @@ pub async fn prepare(api: Arc<Api>, spec: CreateSpec) -> Result<Creating> {
 }
 
 fn residue_of(cause: Cause) -> Residue {
-    let may_land_for = match cause {
+    match cause {
         // The request itself was at fault.
-        Cause::NotSent | Cause::Status(400..=405 | 409 | 413 | 422) => return Residue::Nothing,
-        Cause::NoReply | Cause::TimedOut | Cause::Status(408 | 499..) => BOOT_PATIENCE,
-        // Such as a 429, which can come after the work was done, though not before it.
-        Cause::Status(_) => Duration::ZERO,
-    };
-    Residue::Labelled { may_land_for }
+        Cause::NotSent | Cause::Status(400..=405 | 409 | 413 | 422) => Residue::Nothing,
+        Cause::NoReply | Cause::TimedOut | Cause::Status(408 | 499..) => Residue::Labelled {
+            may_land_for: BOOT_PATIENCE,
+        },
+        // Such as a 429, which may come from a gateway that has passed the request on.
+        Cause::Status(_) => Residue::Refused {
+            may_land_for: REFUSAL_WINDOW,
+        },
+    }
 }

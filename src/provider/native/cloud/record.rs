@@ -39,7 +39,8 @@ impl Record {
     }
 
     pub fn status(&self) -> &str {
-        self.rest["status"].as_str().unwrap_or_default()
+        let word = self.rest["status"].as_str().filter(|word| !word.is_empty());
+        word.unwrap_or("unknown")
     }
 
     pub fn phase(&self) -> Phase {

@@ -94,8 +94,9 @@ impl CloudSandbox {
     /// service say whether it can go as it is.
     async fn halt(&self, may_remove: bool) -> Result<()> {
         let id = self.record.id.as_str();
+        let mut phase = self.record.phase();
         let halting = async {
-            let (mut phase, mut is_requested) = (self.record.phase(), false);
+            let mut is_requested = false;
             let mut backoff: Option<Backoff> = None;
             while phase != Phase::Halted {
                 if phase != Phase::Stopping && !is_requested {
@@ -119,6 +120,8 @@ impl CloudSandbox {
             // Someone removed it meanwhile, so it is not running.
             Some(Err(error)) if error.is_gone() => Ok(()),
             Some(halted) => halted,
+            // It has had all the time that a stop takes, and is not running.
+            None if phase == Phase::Unknown && !may_remove => Ok(()),
             None => Err(SdkClass::RUNTIME.error(format!(
                 "runtime error: the stop of sandbox \"{}\" did not finish in {STOP_PATIENCE:?}",
                 self.entry.name
