@@ -7,7 +7,7 @@ import { Buffer } from 'node:buffer';
 /** The name is the sandbox's identity, so it is refused rather than shortened. */
 export declare class MicrosandboxNameTooLongError extends Error {
 	readonly name = "MicrosandboxNameTooLongError";
-	readonly code: "nameTooLong";
+	readonly code: string;
 	readonly sandboxName: string;
 	readonly byteLength: number;
 	readonly maxByteLength = 128;
@@ -16,7 +16,7 @@ export declare class MicrosandboxNameTooLongError extends Error {
 /** `createTimeoutSeconds` passed before the sandbox had booted. */
 export declare class MicrosandboxCreateTimeoutError extends Error {
 	readonly name = "MicrosandboxCreateTimeoutError";
-	readonly code: "createTimeout";
+	readonly code: string;
 	readonly sandboxName: string;
 	readonly timeoutMs: number;
 	constructor(sandboxName: string, timeoutMs: number);
@@ -24,42 +24,42 @@ export declare class MicrosandboxCreateTimeoutError extends Error {
 /** A label lookup passed its deadline. No partial result is given. */
 export declare class MicrosandboxLookupTimeoutError extends Error {
 	readonly name = "MicrosandboxLookupTimeoutError";
-	readonly code: "lookupTimeout";
+	readonly code: string;
 	readonly timeoutMs: number;
 	constructor(timeoutMs: number, description: string);
 }
 /** A listing could not be read to an end that can be trusted. */
 export declare class MicrosandboxPaginationError extends Error {
 	readonly name = "MicrosandboxPaginationError";
-	readonly code: "pagination";
+	readonly code: string;
 	readonly pages: number;
 	constructor(pages: number, detail: string);
 }
 /** With an injected `sdk`, calls on another backend held the gate too long. It is safe to retry. */
 export declare class MicrosandboxBackendBusyError extends Error {
 	readonly name = "MicrosandboxBackendBusyError";
-	readonly code: "backendBusy";
+	readonly code: string;
 	readonly waitedMs: number;
 	constructor(waitedMs: number);
 }
 /** An injected `sdk` failed to restore its default backend, so no later call can know where it would go. */
 export declare class MicrosandboxBackendPoisonedError extends Error {
 	readonly name = "MicrosandboxBackendPoisonedError";
-	readonly code: "backendPoisoned";
+	readonly code: string;
 	constructor(cause: unknown);
 }
 /** The session id already belongs to another command. */
 export declare class MicrosandboxSessionConflictError extends Error {
 	readonly name = "MicrosandboxSessionConflictError";
-	readonly code: "sessionConflict";
+	readonly code: string;
 	readonly sessionId: string;
 	constructor(sessionId: string);
 }
 /** A durable run will never give an exit code. */
 export declare class MicrosandboxRunLostError extends Error {
 	readonly name = "MicrosandboxRunLostError";
-	/** `"runNotFound"` if the session has no record: it was never submitted, or has been removed. */
-	readonly code: "runLost" | "runNotFound";
+	/** `"runLost"`, or `"runNotFound"` if the session has no record: it was never submitted, or has been removed. */
+	readonly code: string;
 	readonly sessionId: string;
 	readonly commandId: string;
 	readonly reason: string;
@@ -68,7 +68,7 @@ export declare class MicrosandboxRunLostError extends Error {
 /** The call needs a run that has ended, and this one has not. */
 export declare class MicrosandboxRunNotFinishedError extends Error {
 	readonly name = "MicrosandboxRunNotFinishedError";
-	readonly code: "runNotFinished";
+	readonly code: string;
 	readonly sessionId: string;
 	readonly commandId: string;
 	constructor(sessionId: string, commandId: string);
@@ -76,14 +76,14 @@ export declare class MicrosandboxRunNotFinishedError extends Error {
 /** An injected `sdk` gave no exit code for a command. */
 export declare class MicrosandboxUnknownOutcomeError extends Error {
 	readonly name = "MicrosandboxUnknownOutcomeError";
-	readonly code: "unknownOutcome";
+	readonly code: string;
 	readonly sandboxName: string;
 	constructor(sandboxName: string);
 }
 /** Asking for a run's status taught nothing. The run is untouched, so ask again. */
 export declare class MicrosandboxStatusProbeError extends Error {
 	readonly name = "MicrosandboxStatusProbeError";
-	readonly code: "statusProbe";
+	readonly code: string;
 	readonly sessionId: string;
 	readonly commandId: string;
 	/** Whether the probe failed, or gave an answer that the protocol does not have. */
@@ -94,7 +94,7 @@ export declare class MicrosandboxStatusProbeError extends Error {
 /** A run's log could not be read, which is not the same as an empty log. */
 export declare class MicrosandboxLogReadError extends Error {
 	readonly name = "MicrosandboxLogReadError";
-	readonly code: "logRead";
+	readonly code: string;
 	readonly sessionId: string;
 	readonly path: string;
 	constructor(sessionId: string, path: string, detail: string, cause?: unknown);
@@ -102,7 +102,7 @@ export declare class MicrosandboxLogReadError extends Error {
 /** A durable run was given `timeoutMs`, which could only have limited its submission. */
 export declare class MicrosandboxRunTimeoutUnsupportedError extends Error {
 	readonly name = "MicrosandboxRunTimeoutUnsupportedError";
-	readonly code: "runTimeoutUnsupported";
+	readonly code: string;
 	readonly sessionId: string;
 	readonly timeoutMs: number;
 	constructor(sessionId: string, timeoutMs: number);
@@ -118,7 +118,7 @@ export declare class MicrosandboxUnsupportedError extends Error {
 /** The lease was released, or it expired and has passed to another holder. */
 export declare class MicrosandboxLeaseLostError extends Error {
 	readonly name = "MicrosandboxLeaseLostError";
-	readonly code: "leaseLost";
+	readonly code: string;
 	readonly sandboxName: string;
 	readonly token: number;
 	constructor(sandboxName: string, token: number);

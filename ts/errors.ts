@@ -13,7 +13,7 @@ function withCause(cause: unknown): ErrorOptions | undefined {
 /** The name is the sandbox's identity, so it is refused rather than shortened. */
 export class MicrosandboxNameTooLongError extends Error {
   override readonly name = "MicrosandboxNameTooLongError";
-  declare readonly code: "nameTooLong";
+  declare readonly code: string;
   readonly sandboxName: string;
   readonly byteLength: number;
   readonly maxByteLength = 128;
@@ -28,7 +28,7 @@ export class MicrosandboxNameTooLongError extends Error {
 /** `createTimeoutSeconds` passed before the sandbox had booted. */
 export class MicrosandboxCreateTimeoutError extends Error {
   override readonly name = "MicrosandboxCreateTimeoutError";
-  declare readonly code: "createTimeout";
+  declare readonly code: string;
   readonly sandboxName: string;
   readonly timeoutMs: number;
 
@@ -42,7 +42,7 @@ export class MicrosandboxCreateTimeoutError extends Error {
 /** A label lookup passed its deadline. No partial result is given. */
 export class MicrosandboxLookupTimeoutError extends Error {
   override readonly name = "MicrosandboxLookupTimeoutError";
-  declare readonly code: "lookupTimeout";
+  declare readonly code: string;
   readonly timeoutMs: number;
 
   constructor(timeoutMs: number, description: string) {
@@ -54,7 +54,7 @@ export class MicrosandboxLookupTimeoutError extends Error {
 /** A listing could not be read to an end that can be trusted. */
 export class MicrosandboxPaginationError extends Error {
   override readonly name = "MicrosandboxPaginationError";
-  declare readonly code: "pagination";
+  declare readonly code: string;
   readonly pages: number;
 
   constructor(pages: number, detail: string) {
@@ -66,7 +66,7 @@ export class MicrosandboxPaginationError extends Error {
 /** With an injected `sdk`, calls on another backend held the gate too long. It is safe to retry. */
 export class MicrosandboxBackendBusyError extends Error {
   override readonly name = "MicrosandboxBackendBusyError";
-  declare readonly code: "backendBusy";
+  declare readonly code: string;
   readonly waitedMs: number;
 
   constructor(waitedMs: number) {
@@ -78,7 +78,7 @@ export class MicrosandboxBackendBusyError extends Error {
 /** An injected `sdk` failed to restore its default backend, so no later call can know where it would go. */
 export class MicrosandboxBackendPoisonedError extends Error {
   override readonly name = "MicrosandboxBackendPoisonedError";
-  declare readonly code: "backendPoisoned";
+  declare readonly code: string;
 
   constructor(cause: unknown) {
     super(
@@ -92,7 +92,7 @@ export class MicrosandboxBackendPoisonedError extends Error {
 /** The session id already belongs to another command. */
 export class MicrosandboxSessionConflictError extends Error {
   override readonly name = "MicrosandboxSessionConflictError";
-  declare readonly code: "sessionConflict";
+  declare readonly code: string;
   readonly sessionId: string;
 
   constructor(sessionId: string) {
@@ -104,8 +104,8 @@ export class MicrosandboxSessionConflictError extends Error {
 /** A durable run will never give an exit code. */
 export class MicrosandboxRunLostError extends Error {
   override readonly name = "MicrosandboxRunLostError";
-  /** `"runNotFound"` if the session has no record: it was never submitted, or has been removed. */
-  declare readonly code: "runLost" | "runNotFound";
+  /** `"runLost"`, or `"runNotFound"` if the session has no record: it was never submitted, or has been removed. */
+  declare readonly code: string;
   readonly sessionId: string;
   readonly commandId: string;
   readonly reason: string;
@@ -122,7 +122,7 @@ export class MicrosandboxRunLostError extends Error {
 /** The call needs a run that has ended, and this one has not. */
 export class MicrosandboxRunNotFinishedError extends Error {
   override readonly name = "MicrosandboxRunNotFinishedError";
-  declare readonly code: "runNotFinished";
+  declare readonly code: string;
   readonly sessionId: string;
   readonly commandId: string;
 
@@ -136,7 +136,7 @@ export class MicrosandboxRunNotFinishedError extends Error {
 /** An injected `sdk` gave no exit code for a command. */
 export class MicrosandboxUnknownOutcomeError extends Error {
   override readonly name = "MicrosandboxUnknownOutcomeError";
-  declare readonly code: "unknownOutcome";
+  declare readonly code: string;
   readonly sandboxName: string;
 
   constructor(sandboxName: string) {
@@ -151,7 +151,7 @@ export class MicrosandboxUnknownOutcomeError extends Error {
 /** Asking for a run's status taught nothing. The run is untouched, so ask again. */
 export class MicrosandboxStatusProbeError extends Error {
   override readonly name = "MicrosandboxStatusProbeError";
-  declare readonly code: "statusProbe";
+  declare readonly code: string;
   readonly sessionId: string;
   readonly commandId: string;
   /** Whether the probe failed, or gave an answer that the protocol does not have. */
@@ -169,7 +169,7 @@ export class MicrosandboxStatusProbeError extends Error {
 /** A run's log could not be read, which is not the same as an empty log. */
 export class MicrosandboxLogReadError extends Error {
   override readonly name = "MicrosandboxLogReadError";
-  declare readonly code: "logRead";
+  declare readonly code: string;
   readonly sessionId: string;
   readonly path: string;
 
@@ -183,7 +183,7 @@ export class MicrosandboxLogReadError extends Error {
 /** A durable run was given `timeoutMs`, which could only have limited its submission. */
 export class MicrosandboxRunTimeoutUnsupportedError extends Error {
   override readonly name = "MicrosandboxRunTimeoutUnsupportedError";
-  declare readonly code: "runTimeoutUnsupported";
+  declare readonly code: string;
   readonly sessionId: string;
   readonly timeoutMs: number;
 
@@ -213,7 +213,7 @@ export class MicrosandboxUnsupportedError extends Error {
 /** The lease was released, or it expired and has passed to another holder. */
 export class MicrosandboxLeaseLostError extends Error {
   override readonly name = "MicrosandboxLeaseLostError";
-  declare readonly code: "leaseLost";
+  declare readonly code: string;
   readonly sandboxName: string;
   readonly token: number;
 

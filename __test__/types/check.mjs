@@ -1,20 +1,12 @@
 // Compiles the type tests in this folder against the package's declarations. Build the package first.
-import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import ts from "typescript";
 
 const here = dirname(fileURLToPath(import.meta.url));
 const root = resolve(here, "../..");
-const CONTRACT = "../shared/contract";
-const contract = resolve(root, CONTRACT);
 
-const files = ["ports.cts", "sdk.mts", "misuse.mts"];
-if (existsSync(contract)) {
-  files.push("original.mts");
-} else {
-  console.log(`${CONTRACT} is absent: not comparing with the original's declarations.`);
-}
+const files = ["ports.cts", "sdk.mts", "misuse.mts", "original.mts", "released.mts"];
 
 /** @type {ts.CompilerOptions} */
 const options = {
@@ -25,7 +17,7 @@ const options = {
   lib: ["lib.es2022.d.ts"],
   types: ["node"],
   typeRoots: [join(root, "node_modules/@types")],
-  paths: { "original/*": [join(contract, "*.d.ts")] },
+  paths: { "released/*": [join(here, "../released/*.d.ts")] },
 };
 const program = ts.createProgram(
   files.map((file) => join(here, file)),

@@ -1,9 +1,9 @@
-// Compares our declarations with the original's. check.mjs says where "original/*" is.
+// Compares our declarations with the original's. check.mjs says where "released/*" is.
 import type * as Ours from "@agent-relay/microsandbox";
 import type * as Internal from "@agent-relay/microsandbox/internal";
-import type * as Original from "original/microsandbox/runtime";
-import type { SandboxRuntime } from "original/port";
-import type { WorkflowRuntime } from "original/types";
+import type * as Original from "released/original/microsandbox/runtime";
+import type { SandboxRuntime } from "released/original/port";
+import type { WorkflowRuntime } from "released/original/types";
 import type { Accepts, None, Strictly } from "./assertions.js";
 
 type OurRuntime = Strictly<Ours.MicrosandboxRuntime>;
