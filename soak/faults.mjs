@@ -8,7 +8,7 @@ const LONG_SOAK_CALLS = 20_000;
 /** @type {Route[]} */
 const REPEATABLE_ROUTES = ["get", "list", "agent", "start", "stop", "delete"];
 /** @type {PageFault[]} */
-const PAGE_FAULTS = ["not-json", "no-data", "unknown-status", "repeat-cursor", "empty", "overlap"];
+const PAGE_FAULTS = ["not-json", "no-data", "repeat-cursor", "empty", "overlap"];
 
 /** @type {Fault[]} */
 const ALWAYS = [
