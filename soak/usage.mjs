@@ -6,8 +6,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 
-/** How far each may rise from the second quarter of the run to the last. The first is warm-up. */
-const ALLOWED_GROWTH = { "MiB resident": 16, "MiB of JS heap": 2, "MiB of buffers": 2, descriptors: 8, threads: 4 };
+/**
+ * How far each may rise from the second quarter of the run to the last. The first is warm-up. The pool
+ * of threads for file I/O steps up whenever more workers than before need it at once, by up to one each.
+ */
+const ALLOWED_GROWTH = { "MiB resident": 16, "MiB of JS heap": 2, "MiB of buffers": 2, descriptors: 8, threads: 12 };
 
 /** @typedef {Record<keyof typeof ALLOWED_GROWTH, number>} Usage */
 
