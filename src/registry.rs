@@ -38,6 +38,10 @@ pub struct Claim {
     exec_defaults: Option<Arc<ExecDefaults>>,
 }
 
+pub fn identities(claims: &[Claim]) -> Vec<Identity> {
+    claims.iter().map(|claim| claim.identity.clone()).collect()
+}
+
 /// Whether commands for a name may go to its present holder.
 pub enum Reach {
     Allowed(Option<Arc<ExecDefaults>>),

@@ -126,18 +126,16 @@ impl<'js> Input<'js> {
     }
 
     /// A path in the guest, where a `~` at the start is `home`, as in a shell.
-    pub fn guest_path(&self, home: Option<&str>) -> Result<String> {
+    pub fn guest_path(&self, home: impl FnOnce() -> Option<String>) -> Result<String> {
         let path = self.string()?;
-        let below_home = path
-            .strip_prefix('~')
-            .filter(|rest| rest.is_empty() || rest.starts_with('/'));
-        match (below_home, home.filter(|home| home.starts_with('/'))) {
-            (None, _) => Ok(path),
-            (Some(""), Some(home)) => Ok(home.to_owned()),
-            (Some(rest), Some(home)) => Ok(format!("{}{rest}", home.trim_end_matches('/'))),
-            (Some(_), None) => {
-                Err(self.invalid("starts with ~, and `homeDir` is not an absolute path"))
-            }
+        let is_below_home = |rest: &&str| rest.is_empty() || rest.starts_with('/');
+        let Some(rest) = path.strip_prefix('~').filter(is_below_home) else {
+            return Ok(path);
+        };
+        match home().filter(|home| home.starts_with('/')) {
+            Some(home) if rest.is_empty() => Ok(home),
+            Some(home) => Ok(format!("{}{rest}", home.trim_end_matches('/'))),
+            None => Err(self.invalid("starts with ~, and `homeDir` is not an absolute path")),
         }
     }
 

@@ -131,7 +131,7 @@ pub fn machine(options: &Input, home_dir: Option<&str>) -> Result<Machine> {
         disk_mib: options.get("diskMiB")?.optional(Input::u32)?,
         workdir: options
             .get("workdir")?
-            .optional(|path| path.guest_path(home_dir))?,
+            .optional(|path| path.guest_path(|| home_dir.map(str::to_owned)))?,
         user: options.get("user")?.optional(Input::filled_string)?,
         registry_auth: options.get("registryAuth")?.optional(|auth| {
             Ok(RegistryAuth {

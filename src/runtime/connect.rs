@@ -7,8 +7,8 @@ use futures::future::{BoxFuture, WeakShared};
 
 use super::Runtime;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::{ExecDefaults, Guest, Sandbox};
-use crate::registry::Reach;
+use crate::provider::{ExecDefaults, Guest, Identity, Sandbox};
+use crate::registry::{Reach, identities};
 
 /// A dial that several calls share. It ends when the last of them stops waiting.
 pub(super) type Connecting = WeakShared<BoxFuture<'static, Result<Arc<dyn Guest>>>>;
@@ -78,17 +78,20 @@ impl Runtime {
         if let Some(found) = holder.and_then(allowed) {
             return Ok(found);
         }
-        let claims = self.registry.claims(name);
-        for identity in claims
-            .iter()
-            .rev()
-            .filter_map(|claim| claim.identity.as_ref())
-        {
-            if let Some(found) = self.provider.get_renamed(identity).await?.and_then(allowed) {
-                return Ok(found);
-            }
+        let ours = identities(&self.registry.claims(name));
+        let newest = self.renamed(&ours).await?.pop();
+        newest
+            .and_then(allowed)
+            .ok_or_else(|| gone(name, is_name_held))
+    }
+
+    /// Those of these sandboxes that live on under another name.
+    pub(super) async fn renamed(&self, ours: &[Identity]) -> Result<Vec<Box<dyn Sandbox>>> {
+        let mut found = Vec::new();
+        for identity in ours.iter().flatten() {
+            found.extend(self.provider.get_renamed(identity).await?);
         }
-        Err(gone(name, is_name_held))
+        Ok(found)
     }
 }
 

@@ -4,7 +4,7 @@ use super::Runtime;
 use super::connect::gone;
 use crate::error::{Error, Result};
 use crate::provider::{Identity, Sandbox};
-use crate::registry::Claim;
+use crate::registry::{Claim, identities};
 
 /// What has become of our sandboxes of one name.
 struct Ours {
@@ -96,9 +96,7 @@ impl Runtime {
         let mut found =
             Vec::from_iter(holder.filter(|holder| ours.contains(&holder.entry().identity)));
         if found.is_empty() {
-            for identity in ours.iter().flatten() {
-                found.extend(self.provider.get_renamed(identity).await?);
-            }
+            found = self.renamed(ours).await?;
         }
         if found.is_empty() && is_name_held {
             tracing::warn!(
@@ -120,8 +118,4 @@ fn unless(outcome: Result<()>, is_harmless: impl Fn(&Error) -> bool) -> Result<(
             Err(error)
         }
     })
-}
-
-fn identities(claims: &[Claim]) -> Vec<Identity> {
-    claims.iter().map(|claim| claim.identity.clone()).collect()
 }

@@ -55,8 +55,7 @@ fn home_dir(runtime: &Runtime, args: &Input) -> Result<Option<String>> {
 
 /// Reads a path in the sandbox of the call's handle.
 fn guest_path(runtime: &Runtime, args: &Input, path: &Input) -> Result<String> {
-    // Only a path with `~` needs the handle to have a usable `homeDir`.
-    path.guest_path(home_dir(runtime, args).ok().flatten().as_deref())
+    path.guest_path(|| home_dir(runtime, args).ok().flatten())
 }
 
 pub fn find(name: &str) -> Option<&'static Method> {

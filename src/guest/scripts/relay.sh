@@ -34,7 +34,8 @@ while [ $failures -lt 256 ]; do
     # It fails only if there is one more byte to write.
     copy dd bs=1 count=1 1</dev/null && break
     log="log-limit"
-    "$MSB_RUN_SHELL" -c "eval \"\$MSB_RUN_KILL\"" msb-kill . "$MSB_RUN_PROC" log-limit 200 0 4<&- 5>&- &
+    MSB_RUN_KILL="set -- . \"\$MSB_RUN_PROC\" log-limit 200 0; $MSB_RUN_KILL"
+    "$MSB_RUN_SHELL" -c "e\v\a\l \"\$MSB_RUN_KILL\"" 4<&- 5>&- &
     copy cat
     break
   fi

@@ -196,7 +196,5 @@ pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|_| {
-        SdkClass::INTERNAL.error("Work on the host's files ended unexpectedly".to_owned())
-    })?
+    outcome.map_err(|_| SdkClass::INTERNAL.error("Work on the host's files ended unexpectedly"))?
 }

@@ -28,7 +28,7 @@ pub const BOOT_PATIENCE: Duration = Duration::from_secs(95);
 const MAX_ATTEMPTS: u32 = 8;
 /// A call does not wait longer than this for its turn. It fails, and says what was asked.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
-pub const TOO_MANY_REQUESTS: u16 = 429;
+const TOO_MANY_REQUESTS: u16 = 429;
 
 pub struct Api {
     /// Builds configurations, and sends nothing.
