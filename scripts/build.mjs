@@ -1,15 +1,17 @@
-// Builds the package in place: dist/, the type declarations and this platform's addon.
+// Builds the package in place: dist/, the type declarations and this platform's addon. It fails
+// unless ts/ agrees with the addon's own declarations, which --js-only does not check.
 //
 //   node scripts/build.mjs [--debug] [--js-only] [--types] [--out FILE]
 //
 // --out writes the addon to FILE, and leaves the checkout's own as it is.
 // --types rewrites the committed declarations, which is slow and needed only when the API changes.
 
-import { spawnSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { copyFileSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { ensureNodeModules, readJson, root } from "./bootstrap.mjs";
+import { guestScript } from "./guest-script.mjs";
 import { ADDON_FILE, PLATFORMS } from "./platform.mjs";
 
 const manifest = readJson(root, "package.json");
@@ -29,7 +31,7 @@ async function buildJavaScript() {
     platform: "node",
     target: "node20",
     write: false,
-    loader: { ".sh": "text" },
+    plugins: [{ name: "sh", setup: ({ onLoad }) => onLoad({ filter: /\.sh$/ }, ({ path }) => ({ contents: guestScript(basename(path)), loader: "text" })) }],
     define: {
       PACKAGE_VERSION: JSON.stringify(manifest.version),
       MSB_VERSION: JSON.stringify(manifest.devDependencies.microsandbox),
@@ -83,6 +85,14 @@ function buildAddon(debug, addon) {
   if (addon === join(root, ADDON_FILE)) rmSync(join(root, "dist", ADDON_FILE), { force: true });
 }
 
+/** @param {string} addon */
+function checkTypes(addon) {
+  const print = "process.stdout.write(require(process.argv[1]).declarations())";
+  replaceFile(join(root, "ts/bridge/generated.d.ts"), execFileSync(process.execPath, ["-e", print, addon], { encoding: "utf8" }));
+  const tsc = spawnSync(process.execPath, ["node_modules/typescript/bin/tsc"], { cwd: root, stdio: "inherit" });
+  if (tsc.status !== 0) process.exit(tsc.status ?? 1);
+}
+
 /** Renames into place, so that a running process never sees half a file. @param {string} path @param {string} text */
 function replaceFile(path, text) {
   writeFileSync(`${path}.${process.pid}`, text);
@@ -92,6 +102,10 @@ function replaceFile(path, text) {
 const flag = /** @type {const} */ ({ type: "boolean", default: false });
 const { values } = parseArgs({ options: { debug: flag, "js-only": flag, types: flag, out: { type: "string" } } });
 ensureNodeModules();
+if (!values["js-only"]) {
+  const addon = resolve(values.out ?? join(root, ADDON_FILE));
+  buildAddon(values.debug, addon);
+  checkTypes(addon);
+}
 await buildJavaScript();
 if (values.types) await buildDeclarations();
-if (!values["js-only"]) buildAddon(values.debug, resolve(values.out ?? join(root, ADDON_FILE)));

@@ -48,6 +48,12 @@ impl Budget {
     }
 }
 
+impl From<Duration> for Budget {
+    fn from(time: Duration) -> Self {
+        Self::from_ms(time.as_secs_f64() * 1000.0)
+    }
+}
+
 /// Waits out a deadline. If it passed while the process was paused, as on a sleeping laptop, the
 /// answer may have arrived in time and still be unread, so there is a moment more to read it.
 pub async fn expiry(time: Duration) {

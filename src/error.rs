@@ -97,12 +97,12 @@ pub enum Error {
     #[error(
         "runtime error: the connection to sandbox \"{name}\" ended before its reply ({detail}), so the outcome is unknown"
     )]
-    LinkLost { name: String, detail: String },
+    ConnectionLost { name: String, detail: String },
     /// We ended the connection, since the agent had stopped answering.
     #[error(
         "runtime error: the connection to sandbox \"{name}\" was given up ({detail}), so the outcome is unknown"
     )]
-    LinkSilent { name: String, detail: String },
+    ConnectionSilent { name: String, detail: String },
     /// What an injected SDK threw. JavaScript gets the very same value back.
     #[error("{}", .0.message)]
     Thrown(Arc<Thrown>),
@@ -115,7 +115,7 @@ pub enum Error {
     #[error("This MicrosandboxRuntime is closed")]
     Closed,
     /// JavaScript replaces this with the reason of the caller's signal.
-    #[error("The call was aborted")]
+    #[error("The call ended without a result")]
     Aborted,
 }
 
@@ -169,8 +169,14 @@ impl SdkClass {
 }
 
 /// A JavaScript value that stays in JavaScript, which keeps it until this is dropped.
-pub trait Foreign: std::fmt::Debug + Send + Sync {
+pub trait Foreign: Send + Sync {
     fn id(&self) -> u32;
+}
+
+impl std::fmt::Debug for dyn Foreign {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "JavaScript value {}", self.id())
+    }
 }
 
 #[derive(Debug)]
@@ -233,8 +239,11 @@ impl Error {
     }
 
     /// Whether an idempotent request may be sent again, on a new connection.
-    pub fn is_link_lost(&self) -> bool {
-        matches!(self, Self::LinkLost { .. } | Self::LinkSilent { .. })
+    pub fn is_connection_lost(&self) -> bool {
+        matches!(
+            self,
+            Self::ConnectionLost { .. } | Self::ConnectionSilent { .. }
+        )
     }
 
     pub fn is_not_found(&self) -> bool {

@@ -14,9 +14,9 @@ export {
   MicrosandboxStatusProbeError,
   MicrosandboxUnknownOutcomeError,
   MicrosandboxUnsupportedError,
-} from "./errors";
-export { MicrosandboxRuntime } from "./runtime";
-export type * from "./types/options";
-export type * from "./types/ports";
-export type * from "./types/results";
-export type { MicrosandboxBackend, MicrosandboxSdk, MicrosandboxStatus } from "./types/sdk";
+} from "./api/errors";
+export { MicrosandboxRuntime } from "./api/runtime";
+export type * from "./api/types/options";
+export type * from "./api/types/original";
+export type * from "./api/types/results";
+export type { MicrosandboxBackend, MicrosandboxSdk, MicrosandboxStatus } from "./api/types/sdk";

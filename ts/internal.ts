@@ -2,22 +2,20 @@
 /// <reference path="./shell-scripts.d.ts" />
 import admitScript from "../src/guest/scripts/admit.sh";
 import logScript from "../src/guest/scripts/log.sh";
-import relayScript from "../src/guest/scripts/relay.sh";
 import statusScript from "../src/guest/scripts/status.sh";
-import wrapperScript from "../src/guest/scripts/wrapper.sh";
-import { portIfOpen } from "./port";
+import { bridgeIfOpen } from "./bridge/bridge";
 
 /** The guest scripts, exactly as an injected `sdk` gets them after `-c`. */
-export const MICROSANDBOX_RUN_ADMIT_SCRIPT: string = `MSB_RUN_WRAPPER='${wrapperScript}' MSB_RUN_RELAY='${relayScript}'\n${admitScript}`;
+export const MICROSANDBOX_RUN_ADMIT_SCRIPT: string = admitScript;
 export const MICROSANDBOX_RUN_STATUS_SCRIPT: string = statusScript;
 export const MICROSANDBOX_RUN_LOG_SCRIPT: string = logScript;
 
 /** Clears the gate's scope, queue and poison, without waking anyone. */
 export function __resetBackendGateForTests(): void {
-  portIfOpen()?.native.resetGate();
+  bridgeIfOpen()?.native.resetGate();
 }
 
 /** How many calls are queued at the gate now. */
 export function __backendGateWaiterCountForTests(): number {
-  return portIfOpen()?.native.gateWaiterCount() ?? 0;
+  return bridgeIfOpen()?.native.gateWaiterCount() ?? 0;
 }

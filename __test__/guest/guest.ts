@@ -6,29 +6,13 @@ import { copyFileSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSyn
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
+import { guestScript } from "../../scripts/guest-script.mjs";
 import { originalClient } from "./original";
 
 vi.setConfig({ testTimeout: 120_000 });
 
-const source = (...names: string[]) =>
-  names.map((name) => readFileSync(join(__dirname, "../../src/guest/scripts", `${name}.sh`), "utf8")).join("");
-const withLibrary = (...names: string[]) => source("status", "common", ...names);
-
-/** Put together as in src/guest/calls.rs. */
-export const SCRIPTS = {
-  admit: `MSB_RUN_WRAPPER='${source("wrapper")}' MSB_RUN_RELAY='${source("relay")}'\n${source("admit")}`,
-  status: source("status"),
-  log: source("log"),
-  read: source("read"),
-  detach: source("detach"),
-  watch: withLibrary("watch"),
-  list: withLibrary("list"),
-  kill: withLibrary("tree", "kill"),
-  remove: withLibrary("remove"),
-  link: withLibrary("link"),
-  adopt: withLibrary("adopt"),
-  lease: withLibrary("lease"),
-};
+const NAMES = ["admit", "status", "log", "read", "detach", "watch", "list", "kill", "remove", "link", "adopt", "lease"];
+export const SCRIPTS = Object.fromEntries(NAMES.map((name) => [name, guestScript(`${name}.sh`)]));
 
 export interface Flavour {
   name: string;

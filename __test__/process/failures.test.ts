@@ -11,11 +11,8 @@ test.each(["native", "injected"])("a panic on the %s provider is a rejection, an
   const reports = await reportsOf(
     `import { createRequire } from "node:module";
     // Only the debug addon can be asked to panic.
-    const { prototype } = createRequire(import.meta.url)("./${ADDON_FILE}").Port;
-    const { call } = prototype;
-    prototype.call = function (core, id, method, args) {
-      return call.call(this, core, id, method === "getHomeDir" ? "panicForTests" : method, args);
-    };
+    const { runtime: methods } = createRequire(import.meta.url)("./${ADDON_FILE}");
+    methods.getHomeDir = methods.panicForTests;
     const runtime = newRuntime({ sdk: input === "injected" ? await import("microsandbox") : undefined });
     // More panics than the core has threads.
     for (let round = 0; round < 4; round++) report(await runtime.getHomeDir({ id: "a" }).catch((error) => error instanceof Error && error.message));

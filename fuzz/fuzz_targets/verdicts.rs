@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         _ => {}
     }
     verdict::status(&answer).into_iter().for_each(check_status);
-    if let Some(seen) = verdict::sighting(&answer) {
+    if let Some(seen) = verdict::observation(&answer) {
         assert!(seen.log_bytes.is_none_or(is_stated));
         check_status(seen.state.status);
     }

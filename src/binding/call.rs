@@ -1,25 +1,67 @@
 //! One call from JavaScript, from its start until the last task that it spawned has ended.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use napi::ValueType;
+use napi::bindgen_prelude::JsObjectValue;
+use parking_lot::Mutex;
 
-use super::error::describe;
-use super::mailbox::{Event, Mailbox};
-use super::value::{Value, object};
+use super::declare::declare;
+use super::error::{ErrorData, describe};
+use super::input::{FromJs, Input};
+use super::mailbox::{Backlog, CallEvent, Envelope, Event, IfLost, Mailbox};
+use super::resources::Resources;
+use super::value::{ToJs, Value};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::Spawner;
+use crate::runtime::Runtime;
 
 tokio::task_local! {
-    static CURRENT: Arc<Call>;
+    static CURRENT: Arc<ActiveCall>;
 }
 
 thread_local! {
     static LAST_PANIC_AT: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Abortable,
+    /// It would leave a sandbox between states, so it finishes even if its thread ends.
+    Uninterruptible,
+    /// It works on a runtime that is closed, or whose options were refused.
+    Closing,
+}
+
+/// What a method works on.
+pub struct Call {
+    pub runtime: Arc<Runtime>,
+    pub resources: Arc<Resources>,
+}
+
+impl Deref for Call {
+    type Target = Runtime;
+
+    fn deref(&self) -> &Runtime {
+        &self.runtime
+    }
+}
+
+impl Call {
+    /// Marks the result as something that the caller must get. `undo` runs if its thread ends first.
+    pub fn acquired(&self, undo: impl Future<Output = Result<()>> + Send + 'static) {
+        let spawn = self.context.spawn.clone();
+        // The hook that would hear of a failure has gone with the caller.
+        let if_lost = Box::new(move || spawn(undo.map(drop).boxed()));
+        CURRENT.with(|call| *call.if_lost.lock() = Some(if_lost));
+    }
 }
 
 /// Where a call's events go. JavaScript handles them in the caller's async context.
@@ -30,73 +72,111 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn event(&self, kind: &'static str, value: impl Into<Value>) -> Event {
-        object! { "type": kind, "call": self.id, "value": value }.into()
+    fn envelope(&self, event: CallEvent) -> Envelope {
+        Event::Call { id: self.id, event }.into()
     }
 
-    pub fn post(&self, kind: &'static str, value: impl Into<Value>) {
-        self.mailbox.post(self.event(kind, value));
+    pub fn post(&self, event: CallEvent) {
+        self.mailbox.post(self.envelope(event));
     }
 
-    /// `wrap` puts the error's description into the event's value.
-    pub fn post_error(&self, kind: &'static str, error: Error, wrap: impl FnOnce(Value) -> Value) {
-        let mut event = self.event(kind, wrap(describe(&error)));
-        event.mentions = Some(error);
-        self.mailbox.post(event);
+    pub fn post_error(&self, error: Error, event: impl FnOnce(ErrorData) -> CallEvent) {
+        let mut envelope = self.envelope(event(describe(&error)));
+        envelope.mentions = Some(error);
+        self.mailbox.post(envelope);
     }
 }
 
-pub struct Call {
+/// A function of the caller's. It stays in JavaScript, which calls it.
+pub struct Callback<T>(Caller, u32, PhantomData<fn(T)>);
+
+declare!("((value: {}) => void)": Callback<T>);
+
+impl<T: ToJs> FromJs for Callback<T> {
+    fn read(input: &Input) -> Result<Self> {
+        let function = input.value.filter(|_| input.kind == ValueType::Function);
+        let index = function
+            .zip(input.origin.callbacks)
+            .and_then(|(function, mut kept)| {
+                let index = kept.get_array_length().ok()?;
+                kept.set_element(index, function).ok().map(|()| index)
+            });
+        let index = index.ok_or_else(|| input.invalid("must be a function"))?;
+        Ok(Self(input.origin.caller.clone(), index, PhantomData))
+    }
+}
+
+impl<T: ToJs> Callback<T> {
+    pub fn post(&self, value: T, backlog: Option<Backlog>) {
+        let (Self(caller, index, _), value) = (self, value.to_js());
+        let envelope = caller.envelope(CallEvent::Callback {
+            index: *index,
+            value,
+        });
+        caller.mailbox.post(Envelope {
+            backlog,
+            ..envelope
+        });
+    }
+}
+
+/// Shared by a call's tasks.
+pub struct ActiveCall {
     pub caller: Caller,
-    pub operation: &'static str,
-    pub sandbox: Option<String>,
     pub has_logger: bool,
-    /// For a launch, what to do with its sandbox if the caller is gone before it gets the handle.
-    pub discard_launched: Option<DiscardSandbox>,
+    if_lost: Mutex<Option<IfLost>>,
 }
 
-pub type DiscardSandbox = Box<dyn FnOnce(String) + Send + Sync>;
-
-impl Drop for Call {
+impl Drop for ActiveCall {
     fn drop(&mut self) {
-        self.caller.post("finished", ());
+        self.caller.post(CallEvent::Finished);
     }
 }
 
-impl Call {
+impl ActiveCall {
     pub fn current() -> Option<Arc<Self>> {
         CURRENT.try_with(Arc::clone).ok()
     }
 
     /// Runs `work`, and settles the caller's promise with its outcome.
     pub fn run(
-        mut self,
+        caller: Caller,
+        has_logger: bool,
         work: impl Future<Output = Result<Value>> + Send + 'static,
     ) -> BoxFuture<'static, ()> {
-        let caller = self.caller.clone();
-        let discard = self.discard_launched.take();
-        let settle = async move {
+        let call = Arc::new(Self {
+            caller,
+            has_logger,
+            if_lost: Mutex::default(),
+        });
+        let settle = async move |call: Arc<Self>| {
             let started = Instant::now();
             let outcome = AssertUnwindSafe(work).catch_unwind().await;
             let duration_ms = started.elapsed().as_secs_f64() * 1000.0;
             match outcome.unwrap_or_else(|_| Err(panic_error())) {
                 Ok(value) => {
-                    let sandbox = handle_id(&value).map(str::to_owned);
+                    let sandbox = handle_id(&value);
                     tracing::debug!(duration_ms, sandbox, "the call succeeded");
-                    let mut event = caller.event("resolved", value);
-                    if let Some((discard, name)) = discard.zip(sandbox) {
-                        event.if_lost = Some(Box::new(|| discard(name)));
-                    }
-                    caller.mailbox.post(event);
+                    let if_lost = call.if_lost.lock().take();
+                    let is_acquired = if_lost.is_some();
+                    let envelope = call.caller.envelope(match value {
+                        Value::Resource(resource) => CallEvent::Opened { resource },
+                        value => CallEvent::Resolved { value, is_acquired },
+                    });
+                    call.caller.mailbox.post(Envelope {
+                        if_lost,
+                        ..envelope
+                    });
                 }
                 Err(error) => {
                     // The error itself may quote the guest, so it goes to the caller alone.
                     tracing::warn!(duration_ms, "the call failed");
-                    caller.post_error("rejected", error, |error| error);
+                    call.caller
+                        .post_error(error, |error| CallEvent::Rejected { error });
                 }
             }
         };
-        CURRENT.scope(Arc::new(self), settle).boxed()
+        CURRENT.scope(call.clone(), settle(call)).boxed()
     }
 }
 
@@ -116,7 +196,7 @@ pub fn inheriting(spawn: Spawner) -> Spawner {
     Arc::new(move |task| {
         // Whoever waits for the task learns of a panic when its channel closes.
         let task = AssertUnwindSafe(task).catch_unwind().map(drop);
-        match Call::current() {
+        match ActiveCall::current() {
             Some(call) => spawn(CURRENT.scope(call, task).boxed()),
             None => spawn(task.boxed()),
         }

@@ -1,53 +1,107 @@
-//! Errors as data, from which `ts/error-data.ts` builds the objects.
+//! Errors as data, from which `ts/bridge/error-data.ts` builds the objects.
 
-use super::value::{Value, object};
+use relay_macros::ToJs;
+
 use crate::error::{Error, ProbeFailure, SdkClass};
 
-/// One of the package's own classes, with its constructor's arguments.
-macro_rules! class {
-    ($name:literal $(, $argument:expr)*) => {
-        object! { "kind": "class", "name": $name, "args": Value::Array(vec![$($argument.into()),*]) }
-    };
+type Cause = Box<ErrorData>;
+
+/// A tuple is the arguments of the package's class of that name.
+#[derive(ToJs)]
+pub enum ErrorData {
+    NameTooLong(String, usize),
+    CreateTimeout(String, f64),
+    LookupTimeout(f64, &'static str),
+    Pagination(u32, String),
+    BackendBusy(f64),
+    BackendPoisoned(Cause),
+    SessionConflict(String),
+    RunLost(String, String, &'static str),
+    RunNotFinished(String, String),
+    UnknownOutcome(String),
+    StatusProbe(String, String, ProbeReason, String, Option<Cause>),
+    LogRead(String, String, String, Option<Cause>),
+    RunTimeoutUnsupported(String, f64),
+    LeaseLost(String, u64),
+    Unsupported(&'static str, &'static str),
+    BuiltIn {
+        class: BuiltIn,
+        message: String,
+        fields: Box<ErrorFields>,
+    },
+    Thrown {
+        kept: u32,
+    },
 }
 
-pub fn describe(error: &Error) -> Value {
-    let cause_of = |cause: &Option<Box<Error>>| cause.as_deref().map(describe);
+#[derive(ToJs)]
+pub enum ProbeReason {
+    Transport,
+    Unrecognized,
+}
+
+#[derive(ToJs)]
+pub enum BuiltIn {
+    Plain,
+    Type,
+    Range,
+}
+
+#[derive(Default, ToJs)]
+pub struct ErrorFields {
+    name: Option<&'static str>,
+    code: &'static str,
+    field: Option<String>,
+    errno: Option<&'static str>,
+    timeout_ms: Option<f64>,
+    stdout: Option<String>,
+    stderr: Option<String>,
+    truncated: Option<bool>,
+}
+
+pub fn describe(error: &Error) -> ErrorData {
+    use {Error as E, ErrorData as Data};
+    let cause_of = |cause: Box<Error>| Box::new(describe(&cause));
+    let built_in = |class, fields| Data::BuiltIn {
+        class,
+        message: error.to_string(),
+        fields: Box::new(fields),
+    };
+    let plain = |fields| built_in(BuiltIn::Plain, fields);
+    let coded = |code| ErrorFields {
+        code,
+        ..ErrorFields::default()
+    };
+    let named = |SdkClass { name, code }| ErrorFields {
+        name: Some(name).filter(|name| *name != "Error"),
+        ..coded(code)
+    };
+    let argument = |field| ErrorFields {
+        field: Some(field),
+        ..coded("invalidArgument")
+    };
     match error.clone() {
-        Error::NameTooLong { name } => {
-            class!("MicrosandboxNameTooLongError", name.as_str(), name.len())
-        }
-        Error::CreateTimeout { name, timeout_ms } => {
-            class!("MicrosandboxCreateTimeoutError", name, timeout_ms)
-        }
-        Error::LookupTimeout {
+        E::NameTooLong { name } => Data::NameTooLong(name.clone(), name.len()),
+        E::CreateTimeout { name, timeout_ms } => Data::CreateTimeout(name, timeout_ms),
+        E::LookupTimeout {
             timeout_ms,
             description,
-        } => {
-            class!("MicrosandboxLookupTimeoutError", timeout_ms, description)
-        }
-        Error::Pagination { pages, detail } => class!("MicrosandboxPaginationError", pages, detail),
-        Error::BackendBusy { waited_ms } => class!("MicrosandboxBackendBusyError", waited_ms),
-        Error::BackendPoisoned { cause } => {
-            class!("MicrosandboxBackendPoisonedError", describe(&cause))
-        }
-        Error::SessionConflict { session_id } => {
-            class!("MicrosandboxSessionConflictError", session_id)
-        }
-        Error::RunLost {
+        } => Data::LookupTimeout(timeout_ms, description),
+        E::Pagination { pages, detail } => Data::Pagination(pages, detail),
+        E::BackendBusy { waited_ms } => Data::BackendBusy(waited_ms),
+        E::BackendPoisoned { cause } => Data::BackendPoisoned(cause_of(cause)),
+        E::SessionConflict { session_id } => Data::SessionConflict(session_id),
+        E::RunLost {
             session_id,
             command_id,
             reason,
-        } => {
-            class!("MicrosandboxRunLostError", session_id, command_id, reason)
-        }
-        Error::RunNotFinished {
+        } => Data::RunLost(session_id, command_id, reason),
+        E::RunNotFinished {
             session_id,
             command_id,
-        } => {
-            class!("MicrosandboxRunNotFinishedError", session_id, command_id)
-        }
-        Error::UnknownOutcome { name } => class!("MicrosandboxUnknownOutcomeError", name),
-        Error::StatusProbe {
+        } => Data::RunNotFinished(session_id, command_id),
+        E::UnknownOutcome { name } => Data::UnknownOutcome(name),
+        E::StatusProbe {
             session_id,
             command_id,
             reason,
@@ -55,94 +109,50 @@ pub fn describe(error: &Error) -> Value {
             cause,
         } => {
             let reason = match reason {
-                ProbeFailure::Transport => "transport",
-                ProbeFailure::Unrecognized => "unrecognized",
+                ProbeFailure::Transport => ProbeReason::Transport,
+                ProbeFailure::Unrecognized => ProbeReason::Unrecognized,
             };
-            class!(
-                "MicrosandboxStatusProbeError",
-                session_id,
-                command_id,
-                reason,
-                detail,
-                cause_of(&cause)
-            )
+            Data::StatusProbe(session_id, command_id, reason, detail, cause.map(cause_of))
         }
-        Error::LogRead {
+        E::LogRead {
             session_id,
             path,
             detail,
             cause,
-        } => {
-            class!(
-                "MicrosandboxLogReadError",
-                session_id,
-                path,
-                detail,
-                cause_of(&cause)
-            )
-        }
-        Error::RunTimeoutUnsupported {
+        } => Data::LogRead(session_id, path, detail, cause.map(cause_of)),
+        E::RunTimeoutUnsupported {
             session_id,
             timeout_ms,
-        } => {
-            class!(
-                "MicrosandboxRunTimeoutUnsupportedError",
-                session_id,
-                timeout_ms
-            )
-        }
-        Error::LeaseLost { name, token } => class!("MicrosandboxLeaseLostError", name, token),
-        Error::Unsupported { feature, reason } => {
-            class!("MicrosandboxUnsupportedError", feature, reason)
-        }
+        } => Data::RunTimeoutUnsupported(session_id, timeout_ms),
+        E::LeaseLost { name, token } => Data::LeaseLost(name, token),
+        E::Unsupported { feature, reason } => Data::Unsupported(feature, reason),
 
-        Error::InvalidArgument { field, .. } => {
-            built_in("TypeError", error, argument_fields(field))
-        }
-        Error::TooLarge { field, .. } => built_in("RangeError", error, argument_fields(field)),
-        Error::Sdk { class, .. } => built_in("Error", error, sdk_fields(class)),
-        Error::File { class, errno, .. } => {
-            let fields = object! { "name": class.name, "code": class.code, "errno": errno };
-            built_in("Error", error, fields)
-        }
-        Error::LinkLost { .. } | Error::LinkSilent { .. } => {
-            built_in("Error", error, sdk_fields(SdkClass::RUNTIME))
-        }
-        Error::ExecTimeout {
+        E::InvalidArgument { field, .. } => built_in(BuiltIn::Type, argument(field)),
+        E::TooLarge { field, .. } => built_in(BuiltIn::Range, argument(field)),
+        E::Sdk { class, .. } => plain(named(class)),
+        E::File { class, errno, .. } => plain(ErrorFields {
+            errno,
+            ..named(class)
+        }),
+        E::ConnectionLost { .. } | E::ConnectionSilent { .. } => plain(named(SdkClass::RUNTIME)),
+        E::ExecTimeout {
             timeout_ms,
             stdout,
             stderr,
             truncated,
-        } => {
-            let fields = object! {
-                "name": "ExecTimeoutError",
-                "code": "execTimeout",
-                "timeoutMs": timeout_ms,
-                "stdout": stdout,
-                "stderr": stderr,
-                "truncated": truncated.then_some(true),
-            };
-            built_in("Error", error, fields)
-        }
-        Error::Suspended { .. } => built_in("Error", error, sdk_fields(SdkClass::NOT_RUNNING)),
-        Error::Closed => built_in("Error", error, object! { "code": "runtimeClosed" }),
-        Error::NoLongerAvailable { .. } => {
-            built_in("Error", error, object! { "code": SdkClass::NOT_FOUND.code })
-        }
-
-        Error::Thrown(thrown) => object! { "kind": "thrown", "value": thrown.value.id() },
-        Error::Aborted => object! { "kind": "aborted" },
+        } => plain(ErrorFields {
+            timeout_ms: Some(timeout_ms),
+            stdout: Some(stdout),
+            stderr: Some(stderr),
+            truncated: truncated.then_some(true),
+            ..named(SdkClass::new("ExecTimeoutError", "execTimeout"))
+        }),
+        E::Suspended { .. } => plain(named(SdkClass::NOT_RUNNING)),
+        E::Closed => plain(coded("runtimeClosed")),
+        E::NoLongerAvailable { .. } => plain(coded(SdkClass::NOT_FOUND.code)),
+        E::Aborted => plain(named(SdkClass::INTERNAL)),
+        E::Thrown(thrown) => Data::Thrown {
+            kept: thrown.value.id(),
+        },
     }
-}
-
-fn built_in(name: &'static str, error: &Error, fields: Value) -> Value {
-    object! { "kind": "builtIn", "name": name, "message": error.to_string(), "fields": fields }
-}
-
-fn argument_fields(field: String) -> Value {
-    object! { "code": "invalidArgument", "field": field }
-}
-
-fn sdk_fields(class: SdkClass) -> Value {
-    object! { "name": Some(class.name).filter(|name| *name != "Error"), "code": class.code }
 }

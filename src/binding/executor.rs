@@ -36,22 +36,22 @@ pub fn shared() -> std::io::Result<Handle> {
     Ok(RUNTIME.get_or_init(|| runtime).handle().clone())
 }
 
-/// Polls its tasks, in the order in which they were woken, whenever JavaScript drains the port.
+/// Polls its tasks, in the order in which they were woken, whenever JavaScript takes events.
 pub struct JsThread {
     running: Mutex<FuturesUnordered<BoxFuture<'static, ()>>>,
     spawned: Mutex<Vec<BoxFuture<'static, ()>>>,
-    alarm: Arc<Alarm>,
+    wakeup: Arc<Wakeup>,
 }
 
-struct Alarm {
+struct Wakeup {
     is_set: AtomicBool,
     mailbox: Arc<Mailbox>,
 }
 
-impl Wake for Alarm {
+impl Wake for Wakeup {
     fn wake(self: Arc<Self>) {
         self.is_set.store(true, Ordering::SeqCst);
-        self.mailbox.ring();
+        self.mailbox.notify();
     }
 }
 
@@ -60,7 +60,7 @@ impl JsThread {
         Self {
             running: Mutex::default(),
             spawned: Mutex::default(),
-            alarm: Arc::new(Alarm {
+            wakeup: Arc::new(Wakeup {
                 is_set: AtomicBool::new(false),
                 mailbox,
             }),
@@ -69,19 +69,19 @@ impl JsThread {
 
     pub fn spawn(&self, task: BoxFuture<'static, ()>) {
         self.spawned.lock().push(task);
-        self.alarm.clone().wake();
+        self.wakeup.clone().wake();
     }
 
     pub fn has_work(&self) -> bool {
-        self.alarm.is_set.load(Ordering::SeqCst)
+        self.wakeup.is_set.load(Ordering::SeqCst)
     }
 
     /// Runs until every task is waiting. `timers` serves their sleeps.
     pub fn run(&self, timers: &Handle) {
         let _context = timers.enter();
-        let waker = Waker::from(self.alarm.clone());
+        let waker = Waker::from(self.wakeup.clone());
         let mut running = self.running.lock();
-        while self.alarm.is_set.swap(false, Ordering::SeqCst) {
+        while self.wakeup.is_set.swap(false, Ordering::SeqCst) {
             running.extend(std::mem::take(&mut *self.spawned.lock()));
             while let Poll::Ready(Some(())) =
                 running.poll_next_unpin(&mut Context::from_waker(&waker))

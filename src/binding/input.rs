@@ -5,49 +5,122 @@ use napi::bindgen_prelude::{
     BufferSlice, FromNapiValue, JsObjectValue, KeyCollectionMode, KeyConversion, KeyFilter, Object,
     Utf16String,
 };
-use napi::{JsValue, Unknown, ValueType};
+use napi::{JsValue, Unknown, ValueType, sys};
 
-use crate::budget::floor_to_u64;
+use super::call::Caller;
+use super::declare::{Declare, declare};
+use super::warnings;
+use crate::budget::{Budget, floor_to_u64};
 use crate::error::{Error, Result};
 use crate::provider::Pairs;
 
-pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+
+pub trait FromJs: Declare + Sized {
+    fn read(input: &Input) -> Result<Self>;
+
+    /// For a struct: its fields, from an object that may hold others.
+    fn read_fields(input: &Input) -> Result<Self> {
+        Self::read(input)
+    }
+
+    fn keys() -> Vec<&'static str> {
+        Vec::new()
+    }
+}
+
+/// An option that only JavaScript acts on, or nobody: whether it was given.
+pub struct Given(pub bool);
+
+declare!("unknown | undefined": Given);
+
+macro_rules! read_with {
+    ($($type:ty => $read:expr;)*) => {
+        $(impl FromJs for $type {
+            fn read(input: &Input) -> Result<Self> {
+                $read(input)
+            }
+        })*
+    };
+}
+
+read_with! {
+    () => |_| Ok(());
+    Given => |input: &Input| Ok(Given(input.is_given()));
+    bool => Input::flag;
+    f64 => Input::number;
+    u8 => |input: &Input| input.whole_number(u8::MAX);
+    u32 => |input: &Input| input.whole_number(u32::MAX);
+    u64 => |input: &Input| input.whole_number(MAX_SAFE_INTEGER);
+    Budget => |input: &Input| input.number().map(Budget::from_ms);
+    String => Input::string;
+}
+
+impl<T: FromJs> FromJs for Option<T> {
+    fn read(input: &Input) -> Result<Self> {
+        optional(T::read)(input)
+    }
+}
+
+impl<T: FromJs> FromJs for Vec<T> {
+    fn read(input: &Input) -> Result<Self> {
+        input.list(T::read)
+    }
+}
+
+/// A refusal is kept for whoever turns out to need the value.
+impl<T: FromJs> FromJs for Result<T> {
+    fn read(input: &Input) -> Result<Self> {
+        Ok(input.leniently(T::read))
+    }
+
+    fn keys() -> Vec<&'static str> {
+        T::keys()
+    }
+}
+
+/// Reads a value with `read` if it was given.
+pub fn optional<'js, T>(
+    read: impl Fn(&Input<'js>) -> Result<T>,
+) -> impl Fn(&Input<'js>) -> Result<Option<T>> {
+    move |input| input.is_given().then(|| read(input)).transpose()
+}
+
+/// Where values come from.
+pub struct Origin<'js> {
+    pub caller: Caller,
+    /// The method, as a warning names it.
+    pub owner: (&'static str, &'static str),
+    /// An array in which JavaScript keeps the call's callbacks.
+    pub callbacks: Option<Object<'js>>,
+}
 
 /// A value and the path that led to it. `undefined` and `null` both count as not given.
 pub struct Input<'js> {
-    value: Option<Unknown<'js>>,
-    kind: ValueType,
-    path: String,
+    pub origin: &'js Origin<'js>,
+    pub value: Option<Unknown<'js>>,
+    pub kind: ValueType,
+    pub path: String,
 }
 
 impl<'js> Input<'js> {
-    pub fn new(value: Unknown<'js>) -> Self {
-        Self::at(Some(value), String::new())
-    }
-
-    fn at(value: Option<Unknown<'js>>, path: String) -> Self {
+    pub fn new(origin: &'js Origin<'js>, value: Option<Unknown<'js>>, path: String) -> Self {
         let kind = value.and_then(|value| value.get_type().ok());
+        let kind = kind.unwrap_or(ValueType::Undefined);
         Self {
+            origin,
             value,
-            kind: kind.unwrap_or(ValueType::Undefined),
+            kind,
             path,
         }
     }
 
+    fn at(&self, value: Option<Unknown<'js>>, path: String) -> Self {
+        Self::new(self.origin, value, path)
+    }
+
     pub fn is_given(&self) -> bool {
         !matches!(self.kind, ValueType::Undefined | ValueType::Null)
-    }
-
-    pub fn is_null(&self) -> bool {
-        self.kind == ValueType::Null
-    }
-
-    pub fn is_string(&self) -> bool {
-        self.kind == ValueType::String
-    }
-
-    pub fn is_object(&self) -> bool {
-        self.kind == ValueType::Object
     }
 
     pub fn is_array(&self) -> bool {
@@ -64,11 +137,6 @@ impl<'js> Input<'js> {
         Error::invalid(&self.path, problem)
     }
 
-    /// Reads the value with `read` if it was given.
-    pub fn optional<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
-        self.is_given().then(|| read(self)).transpose()
-    }
-
     /// A field of something that was not given is not given either.
     pub fn get(&self, key: &str) -> Result<Self> {
         let path = if self.path.is_empty() {
@@ -77,25 +145,40 @@ impl<'js> Input<'js> {
             format!("{}.{key}", self.path)
         };
         if !self.is_given() {
-            return Ok(Self::at(None, path));
+            return Ok(self.at(None, path));
         }
         match self.object()?.get_named_property_unchecked(key) {
-            Ok(value) => Ok(Self::at(Some(value), path)),
+            Ok(value) => Ok(self.at(Some(value), path)),
             Err(_) => Err(Error::invalid(path, "could not be read")),
         }
     }
 
-    /// The call's `options` bag, whose fields go by their own names.
-    pub fn options(&self) -> Result<Self> {
-        let mut options = self.get("options")?;
-        options.optional(Self::object)?;
-        options.path.clear();
-        Ok(options)
+    pub fn field<T>(&self, key: &str, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        read(&self.get(key)?)
     }
 
-    /// The id of the call's `handle`.
-    pub fn sandbox(&self) -> Result<String> {
-        self.get("handle")?.get("id")?.string()
+    /// A bag of options. The fields of a call's own go by their bare names.
+    pub fn options<T: FromJs>(&self) -> Result<T> {
+        optional(Self::object)(self)?;
+        let path = Some(&self.path).filter(|path| *path != "options");
+        let options = self.at(self.value, path.cloned().unwrap_or_default());
+        let _ = options.leniently(|options| warnings::unknown_options(options, T::keys));
+        T::read_fields(&options)
+    }
+
+    /// What a getter throws during `read` does not become the call's error.
+    pub fn leniently<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        read(self).inspect_err(|_| {
+            if let Some(value) = self.value {
+                // SAFETY: the value's environment is live, and this is its thread.
+                unsafe {
+                    sys::napi_get_and_clear_last_exception(
+                        value.value().env,
+                        &mut std::ptr::null_mut(),
+                    )
+                };
+            }
+        })
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -125,20 +208,6 @@ impl<'js> Input<'js> {
         Ok(text)
     }
 
-    /// A path in the guest, where a `~` at the start is `home`, as in a shell.
-    pub fn guest_path(&self, home: impl FnOnce() -> Option<String>) -> Result<String> {
-        let path = self.string()?;
-        let is_below_home = |rest: &&str| rest.is_empty() || rest.starts_with('/');
-        let Some(rest) = path.strip_prefix('~').filter(is_below_home) else {
-            return Ok(path);
-        };
-        match home().filter(|home| home.starts_with('/')) {
-            Some(home) if rest.is_empty() => Ok(home),
-            Some(home) => Ok(format!("{}{rest}", home.trim_end_matches('/'))),
-            None => Err(self.invalid("starts with ~, and `homeDir` is not an absolute path")),
-        }
-    }
-
     fn unicode(&self) -> Result<String> {
         let text = self.loose_string()?;
         if text.contains(char::REPLACEMENT_CHARACTER) {
@@ -154,12 +223,13 @@ impl<'js> Input<'js> {
         self.cast(ValueType::Number, "must be a number")
     }
 
-    pub fn whole_number(&self, max: u64) -> Result<u64> {
-        let number = self.number()?;
-        if number.fract() != 0.0 || !(0.0..=max as f64).contains(&number) {
-            return Err(self.invalid(format!("must be a whole number from 0 to {max}")));
-        }
-        Ok(floor_to_u64(number))
+    fn whole_number<T: Copy + Into<u64> + TryFrom<u64>>(&self, max: T) -> Result<T> {
+        let (number, max) = (self.number()?, max.into());
+        let is_allowed = number.fract() == 0.0 && (0.0..=max as f64).contains(&number);
+        let whole = T::try_from(floor_to_u64(number))
+            .ok()
+            .filter(|_| is_allowed);
+        whole.ok_or_else(|| self.invalid(format!("must be a whole number from 0 to {max}")))
     }
 
     /// A whole number, or `u64::MAX` for `Infinity`.
@@ -170,23 +240,10 @@ impl<'js> Input<'js> {
         }
     }
 
-    pub fn u32(&self) -> Result<u32> {
-        let number = self.whole_number(u32::MAX.into())?;
-        Ok(u32::try_from(number).unwrap_or(u32::MAX))
-    }
-
     /// False if not given. A loose value is refused, since `"false"` would otherwise mean yes.
     pub fn flag(&self) -> Result<bool> {
-        let flag = self.optional(|flag| flag.cast(ValueType::Boolean, "must be a boolean"))?;
+        let flag = optional(|flag| flag.cast(ValueType::Boolean, "must be a boolean"))(self)?;
         Ok(flag.unwrap_or(false))
-    }
-
-    /// Whether a callback was given. It stays in JavaScript, which calls it.
-    pub fn callback(&self) -> Result<bool> {
-        if self.is_given() && self.kind != ValueType::Function {
-            return Err(self.invalid("must be a function"));
-        }
-        Ok(self.is_given())
     }
 
     /// A copy of a Buffer's bytes, or a string's UTF-8, so that later changes are not sent.
@@ -199,7 +256,7 @@ impl<'js> Input<'js> {
                 limit_bytes,
             })
         };
-        if self.is_string() {
+        if self.kind == ValueType::String {
             let text = self.unicode()?;
             return check_size(text.len()).map(|()| text.into());
         }
@@ -223,7 +280,7 @@ impl<'js> Input<'js> {
         (0..array.get_array_length().map_err(unreadable)?)
             .map(|index| {
                 let item = array.get_element(index).map_err(unreadable)?;
-                read(&Self::at(Some(item), format!("{}[{index}]", self.path)))
+                read(&self.at(Some(item), format!("{}[{index}]", self.path)))
             })
             .collect()
     }
@@ -236,8 +293,12 @@ impl<'js> Input<'js> {
             KeyConversion::NumbersToStrings,
         );
         let keys = keys.map_err(|_| self.invalid("could not be read"))?;
-        let keys = Self::at(Some(keys.to_unknown()), self.path.clone());
-        let unless_symbol = |key: &Self| key.is_string().then(|| key.string()).transpose();
+        let keys = self.at(Some(keys.to_unknown()), self.path.clone());
+        let unless_symbol = |key: &Self| {
+            (key.kind == ValueType::String)
+                .then(|| key.string())
+                .transpose()
+        };
         let keys = keys.list(unless_symbol).map_err(|_| {
             self.invalid("has a key that contains a NUL character or a lone surrogate")
         })?;
@@ -267,6 +328,7 @@ impl<'js> Input<'js> {
         {
             return Err(self.invalid("has a variable whose name is empty or contains \"=\""));
         }
+        warnings::env(self, &env);
         Ok(env)
     }
 

@@ -8,8 +8,8 @@ use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
-use super::call::Call;
-use super::value::object;
+use super::call::ActiveCall;
+use super::mailbox::{self, CallEvent, Level};
 
 /// The default is global to this library alone, not to other addons in the process.
 pub fn install() {
@@ -24,7 +24,7 @@ impl Subscriber for ToLogger {
     }
 
     fn event(&self, event: &Event<'_>) {
-        let Some(call) = Call::current() else {
+        let Some(call) = ActiveCall::current() else {
             return;
         };
         let is_warning = event.metadata().fields().field("warning").is_some();
@@ -34,17 +34,23 @@ impl Subscriber for ToLogger {
         let mut fields = Fields::default();
         event.record(&mut fields);
         if let Some(code) = fields.warning {
-            let warning = object! { "code": code, "message": fields.message.as_str() };
-            call.caller.post("warning", warning);
+            let message = fields.message.clone();
+            call.caller
+                .mailbox
+                .post(mailbox::Event::Warning { code, message });
         }
-        let record = object! {
-            "level": event.metadata().level().as_str().to_ascii_lowercase(),
-            "message": fields.message,
-            "operation": call.operation,
-            "sandbox": fields.sandbox.or_else(|| call.sandbox.clone()),
-            "durationMs": fields.duration_ms,
-        };
-        call.caller.post("log", record);
+        call.caller.post(CallEvent::Log {
+            level: match *event.metadata().level() {
+                tracing::Level::TRACE => Level::Trace,
+                tracing::Level::DEBUG => Level::Debug,
+                tracing::Level::INFO => Level::Info,
+                tracing::Level::WARN => Level::Warn,
+                tracing::Level::ERROR => Level::Error,
+            },
+            message: fields.message,
+            sandbox: fields.sandbox,
+            duration_ms: fields.duration_ms,
+        });
     }
 
     fn new_span(&self, _: &Attributes<'_>) -> Id {

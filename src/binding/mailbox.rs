@@ -9,35 +9,103 @@ use napi::threadsafe_function::{
     ThreadsafeFunction, ThreadsafeFunctionCallMode, UnknownReturnValue,
 };
 use parking_lot::Mutex;
+use relay_macros::ToJs;
 
-use super::value::Value;
+use super::error::ErrorData;
+use super::value::{ToJs, Value};
 use crate::error::Error;
 
-/// Asks JavaScript to drain. It keeps the event loop alive only while the port says so.
-pub type Bell = ThreadsafeFunction<(), UnknownReturnValue, (), Status, false, true>;
+#[derive(ToJs)]
+pub enum Event {
+    /// Rust has let go of a value that JavaScript keeps for it.
+    Release {
+        kept: u32,
+    },
+    Warning {
+        code: String,
+        message: String,
+    },
+    Call {
+        id: u32,
+        event: CallEvent,
+    },
+}
+
+#[derive(ToJs)]
+pub enum CallEvent {
+    /// What is acquired must reach the caller even if it has just aborted, or it would leak.
+    Resolved {
+        value: Value,
+        is_acquired: bool,
+    },
+    /// In place of `Resolved`, for a live resource.
+    Opened {
+        resource: u32,
+    },
+    Rejected {
+        error: ErrorData,
+    },
+    /// A call's last event. A reclamation can put it long after the call has settled.
+    Finished,
+    /// To an injected SDK.
+    Request {
+        id: u32,
+        op: &'static str,
+        args: Value,
+    },
+    /// A Buffer is a piece of text, which may end inside a character.
+    Callback {
+        index: u32,
+        value: Value,
+    },
+    ReclaimFailed {
+        name: String,
+        error: ErrorData,
+    },
+    Log {
+        level: Level,
+        message: String,
+        sandbox: Option<String>,
+        duration_ms: Option<f64>,
+    },
+}
+
+#[derive(ToJs)]
+pub enum Level {
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    Error,
+}
+
+/// Tells JavaScript that there are events. It keeps the event loop alive only while the bridge says so.
+pub type Notifier = ThreadsafeFunction<(), UnknownReturnValue, (), Status, false, true>;
 
 pub struct Mailbox {
     state: Mutex<State>,
-    pub bell: Bell,
+    pub notifier: Notifier,
 }
 
 #[derive(Default)]
 struct State {
-    events: Vec<Event>,
-    /// A drain is due or under way, so the bell need not ring again.
-    is_drain_due: bool,
-    /// The environment has ended, so nothing will be drained again.
+    events: Vec<Envelope>,
+    /// A take is due or under way, so JavaScript need not be told again.
+    is_take_due: bool,
+    /// The environment has ended, so nothing will be taken again.
     is_closed: bool,
 }
 
-pub struct Event {
+pub struct Envelope {
     pub value: Value,
     /// An error whose JavaScript values the event refers to. They are released after it.
     pub mentions: Option<Error>,
     pub backlog: Option<Backlog>,
     /// Runs if the environment ends without taking the event.
-    pub if_lost: Option<Box<dyn FnOnce() + Send>>,
+    pub if_lost: Option<IfLost>,
 }
+
+pub type IfLost = Box<dyn FnOnce() + Send>;
 
 /// Counts bytes as undelivered until it is dropped.
 pub struct Backlog {
@@ -60,10 +128,10 @@ impl Drop for Backlog {
     }
 }
 
-impl From<Value> for Event {
-    fn from(value: Value) -> Self {
+impl From<Event> for Envelope {
+    fn from(event: Event) -> Self {
         Self {
-            value,
+            value: event.to_js(),
             mentions: None,
             backlog: None,
             if_lost: None,
@@ -72,25 +140,28 @@ impl From<Value> for Event {
 }
 
 impl Mailbox {
-    pub fn new(bell: Bell) -> Self {
+    pub fn new(notifier: Notifier) -> Self {
         Self {
             state: Mutex::default(),
-            bell,
+            notifier,
         }
     }
 
-    pub fn post(&self, event: impl Into<Event>) {
+    pub fn post(&self, event: impl Into<Envelope>) {
         self.state.lock().events.push(event.into());
-        self.ring();
+        self.notify();
     }
 
-    pub fn ring(&self) {
-        let (is_closed, is_drain_due) = {
+    pub fn notify(&self) {
+        let (is_closed, is_take_due) = {
             let mut state = self.state.lock();
-            (state.is_closed, mem::replace(&mut state.is_drain_due, true))
+            (state.is_closed, mem::replace(&mut state.is_take_due, true))
         };
-        let ring = || self.bell.call((), ThreadsafeFunctionCallMode::NonBlocking);
-        if is_closed || (!is_drain_due && ring() != Status::Ok) {
+        let notify = || {
+            self.notifier
+                .call((), ThreadsafeFunctionCallMode::NonBlocking)
+        };
+        if is_closed || (!is_take_due && notify() != Status::Ok) {
             self.close();
         }
     }
@@ -104,14 +175,14 @@ impl Mailbox {
         }
     }
 
-    /// JavaScript is about to drain by itself.
-    pub fn expect_drain(&self) {
-        self.state.lock().is_drain_due = true;
+    /// JavaScript is about to take events by itself.
+    pub fn expect_take(&self) {
+        self.state.lock().is_take_due = true;
     }
 
-    pub fn take(&self) -> Vec<Event> {
+    pub fn take(&self) -> Vec<Envelope> {
         let mut state = self.state.lock();
-        state.is_drain_due = false;
+        state.is_take_due = false;
         mem::take(&mut state.events)
     }
 }

@@ -1,9 +1,12 @@
 //! The boundary with JavaScript, and the only code that names napi.
 //!
-//! JavaScript starts numbered calls on a [`port::Port`], and drains events from it. Rust holds no
-//! JavaScript value except the port's bell, so nothing here can keep a runtime from being collected.
+//! JavaScript starts numbered calls, and takes their events from a [`bridge::Bridge`]. Rust holds no
+//! JavaScript value but the function that announces events, so it keeps no runtime from being collected.
 
+mod arguments;
+mod bridge;
 mod call;
+mod declare;
 mod error;
 mod executor;
 mod input;
@@ -11,6 +14,7 @@ mod logging;
 mod mailbox;
 mod methods;
 mod options;
-mod port;
+mod resources;
 mod sdk;
 mod value;
+mod warnings;

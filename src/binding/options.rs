@@ -1,79 +1,258 @@
 //! The constructor's options, and those that a launch shares with it.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::input::Input;
+use napi::ValueType;
+use relay_macros::FromJs;
+
+use super::arguments::GuestPath;
+use super::declare::declare;
+use super::input::{FromJs, Given, Input, optional};
+use super::warnings;
 use crate::budget::{Budget, floor_to_u64};
 use crate::egress::{Destination, Egress, Network, Secret};
 use crate::error::{Error, Result};
-use crate::provider::native::MsbLocation;
-use crate::provider::{BackendConfig, Machine, RegistryAuth, Source};
-use crate::runtime::{MAX_OUTPUT_BYTES, Settings};
+use crate::provider::injected::InjectedProvider;
+use crate::provider::native::{self, MsbLocation};
+use crate::provider::{
+    BackendConfig, Machine, Provider, RegistryAuth, Source, Spawner, needs_native,
+};
+use crate::runtime::commands::MAX_OUTPUT_BYTES;
+use crate::runtime::{Runtime, Settings};
 
-pub fn settings(options: &Input) -> Result<Settings> {
-    let string = |key| options.get(key)?.optional(Input::string);
-    let defaults = Settings::new(launch_defaults(options));
-    options.get("logger")?.callback()?;
-    options.get("onReclaimFailure")?.callback()?;
-    Ok(Settings {
-        home_dir: string("homeDir")?,
-        replace_existing: options.get("replaceExisting")?.flag()?,
-        name_prefix: string("namePrefix")?.unwrap_or_default(),
-        run_state_dir: string("runStateDir")?.map_or(defaults.run_state_dir, |dir| {
-            dir.trim_end_matches('/').to_owned()
-        }),
-        shell: string("shell")?.unwrap_or(defaults.shell),
-        connect_timeout: budget(&options.get("connectTimeoutMs")?)?
-            .unwrap_or(defaults.connect_timeout),
-        lookup_timeout: budget(&options.get("lookupTimeoutMs")?)?
-            .unwrap_or(defaults.lookup_timeout),
-        list_page_size: (options.get("listPageSize")?.optional(Input::number)?)
-            .unwrap_or(defaults.list_page_size),
-        max_output_bytes: max_output_bytes(options)?,
-        max_log_bytes: options.get("maxLogBytes")?.optional(Input::limit)?,
-        files_as_user: options.get("filesAsUser")?.flag()?,
-        launch_defaults: defaults.launch_defaults,
-    })
+#[derive(FromJs)]
+pub struct Opening {
+    options: Result<RuntimeOptions>,
+    msb: Msb,
+    pub is_injected: bool,
+    pub has_logger: bool,
 }
 
-pub fn queue_budget(options: &Input) -> Result<Budget> {
-    Ok(budget(&options.get("backendQueueTimeoutMs")?)?.unwrap_or(Budget::from_ms(30_000.0)))
+#[derive(FromJs)]
+struct Msb {
+    path: Option<String>,
+    install_command: String,
 }
 
-fn budget(ms: &Input) -> Result<Option<Budget>> {
-    Ok(ms.optional(Input::number)?.map(Budget::from_ms))
+#[derive(FromJs)]
+#[js(options)]
+struct RuntimeOptions {
+    backend: Result<BackendConfig>,
+    #[js(flatten)]
+    launch: Result<LaunchDefaults>,
+    #[js(read = optional(home))]
+    home: Option<PathBuf>,
+    home_dir: Option<String>,
+    replace_existing: bool,
+    name_prefix: Option<String>,
+    #[js(read = optional(run_state_dir))]
+    run_state_dir: Option<String>,
+    shell: Option<String>,
+    connect_timeout_ms: Option<Budget>,
+    lookup_timeout_ms: Option<Budget>,
+    backend_queue_timeout_ms: Result<Option<Budget>>,
+    list_page_size: Option<f64>,
+    #[js(read = optional(max_output_bytes))]
+    max_output_bytes: Option<usize>,
+    #[js(read = optional(Input::limit))]
+    max_log_bytes: Option<u64>,
+    files_as_user: bool,
+    _sdk: Given,
+    #[js(read = hook)]
+    _logger: Given,
+    #[js(read = hook)]
+    _on_reclaim_failure: Given,
 }
 
-pub fn max_output_bytes(options: &Input) -> Result<Option<usize>> {
-    options.get("maxOutputBytes")?.optional(|limit| {
-        let bytes = floor_to_u64(limit.number()?);
-        if bytes == 0 {
-            return Err(limit.invalid("must be 1 or more"));
-        }
-        Ok(usize::try_from(bytes).map_or(MAX_OUTPUT_BYTES, |bytes| bytes.min(MAX_OUTPUT_BYTES)))
-    })
+#[derive(FromJs)]
+struct LaunchDefaults {
+    image: Result<Option<String>>,
+    #[js(read = |name| name.is_truthy().then(|| name.string()).transpose())]
+    snapshot: Option<String>,
+    #[js(read = seconds)]
+    idle_timeout_seconds: Option<u32>,
+    #[js(read = seconds)]
+    max_duration_seconds: Option<u32>,
+    #[js(flatten)]
+    machine: MachineOptions,
 }
 
-pub fn backend(backend: &Input) -> Result<BackendConfig> {
-    if !backend.is_object() {
-        return match backend.loose_string().as_deref() {
-            Ok("local") => Ok(BackendConfig::Local),
-            _ => Err(backend.invalid(
-                r#"must be "local", { kind: "cloud", apiKey } or { kind: "cloud", profile }"#,
+/// The settings that a launch may give too.
+#[derive(FromJs)]
+pub struct MachineOptions {
+    cpus: Option<u8>,
+    memory_mib: Option<u32>,
+    disk_mib: Option<u32>,
+    workdir: Option<GuestPath>,
+    #[js(read = optional(Input::filled_string))]
+    user: Option<String>,
+    registry_auth: Option<Login>,
+    #[js(read = optional(network))]
+    network: Option<Network>,
+    #[js(read = optional(secrets))]
+    secrets: Option<Vec<SecretOptions>>,
+}
+
+#[derive(FromJs)]
+struct Login {
+    username: String,
+    password: String,
+}
+
+#[derive(FromJs)]
+struct SecretOptions {
+    #[js(read = secret_name)]
+    env: String,
+    #[js(read = secret_value)]
+    value: String,
+    #[js(read = secret_hosts, ts = "Array<string>")]
+    hosts: Vec<Destination>,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct CloudOptions {
+    profile: Option<String>,
+    url: Result<Option<String>>,
+    api_key: Result<String>,
+    _kind: Given,
+}
+
+impl Opening {
+    pub fn runtime(
+        self,
+        inject: impl FnOnce(Budget) -> InjectedProvider,
+        spawn: Spawner,
+    ) -> Result<Arc<Runtime>> {
+        let options = self.options?;
+        let provider: Arc<dyn Provider> = match (self.is_injected, options.home) {
+            (true, Some(_)) => return Err(needs_native("home")),
+            (true, None) => Arc::new(inject(
+                options
+                    .backend_queue_timeout_ms?
+                    .unwrap_or(Budget::from_ms(30_000.0)),
             )),
+            (false, home) => {
+                let msb = MsbLocation {
+                    packaged: self.msb.path.map(Into::into),
+                    install_command: self.msb.install_command,
+                };
+                native::provider(options.backend, msb, home)?
+            }
         };
+        let home_dir = options.home_dir.as_deref();
+        let defaults = Settings::new(options.launch.and_then(|launch| launch.resolve(home_dir)));
+        let settings = Settings {
+            home_dir: options.home_dir,
+            replace_existing: options.replace_existing,
+            name_prefix: options.name_prefix.unwrap_or_default(),
+            run_state_dir: options.run_state_dir.unwrap_or(defaults.run_state_dir),
+            shell: options.shell.unwrap_or(defaults.shell),
+            connect_timeout: options
+                .connect_timeout_ms
+                .unwrap_or(defaults.connect_timeout),
+            lookup_timeout: options.lookup_timeout_ms.unwrap_or(defaults.lookup_timeout),
+            list_page_size: options.list_page_size.unwrap_or(defaults.list_page_size),
+            max_output_bytes: options.max_output_bytes,
+            max_log_bytes: options.max_log_bytes,
+            files_as_user: options.files_as_user,
+            launch_defaults: defaults.launch_defaults,
+        };
+        Ok(Runtime::new(settings, provider, spawn))
     }
-    if let Some(profile) = backend.get("profile")?.optional(Input::string)? {
-        return Ok(BackendConfig::Profile(profile));
+}
+
+impl LaunchDefaults {
+    fn resolve(self, home_dir: Option<&str>) -> Result<(Source, Machine)> {
+        let source = match self.snapshot {
+            Some(snapshot) => Source::Snapshot(snapshot),
+            None => Source::Image(self.image?.unwrap_or_default()),
+        };
+        let mut machine = self.machine.resolve(home_dir)?;
+        machine.idle_timeout_seconds = self.idle_timeout_seconds;
+        machine.max_duration_seconds = self.max_duration_seconds;
+        if let Some(auth) = &mut machine.registry_auth {
+            auth.given_for = Some(source.clone());
+        }
+        Ok((source, machine))
     }
-    Ok(BackendConfig::Cloud {
-        url: backend.get("url")?.optional(Input::string)?,
-        api_key: backend.get("apiKey")?.string()?,
-    })
+}
+
+impl MachineOptions {
+    pub fn resolve(self, home_dir: Option<&str>) -> Result<Machine> {
+        let secret = |SecretOptions { env, value, hosts }| Secret { env, value, hosts };
+        let secrets = self
+            .secrets
+            .map(|all| all.into_iter().map(secret).collect());
+        let auth = |Login { username, password }| RegistryAuth {
+            username,
+            password,
+            given_for: None,
+        };
+        Ok(Machine {
+            cpus: self.cpus,
+            memory_mib: self.memory_mib,
+            disk_mib: self.disk_mib,
+            workdir: self.workdir.map(|path| path.under(home_dir)).transpose()?,
+            user: self.user,
+            registry_auth: self.registry_auth.map(auth),
+            egress: Egress {
+                network: self.network,
+                secrets,
+            },
+            ..Machine::default()
+        })
+    }
+}
+
+declare!(r#""none" | { allow: readonly string[] }"#: Network);
+declare!(r#""local" | { kind: "cloud"; url?: string; apiKey?: string; profile?: string }"#: BackendConfig);
+
+impl FromJs for BackendConfig {
+    fn read(backend: &Input) -> Result<Self> {
+        if backend.kind != ValueType::Object {
+            return match backend.loose_string().as_deref() {
+                Ok("local") => Ok(Self::Local),
+                _ => Err(backend.invalid(
+                    r#"must be "local", { kind: "cloud", apiKey } or { kind: "cloud", profile }"#,
+                )),
+            };
+        }
+        let cloud = CloudOptions::read(backend)?;
+        Ok(match cloud.profile {
+            Some(profile) => Self::Profile(profile),
+            None => Self::Cloud {
+                url: cloud.url?,
+                api_key: cloud.api_key?,
+            },
+        })
+    }
+}
+
+fn hook(hook: &Input) -> Result<Given> {
+    if hook.is_given() && hook.kind != ValueType::Function {
+        return Err(hook.invalid("must be a function"));
+    }
+    Given::read(hook)
+}
+
+fn run_state_dir(input: &Input) -> Result<String> {
+    let folder = input.string()?;
+    warnings::tilde(input, &folder);
+    Ok(folder.trim_end_matches('/').to_owned())
+}
+
+pub fn max_output_bytes(limit: &Input) -> Result<usize> {
+    match usize::try_from(floor_to_u64(limit.number()?)) {
+        Ok(0) => Err(limit.invalid("must be 1 or more")),
+        bytes => Ok(bytes.unwrap_or(usize::MAX).min(MAX_OUTPUT_BYTES)),
+    }
 }
 
 /// A folder on this machine. Its path goes into records that other processes read.
-pub fn home(home: &Input) -> Result<PathBuf> {
+fn home(home: &Input) -> Result<PathBuf> {
     let mut path = PathBuf::from(home.filled_string()?);
     if let (Ok(rest), Some(users_home)) = (path.strip_prefix("~"), std::env::home_dir()) {
         path = users_home.join(rest);
@@ -81,78 +260,19 @@ pub fn home(home: &Input) -> Result<PathBuf> {
     std::path::absolute(&path).map_err(|error| Error::host_io(&path, error))
 }
 
-pub fn msb(msb: &Input) -> Result<MsbLocation> {
-    Ok(MsbLocation {
-        packaged: msb.get("path")?.optional(Input::string)?.map(Into::into),
-        install_command: msb
-            .get("installCommand")?
-            .optional(Input::string)?
-            .unwrap_or_default(),
-    })
-}
-
-fn launch_defaults(options: &Input) -> Result<(Source, Machine)> {
-    let snapshot = options.get("snapshot")?;
-    let source = if snapshot.is_truthy() {
-        Source::Snapshot(snapshot.string()?)
-    } else {
-        Source::Image(options.get("image")?.string()?)
-    };
-    let mut machine = Machine {
-        idle_timeout_seconds: seconds(&options.get("idleTimeoutSeconds")?)?,
-        max_duration_seconds: seconds(&options.get("maxDurationSeconds")?)?,
-        ..machine(options, options.get("homeDir")?.string().ok().as_deref())?
-    };
-    if let Some(auth) = &mut machine.registry_auth {
-        auth.given_for = Some(source.clone());
-    }
-    Ok((source, machine))
-}
-
 /// A time that no sandbox will see the end of is no limit.
 fn seconds(seconds: &Input) -> Result<Option<u32>> {
-    if seconds
-        .optional(Input::number)?
-        .is_some_and(|seconds| seconds > f64::from(u32::MAX))
-    {
-        return Ok(None);
+    match seconds.number() {
+        Ok(seconds) if seconds > f64::from(u32::MAX) => Ok(None),
+        _ => FromJs::read(seconds),
     }
-    seconds.optional(Input::u32)
-}
-
-/// The settings that a launch may give too.
-pub fn machine(options: &Input, home_dir: Option<&str>) -> Result<Machine> {
-    let cpus = options
-        .get("cpus")?
-        .optional(|cpus| cpus.whole_number(u8::MAX.into()))?;
-    Ok(Machine {
-        cpus: cpus.and_then(|cpus| u8::try_from(cpus).ok()),
-        memory_mib: options.get("memoryMiB")?.optional(Input::u32)?,
-        disk_mib: options.get("diskMiB")?.optional(Input::u32)?,
-        workdir: options
-            .get("workdir")?
-            .optional(|path| path.guest_path(|| home_dir.map(str::to_owned)))?,
-        user: options.get("user")?.optional(Input::filled_string)?,
-        registry_auth: options.get("registryAuth")?.optional(|auth| {
-            Ok(RegistryAuth {
-                username: auth.get("username")?.string()?,
-                password: auth.get("password")?.string()?,
-                given_for: None,
-            })
-        })?,
-        egress: Egress {
-            network: options.get("network")?.optional(network)?,
-            secrets: options.get("secrets")?.optional(secrets)?,
-        },
-        ..Machine::default()
-    })
 }
 
 fn network(network: &Input) -> Result<Network> {
     if network.loose_string().is_ok_and(|word| word == "none") {
         return Ok(Network::None);
     }
-    if !network.is_object() || network.is_array() {
+    if network.kind != ValueType::Object || network.is_array() {
         return Err(network.invalid(r#"must be "none" or { allow: [...] }"#));
     }
     refuse_other_keys(network, &["allow"])?;
@@ -164,44 +284,46 @@ fn network(network: &Input) -> Result<Network> {
     Ok(Network::Allow(allowed))
 }
 
-fn secrets(list: &Input) -> Result<Vec<Secret>> {
-    let secrets = list.list(secret)?;
-    let mut names = std::collections::HashSet::new();
+fn secrets(list: &Input) -> Result<Vec<SecretOptions>> {
+    let secrets = list.list(|secret| {
+        refuse_other_keys(secret, &SecretOptions::keys())?;
+        SecretOptions::read(secret)
+    })?;
+    let mut names = HashSet::new();
     if let Some(twice) = secrets.iter().find(|secret| !names.insert(&secret.env)) {
         return Err(list.invalid(format!("names the variable {} twice", twice.env)));
     }
     Ok(secrets)
 }
 
-fn secret(secret: &Input) -> Result<Secret> {
-    refuse_other_keys(secret, &["env", "value", "hosts"])?;
-    let (env, value, hosts) = (
-        secret.get("env")?,
-        secret.get("value")?,
-        secret.get("hosts")?,
-    );
-    let secret = Secret {
-        env: env.filled_string()?,
-        value: value.filled_string()?,
-        hosts: hosts.list(|host| {
-            Destination::parse(&host.string()?)
-                .filter(|host| !matches!(host, Destination::Cidr(_)))
-                .ok_or_else(|| {
-                    host.invalid("must be a domain or a suffix such as *.example.com, with no scheme, port or path")
-                })
-        })?,
-    };
-    if secret.env.contains('=') {
-        return Err(env.invalid("must not contain \"=\""));
+fn secret_name(input: &Input) -> Result<String> {
+    let name = input.filled_string()?;
+    if name.contains('=') {
+        return Err(input.invalid("must not contain \"=\""));
     }
-    // It is pasted into HTTP headers, where a line break would end the header.
-    if secret.value.contains(['\r', '\n']) {
-        return Err(value.invalid("must not contain a line break"));
+    warnings::env(input, &vec![(name.clone(), String::new())]);
+    Ok(name)
+}
+
+/// It is pasted into HTTP headers, where a line break would end the header.
+fn secret_value(input: &Input) -> Result<String> {
+    let value = Some(input.filled_string()?).filter(|value| !value.contains(['\r', '\n']));
+    value.ok_or_else(|| input.invalid("must not contain a line break"))
+}
+
+fn secret_hosts(input: &Input) -> Result<Vec<Destination>> {
+    let hosts = input.list(|host| {
+        let parsed = Destination::parse(&host.string()?);
+        let problem =
+            "must be a domain or a suffix such as *.example.com, with no scheme, port or path";
+        parsed
+            .filter(|host| !matches!(host, Destination::Cidr(_)))
+            .ok_or_else(|| host.invalid(problem))
+    })?;
+    if hosts.is_empty() {
+        return Err(input.invalid("must name at least one host"));
     }
-    if secret.hosts.is_empty() {
-        return Err(hosts.invalid("must name at least one host"));
-    }
-    Ok(secret)
+    Ok(hosts)
 }
 
 /// A `deny` or a `ports` that was ignored would look like protection.

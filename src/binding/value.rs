@@ -1,9 +1,10 @@
 //! Plain data on its way to JavaScript.
 
+use bytes::Bytes;
 use napi::bindgen_prelude::{Buffer, BufferSlice, JsObjectValue, Null, Object, ToNapiValue};
 use napi::{Env, JsValue, sys};
 
-use crate::provider::Pairs;
+use super::declare::{Declare, declare};
 
 /// V8 lets 64 MiB of an addon's buffers pile up before it collects, and frees its own far sooner.
 /// So the chunks of a stream are copied.
@@ -17,36 +18,31 @@ pub enum Value {
     String(String),
     Buffer(Vec<u8>),
     Array(Vec<Value>),
+    /// Only as the whole result of a call.
+    Resource(u32),
     /// A key that holds `Undefined` is left out.
     Object(Vec<(&'static str, Value)>),
 }
 
-/// `object! { "key": value, … }`, where a `None` leaves its key out.
-macro_rules! object {
-    ($($key:literal: $value:expr),* $(,)?) => {
-        $crate::binding::value::Value::Object(vec![$(($key, $value.into())),*])
-    };
+pub trait ToJs: Declare {
+    fn to_js(self) -> Value;
 }
-pub(crate) use object;
 
-impl Value {
-    /// `None` as `null`, where `From` gives `undefined`.
-    pub fn or_null(value: Option<impl Into<Self>>) -> Self {
-        value.map_or(Self::Null, Into::into)
-    }
+/// `None` as `null`, where a bare one is `undefined`.
+pub struct OrNull<T>(pub Option<T>);
+/// A flag that is left out unless it is set.
+pub struct IfTrue(pub bool);
 
-    /// For `Object.fromEntries`, which unlike assignment takes any key, `__proto__` too.
-    pub fn entries(pairs: &Pairs) -> Self {
-        let entry =
-            |(key, value): &(String, String)| Self::from(vec![key.as_str(), value.as_str()]);
-        Self::Array(pairs.iter().map(entry).collect())
-    }
-}
+declare!("unknown": Value);
+declare!("{} | null": OrNull<T>);
+declare!("true | undefined": IfTrue);
+declare!("[string, string]": (String, String));
 
 macro_rules! convert {
     ($($from:ty => |$value:pat_param| $to:expr;)*) => {
-        $(impl From<$from> for Value {
-            fn from($value: $from) -> Self {
+        $(impl ToJs for $from {
+            fn to_js(self) -> Value {
+                let $value = self;
                 $to
             }
         })*
@@ -54,27 +50,45 @@ macro_rules! convert {
 }
 
 convert! {
-    () => |()| Self::Undefined;
-    bool => |value| Self::Bool(value);
-    f64 => |value| Self::Number(value);
-    u32 => |value| Self::Number(value.into());
-    u64 => |value| Self::Number(value as f64);
-    i32 => |value| Self::Number(value.into());
-    i64 => |value| Self::Number(value as f64);
-    usize => |value| Self::Number(value as f64);
-    String => |value| Self::String(value);
-    &str => |value| Self::String(value.to_owned());
+    Value => |value| value;
+    () => |()| Value::Undefined;
+    bool => |value| Value::Bool(value);
+    f64 => |value| Value::Number(value);
+    u8 => |value| Value::Number(value.into());
+    u32 => |value| Value::Number(value.into());
+    u64 => |value| Value::Number(value as f64);
+    i64 => |value| Value::Number(value as f64);
+    usize => |value| Value::Number(value as f64);
+    std::time::Duration => |time| Value::Number(time.as_secs_f64() * 1000.0);
+    String => |value| Value::String(value);
+    &str => |value| Value::String(value.to_owned());
+    Bytes => |bytes| Value::Buffer(bytes.into());
+    IfTrue => |flag| flag.0.then_some(true).to_js();
+    // For `Object.fromEntries`, which unlike assignment takes any key, `__proto__` too.
+    (String, String) => |(key, value)| vec![key, value].to_js();
 }
 
-impl<T: Into<Self>> From<Option<T>> for Value {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Undefined, Into::into)
+impl<T: ToJs> ToJs for Box<T> {
+    fn to_js(self) -> Value {
+        (*self).to_js()
     }
 }
 
-impl<T: Into<Self>> From<Vec<T>> for Value {
-    fn from(values: Vec<T>) -> Self {
-        Self::Array(values.into_iter().map(Into::into).collect())
+impl<T: ToJs> ToJs for Option<T> {
+    fn to_js(self) -> Value {
+        self.map_or(Value::Undefined, T::to_js)
+    }
+}
+
+impl<T: ToJs> ToJs for OrNull<T> {
+    fn to_js(self) -> Value {
+        self.0.map_or(Value::Null, T::to_js)
+    }
+}
+
+impl<T: ToJs> ToJs for Vec<T> {
+    fn to_js(self) -> Value {
+        Value::Array(self.into_iter().map(T::to_js).collect())
     }
 }
 
@@ -87,6 +101,7 @@ impl ToNapiValue for Value {
                 Self::Null => ToNapiValue::to_napi_value(env, Null),
                 Self::Bool(value) => ToNapiValue::to_napi_value(env, value),
                 Self::Number(value) => ToNapiValue::to_napi_value(env, value),
+                Self::Resource(id) => ToNapiValue::to_napi_value(env, id),
                 Self::String(value) => ToNapiValue::to_napi_value(env, value),
                 Self::Buffer(bytes) if bytes.len() <= LARGEST_COPIED_BYTES => {
                     BufferSlice::copy_from(&Env::from_raw(env), bytes).map(|copy| copy.raw())

@@ -2,50 +2,14 @@
 
 use std::time::Duration;
 
+use super::script::{quote, script};
 use super::session;
 
-/// `ts/internal.ts` puts the same text together.
-pub const ADMIT: &str = concat!(
-    "MSB_RUN_WRAPPER='",
-    include_str!("scripts/wrapper.sh"),
-    "' MSB_RUN_RELAY='",
-    include_str!("scripts/relay.sh"),
-    "'\n",
-    include_str!("scripts/admit.sh")
-);
-pub const STATUS: &str = include_str!("scripts/status.sh");
-pub const LOG: &str = include_str!("scripts/log.sh");
-const READ: &str = include_str!("scripts/read.sh");
-const DETACH: &str = include_str!("scripts/detach.sh");
-const IDS: &str = include_str!("scripts/ids.sh");
-const STREAMS: &str = include_str!("scripts/streams.sh");
-
-/// Given more than two arguments, the status script only defines its functions.
-macro_rules! with_library {
-    ($($file:literal),+) => {
-        concat!(
-            include_str!("scripts/status.sh"),
-            include_str!("scripts/common.sh"),
-            $(include_str!($file)),+
-        )
-    };
-}
-const WATCH: &str = with_library!("scripts/watch.sh");
-const LIST: &str = with_library!("scripts/list.sh");
-const KILL: &str = with_library!("scripts/tree.sh", "scripts/kill.sh");
-const SWEEP: &str = with_library!("scripts/tree.sh", "scripts/sweep.sh");
-const REMOVE: &str = with_library!("scripts/remove.sh");
-const LINK: &str = with_library!("scripts/link.sh");
-const ADOPT: &str = with_library!("scripts/adopt.sh");
-const LEASE: &str = with_library!("scripts/lease.sh");
-
 const PROC: &str = "/proc";
-/// A third argument for scripts that have no use for one.
-const FILLER: &str = "-";
 
 pub type Argv = Vec<String>;
 
-pub fn argv(script: &str, name: &str, args: &[&str]) -> Argv {
+fn argv(script: &str, name: &str, args: &[&str]) -> Argv {
     ["-c", script, name]
         .iter()
         .chain(args)
@@ -86,7 +50,7 @@ pub enum CommandSource<'a> {
 
 /// What an admission may be told beyond the command.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct AdmitOptions {
     pub kill_after: Option<Duration>,
     pub max_log_bytes: Option<u64>,
     /// Adopts a run that is there, and starts none.
@@ -100,12 +64,12 @@ pub fn admit(
     state_dir: &str,
     session_id: &str,
     shell: &str,
-    terms: Terms,
+    options: AdmitOptions,
 ) -> Argv {
     let dir = run_dir(state_dir, session_id);
     let (text, file) = match command {
         CommandSource::Inline(text) => (text.to_owned(), ""),
-        CommandSource::File(file) => (format!(". '{}/cmd'", dir.replace('\'', r"'\''")), file),
+        CommandSource::File(file) => (format!(". {}", quote(&format!("{dir}/cmd"))), file),
     };
     let is_hashed = session::is_hashed(&session::directory_name(session_id));
     let id = if is_hashed {
@@ -113,12 +77,12 @@ pub fn admit(
     } else {
         String::new()
     };
-    let delay = terms.kill_after.map(centiseconds).unwrap_or_default();
-    let [limit, tag] = [terms.max_log_bytes, terms.tag]
+    let delay = options.kill_after.map(centiseconds).unwrap_or_default();
+    let [limit, tag] = [options.max_log_bytes, options.tag]
         .map(|number| number.map(|number| number.to_string()).unwrap_or_default());
-    let is_limited = terms.kill_after.is_some() || terms.max_log_bytes.is_some();
-    let killer = if is_limited { KILL } else { "" };
-    let adopt_only = if terms.adopt_only { "1" } else { "" };
+    let is_limited = options.kill_after.is_some() || options.max_log_bytes.is_some();
+    let killer = if is_limited { script!("kill.sh") } else { "" };
+    let adopt_only = if options.adopt_only { "1" } else { "" };
 
     // On an injected SDK an ordinary run has none of these, which is what doubles expect.
     let mut extras = vec![id.as_str(), file, &delay, killer, &limit, adopt_only, &tag];
@@ -128,28 +92,44 @@ pub fn admit(
         extras.as_slice(),
     ]
     .concat();
-    argv(ADMIT, "msb-admit", &args)
+    argv(script!("admit.sh"), "msb-admit", &args)
 }
 
 pub fn status(run_dir: &str) -> Argv {
-    argv(STATUS, "msb-status", &[run_dir, PROC])
+    argv(script!("status.sh"), "msb-status", &[run_dir, PROC])
 }
 
 pub fn log(path: &str, last_bytes: usize) -> Argv {
-    argv(LOG, "msb-log", &[path, &last_bytes.to_string()])
+    argv(
+        script!("log.sh"),
+        "msb-log",
+        &[path, &last_bytes.to_string()],
+    )
 }
 
 /// Whether the original has this call too.
 pub fn is_original(argv: &Argv) -> bool {
-    [ADMIT, STATUS, LOG].contains(&argv[1].as_str())
+    matches!(argv[2].as_str(), "msb-admit" | "msb-status" | "msb-log")
 }
 
 pub fn ids() -> Argv {
-    argv(IDS, "msb-ids", &[])
+    argv(script!("ids.sh"), "msb-ids", &[])
 }
 
 pub fn workdir() -> Argv {
-    argv("pwd", "msb-workdir", &[])
+    argv(script!("workdir.sh"), "msb-workdir", &[])
+}
+
+pub fn bundle() -> Argv {
+    argv(script!("bundle.sh"), "msb-bundle", &[])
+}
+
+pub fn stage(folders: &[String]) -> Argv {
+    [&argv(script!("stage.sh"), "msb-stage", &[]), folders].concat()
+}
+
+pub fn unstage(folders: &[String]) -> Argv {
+    [&argv(script!("unstage.sh"), "msb-unstage", &[]), folders].concat()
 }
 
 /// Runs a command on pipes of the user's own. `None` for a shell that may not speak our language.
@@ -167,13 +147,17 @@ pub fn with_own_streams(
     };
     let level = env.iter().find_map(|pair| pair.strip_prefix("SHLVL="));
     let stdin = if has_stdin { "1" } else { "" };
-    let call = argv(STREAMS, shell, &[command, stdin, level.unwrap_or_default()]);
+    let call = argv(
+        script!("streams.sh"),
+        shell,
+        &[command, stdin, level.unwrap_or_default()],
+    );
     Some(flags.into_iter().chain(call).collect())
 }
 
 pub fn read(path: &str, offset: u64, len: u64) -> Argv {
     argv(
-        READ,
+        script!("read.sh"),
         "msb-read",
         &[path, &(offset + 1).to_string(), &len.to_string()],
     )
@@ -196,113 +180,52 @@ pub fn watch(run_dir: &str, watch: Watch) -> Argv {
         .map(|bytes| bytes.to_string())
         .unwrap_or_default();
     argv(
-        WATCH,
+        script!("watch.sh"),
         "msb-watch",
         &[run_dir, PROC, &centiseconds(watch.hold), &interval, &bytes],
     )
 }
 
 pub fn list(state_dir: &str) -> Argv {
-    argv(LIST, "msb-list", &[state_dir, PROC, FILLER])
+    argv(script!("list.sh"), "msb-list", &[state_dir, PROC])
 }
 
 /// So that it is carried through whatever becomes of the caller.
 fn detached(shell: &str, call: Argv) -> Argv {
-    [argv(DETACH, "msb-detach", &[shell]), call].concat()
+    [argv(script!("detach.sh"), "msb-detach", &[shell]), call].concat()
 }
 
 pub fn kill(run_dir: &str, shell: &str, grace: Duration) -> Argv {
     let args = [run_dir, PROC, "killed", &centiseconds(grace)];
-    detached(shell, argv(KILL, "msb-kill", &args))
+    detached(shell, argv(script!("kill.sh"), "msb-kill", &args))
 }
 
 pub fn sweep(tag: u64, shell: &str) -> Argv {
-    let args = [PROC, &tag.to_string(), FILLER];
-    detached(shell, argv(SWEEP, "msb-sweep", &args))
+    let args = [PROC, &tag.to_string()];
+    detached(shell, argv(script!("sweep.sh"), "msb-sweep", &args))
 }
 
 pub fn remove(run_dir: &str) -> Argv {
-    argv(REMOVE, "msb-remove", &[run_dir, PROC, FILLER])
+    argv(script!("remove.sh"), "msb-remove", &[run_dir, PROC])
 }
 
 pub fn link(default_dir: &str, fingerprint: &str) -> Argv {
-    argv(LINK, "msb-link", &[default_dir, &home(fingerprint), FILLER])
+    argv(
+        script!("link.sh"),
+        "msb-link",
+        &[default_dir, &home(fingerprint)],
+    )
 }
 
 pub fn adopt(state_dir: &str, fingerprint: &str) -> Argv {
-    argv(ADOPT, "msb-adopt", &[state_dir, fingerprint, FILLER])
+    argv(script!("adopt.sh"), "msb-adopt", &[state_dir, fingerprint])
 }
 
 /// `action` is `acquire`, `renew` or `release`.
 pub fn lease(fingerprint: &str, action: &str, holder: &str, ttl: Duration) -> Argv {
     argv(
-        LEASE,
+        script!("lease.sh"),
         "msb-lease",
         &[&home(fingerprint), action, holder, &centiseconds(ttl)],
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_ordinary_run_has_the_arguments_of_the_shared_format() {
-        assert_eq!(
-            admit(
-                CommandSource::Inline(""),
-                "/s",
-                "a/b",
-                "/bin/sh",
-                Terms::default()
-            ),
-            [
-                "-c",
-                ADMIT,
-                "msb-admit",
-                "",
-                "/s/a%2Fb",
-                "/s",
-                "/bin/sh",
-                "/proc"
-            ]
-        );
-        assert_eq!(
-            status("/s/a"),
-            ["-c", STATUS, "msb-status", "/s/a", "/proc"]
-        );
-        assert_eq!(
-            log("/s/a/out", 200_001),
-            ["-c", LOG, "msb-log", "/s/a/out", "200001"]
-        );
-    }
-
-    #[test]
-    fn further_arguments_keep_their_places() {
-        let long = "/".repeat(41);
-        assert_eq!(
-            admit(
-                CommandSource::Inline("x"),
-                "/s",
-                &long,
-                "sh",
-                Terms::default()
-            )[8..],
-            ["%2F".repeat(41)]
-        );
-        let staged = admit(
-            CommandSource::File("/f"),
-            "/it's",
-            "a",
-            "sh",
-            Terms {
-                kill_after: Some(Duration::from_millis(11)),
-                max_log_bytes: Some(9),
-                adopt_only: true,
-                tag: Some(7),
-            },
-        );
-        assert_eq!(staged[3], r". '/it'\''s/a/cmd'");
-        assert_eq!(staged[8..], ["", "/f", "2", KILL, "9", "1", "7"]);
-    }
 }

@@ -3,6 +3,7 @@
 
 pub mod calls;
 pub mod errno;
+mod script;
 pub mod session;
 pub mod tail;
 #[cfg(test)]

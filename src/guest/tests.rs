@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use super::calls::{self, Argv, Watch};
+use super::calls::{self, AdmitOptions, Argv, CommandSource, Watch};
 use super::verdict::{self, LeaseAnswer, Stamp, Status};
 use super::{session, tail};
 
 /// `$0` and the arguments, with each script left out.
 fn words(argv: Argv) -> String {
     assert_eq!(argv[0], "-c");
+    let names_a_file = |word: &String| word.contains("\n. ./") || word.contains("$(cat ./");
+    assert!(!argv.iter().any(names_a_file));
     let words = argv[1..].iter().filter(|word| !word.contains('\n'));
     words.map(String::as_str).collect::<Vec<_>>().join(" ")
 }
@@ -23,22 +25,24 @@ fn each_script_gets_its_arguments_in_order() {
     };
     let home = "/var/tmp/microsandbox-f1";
     for (argv, expected) in [
+        (calls::status("/s/a"), "msb-status /s/a /proc"),
+        (calls::log("/s/a/out", 9), "msb-log /s/a/out 9"),
+        (calls::bundle(), "msb-bundle"),
+        (calls::stage(&["/a".into()]), "msb-stage /a"),
+        (calls::unstage(&["/a".into()]), "msb-unstage /a"),
         (calls::read("/r/out", 7, 3), "msb-read /r/out 8 3"),
         (calls::watch("/r", watch), "msb-watch /r /proc 151 0.05 9"),
-        (calls::list("/s"), "msb-list /s /proc -"),
+        (calls::list("/s"), "msb-list /s /proc"),
         (
             calls::kill("/r", "sh", time),
             "msb-detach sh -c msb-kill /r /proc killed 151",
         ),
-        (
-            calls::sweep(7, "sh"),
-            "msb-detach sh -c msb-sweep /proc 7 -",
-        ),
+        (calls::sweep(7, "sh"), "msb-detach sh -c msb-sweep /proc 7"),
         (calls::ids(), "msb-ids"),
-        (calls::workdir(), "pwd msb-workdir"),
-        (calls::remove("/r"), "msb-remove /r /proc -"),
-        (calls::link("/s", "f1"), &format!("msb-link /s {home} -")),
-        (calls::adopt("/s", "f1"), "msb-adopt /s f1 -"),
+        (calls::workdir(), "msb-workdir"),
+        (calls::remove("/r"), "msb-remove /r /proc"),
+        (calls::link("/s", "f1"), &format!("msb-link /s {home}")),
+        (calls::adopt("/s", "f1"), "msb-adopt /s f1"),
         (
             calls::lease("f1", "renew", "me", time),
             &format!("msb-lease {home} renew me 151"),
@@ -48,6 +52,32 @@ fn each_script_gets_its_arguments_in_order() {
     }
     assert_eq!(calls::linked_state_dir("/a/b", "f1"), format!("{home}/b"));
     assert_eq!(calls::log_path("/r"), "/r/out");
+}
+
+#[test]
+fn an_admission_has_the_arguments_of_the_shared_format_and_further_ones_keep_their_places() {
+    let admit = |id: &str| {
+        calls::admit(
+            CommandSource::Inline("x"),
+            "/s",
+            id,
+            "sh",
+            AdmitOptions::default(),
+        )
+    };
+    assert_eq!(words(admit("a/b")), "msb-admit x /s/a%2Fb /s sh /proc");
+    assert_eq!(admit(&"/".repeat(41))[8..], ["%2F".repeat(41)]);
+
+    let options = AdmitOptions {
+        kill_after: Some(Duration::from_millis(11)),
+        max_log_bytes: Some(9),
+        adopt_only: true,
+        tag: Some(7),
+    };
+    let staged = calls::admit(CommandSource::File("/f"), "/it's", "a", "sh", options);
+    let killer = &calls::kill("", "", Duration::ZERO)[5];
+    assert_eq!(staged[3], r". '/it'\''s/a/cmd'");
+    assert_eq!(staged[8..], ["", "/f", "2", killer, "9", "1", "7"]);
 }
 
 #[test]

@@ -102,6 +102,8 @@ pub enum Ending {
 }
 
 impl Ending {
+    pub const ALL: [Self; 4] = [Self::Exited, Self::Killed, Self::TimedOut, Self::LogLimit];
+
     /// The word in the record, which is also the public one.
     pub fn word(self) -> &'static str {
         match self {
@@ -126,17 +128,13 @@ pub struct RunState {
 fn run_state(text: &str) -> Option<RunState> {
     let (pid, rest) = text.split_once(' ')?;
     let (word, rest) = rest.split_once(' ')?;
-    let endings = [
-        Ending::Exited,
-        Ending::Killed,
-        Ending::TimedOut,
-        Ending::LogLimit,
-    ];
     Some(RunState {
         command_id: whole_number(pid)
             .map(|_| pid.to_owned())
             .unwrap_or_default(),
-        ending: endings.into_iter().find(|ending| ending.word() == word)?,
+        ending: Ending::ALL
+            .into_iter()
+            .find(|ending| ending.word() == word)?,
         status: status(rest)?,
     })
 }
@@ -160,7 +158,7 @@ impl Stamp {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct Observation {
     /// `None` if the log is not a regular file.
     pub log_bytes: Option<u64>,
     /// Whether some of the output could not be written to the log.
@@ -170,7 +168,7 @@ pub struct Sighting {
 }
 
 /// `SIZE PID ENDING STATUS…`, then a line each for the record's `start` and `boot`, then perhaps `partial`.
-pub fn sighting(answer: &str) -> Option<Sighting> {
+pub fn observation(answer: &str) -> Option<Observation> {
     let mut lines = answer.trim().lines().map(str::trim).peekable();
     let (size, rest) = lines.next()?.split_once(' ')?;
     let state = run_state(rest)?;
@@ -183,7 +181,7 @@ pub fn sighting(answer: &str) -> Option<Sighting> {
     if lines.next().is_some() {
         return None;
     }
-    Some(Sighting {
+    Some(Observation {
         is_log_partial,
         log_bytes: if size == "irregular" {
             None
@@ -318,15 +316,15 @@ mod tests {
     }
 
     #[test]
-    fn a_sighting_has_a_size_a_pid_and_an_ending() {
+    fn an_observation_has_a_size_a_pid_and_an_ending() {
         let state = RunState {
             command_id: "42".to_owned(),
             ending: Ending::TimedOut,
             status: Status::Exited(143),
         };
         assert_eq!(
-            sighting("9 42 timed-out EXIT 143\n\nb-1\n"),
-            Some(Sighting {
+            observation("9 42 timed-out EXIT 143\n\nb-1\n"),
+            Some(Observation {
                 log_bytes: Some(9),
                 is_log_partial: false,
                 stamp: Stamp {
@@ -338,7 +336,7 @@ mod tests {
             })
         );
         assert_eq!(
-            sighting("irregular - exited RUNNING").map(|seen| seen.log_bytes),
+            observation("irregular - exited RUNNING").map(|seen| seen.log_bytes),
             Some(None)
         );
         for odd in [
@@ -348,7 +346,7 @@ mod tests {
             "9 42 exited",
             "9 42 exited EXIT 0\n1\nb\nmore",
         ] {
-            assert_eq!(sighting(odd), None, "{odd}");
+            assert_eq!(observation(odd), None, "{odd}");
         }
     }
 
@@ -383,7 +381,7 @@ mod tests {
         fn no_answer_panics_or_invents_a_result(
             answer in "(EXIT |LOST|HELD |ADMITTED |END|exited |[-+% \n]|[0-9]{1,20}|.){0,12}",
         ) {
-            let _ = (admission(&answer), sighting(&answer), listing(&answer), hex_dump(&answer));
+            let _ = (admission(&answer), observation(&answer), listing(&answer), hex_dump(&answer));
             if let Some(Status::Exited(code)) = status(&answer) {
                 prop_assert!(answer.trim().starts_with("EXIT ") && answer.contains(&code.unsigned_abs().to_string()));
             }

@@ -1,31 +1,72 @@
-//! A guest's files and folders, as copying a directory needs them.
+//! A guest's files and folders.
+
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use futures::stream::BoxStream;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
 
-use super::{Content, parent_of};
+use super::needs_native;
 use crate::error::{Error, Result};
 
 /// For a folder that is made only to hold something else.
 pub const PARENT_MODE: u32 = 0o755;
+/// Linux's limit on one name in a path.
+pub const MAX_FILE_NAME_BYTES: usize = 255;
+
+pub type OnBytes<'a> = &'a (dyn Fn(u64) + Sync);
+
+fn refused<T>() -> Result<T> {
+    Err(needs_native("files"))
+}
 
 /// Everything runs as root. Calls made together share their round trips. What comes back is the
-/// guest's word, and none of it has been checked.
+/// guest's word, and none of it has been checked. Without [`AgentAccess`](super::AgentAccess)
+/// there are only the first three calls, with no mode, owner or `max_bytes`.
 #[async_trait]
+#[expect(unused_variables, reason = "a call that is left out is refused")]
 pub trait FileSystem: Send + Sync {
+    /// In order, up to the first that fails: makes each file's folders if it can, then truncates and writes it.
+    async fn write_files(&self, files: &[BundleFile]) -> Result<()> {
+        refused()
+    }
+
+    async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {
+        refused()
+    }
+
+    async fn download_file(&self, path: &str, to: &Path, max_bytes: Option<u64>) -> Result<()> {
+        refused()
+    }
+
+    /// Fewer than `len` bytes means the end of the file; `None`, no such file.
+    async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
+        refused()
+    }
+
     /// Follows links. `None` if nothing is there.
-    async fn stat(&self, path: &str) -> Result<Option<Node>>;
+    async fn stat(&self, path: &str) -> Result<Option<Node>> {
+        refused()
+    }
 
     /// A folder's names, a page at a time. Bytes that are not UTF-8 come as U+FFFD.
-    fn list<'a>(&'a self, path: &'a str) -> BoxStream<'a, Result<Vec<(String, Node)>>>;
+    fn list<'a>(&'a self, path: &'a str) -> BoxStream<'a, Result<Vec<(String, Node)>>> {
+        stream::iter([refused()]).boxed()
+    }
 
-    async fn read_link(&self, path: &str) -> Result<String>;
+    async fn read_link(&self, path: &str) -> Result<String> {
+        refused()
+    }
 
     /// A regular file's chunks. No more is asked for ahead than `expected_bytes` calls for.
-    fn read<'a>(&'a self, path: &'a str, expected_bytes: u64) -> BoxStream<'a, Result<Vec<u8>>>;
+    fn read<'a>(&'a self, path: &'a str, expected_bytes: u64) -> BoxStream<'a, Result<Vec<u8>>> {
+        stream::iter([refused()]).boxed()
+    }
 
     /// Takes over a folder that is there already, and fails on anything else, a link included.
-    async fn put_folder(&self, path: &str, mode: u32, owner: Owner) -> Result<()>;
+    async fn put_folder(&self, path: &str, mode: u32, owner: Owner) -> Result<()> {
+        refused()
+    }
 
     /// Replaces a file or link, without following it, once all of the content has arrived.
     async fn put_file(
@@ -34,13 +75,19 @@ pub trait FileSystem: Send + Sync {
         content: &Content,
         mode: u32,
         owner: Owner,
-        on_bytes: &(dyn Fn(u64) + Sync),
-    ) -> Result<()>;
+        on_bytes: OnBytes<'_>,
+    ) -> Result<()> {
+        refused()
+    }
 
     /// Replaces a file or link.
-    async fn put_link(&self, path: &str, target: &str, owner: Owner) -> Result<()>;
+    async fn put_link(&self, path: &str, target: &str, owner: Owner) -> Result<()> {
+        refused()
+    }
 
-    async fn set_times(&self, path: &str, times: Times) -> Result<()>;
+    async fn set_times(&self, path: &str, times: Times) -> Result<()> {
+        refused()
+    }
 
     /// Makes what is missing of a folder and its parents, and changes nothing that exists.
     /// Says whether it made the folder.
@@ -63,6 +110,21 @@ pub trait FileSystem: Send + Sync {
             self.put_folder(path, mode, owner).await?;
         }
         Ok(!missing.is_empty())
+    }
+}
+
+/// The folder that an upload makes first: the text before the last `/`, unless that is empty.
+pub fn parent_of(path: &str) -> Option<&str> {
+    let (parent, _) = path.rsplit_once('/')?;
+    (!parent.is_empty()).then_some(parent)
+}
+
+/// Either part may be empty.
+pub fn join(folder: &str, path: &str) -> String {
+    if folder.is_empty() || path.is_empty() || folder.ends_with('/') {
+        format!("{folder}{path}")
+    } else {
+        format!("{folder}/{path}")
     }
 }
 
@@ -110,4 +172,34 @@ pub enum NodeKind {
 pub struct Owner {
     pub uid: u32,
     pub gid: u32,
+}
+
+pub struct BundleFile {
+    pub content: Content,
+    pub destination: String,
+    /// Unset, a file that exists keeps its own.
+    pub mode: Option<u32>,
+    /// Unset, what is made belongs to root.
+    pub owner: Option<FileOwner>,
+}
+
+/// Who gets a file, and the folders that are made for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FileOwner {
+    /// A file that exists keeps its owner.
+    IfNew(Owner),
+    Always(Owner),
+}
+
+impl FileOwner {
+    pub fn ids(self) -> Owner {
+        let (Self::IfNew(ids) | Self::Always(ids)) = self;
+        ids
+    }
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Bytes(Bytes),
+    HostFile(PathBuf),
 }

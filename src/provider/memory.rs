@@ -14,7 +14,7 @@ use tokio::time::Instant;
 pub use client::{CREATE_WINDOW, Client};
 pub use vm::{Vm, exit_code_of, log_of};
 
-use super::{Guest, Pairs};
+use super::{Connection, Pairs};
 use crate::error::{Error, SdkClass};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ pub struct State {
     /// Decides the fates that have not been planned.
     pub weather: Option<Box<dyn FnMut(Op) -> Fate + Send>>,
     planned: VecDeque<(Op, Fate)>,
-    links: Vec<Weak<dyn Guest>>,
+    connections: Vec<Weak<dyn Connection>>,
 }
 
 impl Backend {
@@ -122,8 +122,12 @@ impl Backend {
     }
 
     /// How many connections somebody still holds.
-    pub fn links_held(&self) -> usize {
-        self.state().links.iter().filter_map(Weak::upgrade).count()
+    pub fn connections_held(&self) -> usize {
+        self.state()
+            .connections
+            .iter()
+            .filter_map(Weak::upgrade)
+            .count()
     }
 
     /// A client like the built-in provider, which knows sandboxes by identity.

@@ -1,7 +1,7 @@
 //! What the runtime needs from a backend. A provider carries calls and decides nothing.
 
+mod connection;
 mod file_system;
-mod guest;
 pub mod injected;
 #[cfg(test)]
 pub mod memory;
@@ -14,12 +14,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
+pub use connection::*;
 pub use file_system::*;
-pub use guest::*;
 pub use spec::*;
 
 use crate::budget::Budget;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 
 /// String pairs in the caller's order.
 pub type Pairs = Vec<(String, String)>;
@@ -46,8 +46,10 @@ pub enum BackendConfig {
 
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// Whether this is the built-in provider, whose sandboxes have identities and an [`Agent`].
-    fn is_native(&self) -> bool;
+    /// The one question about what a provider can do. `None` for an injected SDK.
+    fn agent_access(&self) -> Option<AgentAccess> {
+        Some(AgentAccess(()))
+    }
 
     /// Does all that comes before the create itself, such as refusing and queueing.
     ///
@@ -65,14 +67,25 @@ pub trait Provider: Send + Sync {
 
     async fn list(&self, query: PageQuery<'_>) -> Result<Page>;
 
-    /// Refuses unless this is the built-in provider on the local backend. `feature` names the
-    /// caller's method, here and below.
-    fn require_local(&self, feature: &'static str) -> Result<()> {
+    /// What only the local backend has. A refusal names `feature`, the caller's method or option.
+    fn local(&self, feature: &'static str) -> Result<&dyn Snapshots> {
         Err(needs_native(feature))
     }
+}
 
-    fn snapshots(&self, feature: &'static str) -> Result<&dyn Snapshots> {
-        Err(needs_native(feature))
+impl dyn Provider {
+    pub fn require_agent(&self, feature: &'static str) -> Result<AgentAccess> {
+        self.agent_access().ok_or_else(|| needs_native(feature))
+    }
+}
+
+/// Proof that a provider's sandboxes have identities, and that its connections reach their agents.
+#[derive(Clone, Copy)]
+pub struct AgentAccess(());
+
+impl AgentAccess {
+    pub fn to(self, connection: &dyn Connection) -> &Agent {
+        connection.agent().expect("the provider has agent access")
     }
 }
 
@@ -87,10 +100,10 @@ pub trait Sandbox: Send + Sync {
         &self,
         timeout: Budget,
         launched_with: Option<Arc<ExecDefaults>>,
-    ) -> Result<Arc<dyn Guest>>;
+    ) -> Result<Arc<dyn Connection>>;
 
-    /// Gives a guest if starting also connects.
-    async fn start(&self) -> Result<Option<Arc<dyn Guest>>>;
+    /// Gives a connection if starting makes one.
+    async fn start(&self) -> Result<Option<Arc<dyn Connection>>>;
     async fn stop(&self) -> Result<()>;
     /// Halts it as a step to its removal.
     async fn kill(&self) -> Result<()>;
@@ -119,28 +132,34 @@ pub fn needs_native(feature: &'static str) -> Error {
     }
 }
 
+/// For work that blocks its thread, such as reading the host's files.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|_| SdkClass::INTERNAL.error("Work on the host's files ended unexpectedly"))?
+}
+
 pub struct Created {
     pub identity: Identity,
-    pub guest: Option<Arc<dyn Guest>>,
+    pub connection: Option<Arc<dyn Connection>>,
     pub exec_defaults: Option<Arc<ExecDefaults>>,
 }
 
 pub struct CreateFailure {
     pub error: Error,
-    pub residue: Residue,
+    pub leftover: Leftover,
 }
 
 /// What a failed create may have left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Residue {
+pub enum Leftover {
     Nothing,
     /// Perhaps a sandbox with the create's label. It may appear as late as `may_land_for` on.
     Labelled {
         may_land_for: Duration,
-    },
-    /// Most likely nothing, since the backend said no. It is looked for, and its absence is no news.
-    Refused {
-        may_land_for: Duration,
+        /// Whether to report it if none appears. Not if the backend said no, or has had its last word.
+        is_in_doubt: bool,
     },
     /// A sandbox that no further call can reach.
     Stranded,

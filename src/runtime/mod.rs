@@ -1,128 +1,74 @@
-//! The policy of `MicrosandboxRuntime`, written once for every provider.
+//! The policy of `MicrosandboxRuntime`, written once for every provider. Each part owns its state,
+//! and uses only the parts that are made before it in [`Runtime::new`].
 
-mod connect;
-pub mod directories;
-mod exec;
-mod files;
-mod launch;
-mod lease;
-mod lifecycle;
-mod lookup;
-mod queue;
-mod reclaim;
-mod retry;
+pub mod commands;
+mod connections;
+mod context;
+pub mod files;
+pub mod leases;
+mod ownership;
 pub mod runs;
+pub mod sandboxes;
 mod scripts;
-mod snapshots;
 mod staging;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
+pub use context::{Context, Settings};
 
-pub use exec::{Command, MAX_OUTPUT_BYTES, MAX_STDIN_BYTES};
-pub use files::{Target, Upload};
-pub use launch::Launch;
-pub use lease::Holder;
-pub use lookup::{Lookup, States};
-pub use reclaim::OnReclaimFailure;
-
-use crate::budget::Budget;
-use crate::error::{Error, Result};
-use crate::provider::{Machine, Provider, Source, Spawner};
-use crate::registry::Registry;
-
-pub const DEFAULT_RUN_STATE_DIR: &str = "/tmp/microsandbox-run";
-
-pub struct Settings {
-    /// Bad launch options fail launches alone, so that a runtime which only looks up still works.
-    pub launch_defaults: Result<(Source, Machine)>,
-    pub home_dir: Option<String>,
-    pub replace_existing: bool,
-    pub name_prefix: String,
-    /// Without trailing slashes.
-    pub run_state_dir: String,
-    pub shell: String,
-    pub connect_timeout: Budget,
-    pub lookup_timeout: Budget,
-    pub list_page_size: f64,
-    pub max_output_bytes: Option<usize>,
-    pub max_log_bytes: Option<u64>,
-    pub files_as_user: bool,
-}
-
-impl Settings {
-    pub fn new(launch_defaults: Result<(Source, Machine)>) -> Self {
-        Self {
-            launch_defaults,
-            home_dir: None,
-            replace_existing: false,
-            name_prefix: String::new(),
-            run_state_dir: DEFAULT_RUN_STATE_DIR.to_owned(),
-            shell: "/bin/sh".to_owned(),
-            connect_timeout: Budget::from_ms(10_000.0),
-            lookup_timeout: Budget::from_ms(10_000.0),
-            list_page_size: 100.0,
-            max_output_bytes: None,
-            max_log_bytes: None,
-            files_as_user: false,
-        }
-    }
-}
+use self::commands::Commands;
+use self::connections::Connections;
+use self::files::Files;
+use self::leases::Leases;
+use self::ownership::Ownership;
+use self::runs::Runs;
+use self::sandboxes::{Launcher, Sandboxes};
+use crate::provider::{Provider, Spawner};
 
 pub struct Runtime {
-    pub settings: Settings,
-    provider: Arc<dyn Provider>,
-    /// Its tasks belong to the call that spawns them: they report to that call's hooks and, on
-    /// the native provider, keep Node alive.
-    spawn: Spawner,
-    registry: Registry,
-    connecting: Mutex<HashMap<String, connect::Connecting>>,
-    creates: reclaim::Creates,
-    awake: runs::Awake,
-    uploads: files::Uploads,
-    closed: CancellationToken,
+    pub context: Arc<Context>,
+    connections: Arc<Connections>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub launcher: Arc<Launcher>,
+    pub commands: Commands,
+    pub files: Arc<Files>,
+    pub runs: Arc<Runs>,
+    pub leases: Arc<Leases>,
 }
 
 impl Runtime {
     pub fn new(settings: Settings, provider: Arc<dyn Provider>, spawn: Spawner) -> Arc<Self> {
-        Arc::new(Self {
+        let closed = Default::default();
+        let context = Arc::new(Context {
             settings,
             provider,
             spawn,
-            registry: Registry::default(),
-            connecting: Mutex::default(),
-            creates: reclaim::Creates::default(),
-            awake: runs::Awake::default(),
-            uploads: files::Uploads::default(),
-            closed: CancellationToken::new(),
+            closed,
+        });
+        let ownership = Arc::<Ownership>::default();
+        let connections = Connections::new(&context, &ownership);
+        let sandboxes = Sandboxes::new(&connections, &ownership);
+        Arc::new(Self {
+            launcher: Launcher::new(&sandboxes),
+            commands: Commands(connections.clone()),
+            files: Files::new(&connections),
+            runs: Runs::new(&connections),
+            leases: Leases::new(&connections, &sandboxes),
+            context,
+            connections,
+            sandboxes,
         })
-    }
-
-    pub fn check_open(&self) -> Result<()> {
-        if self.closed.is_cancelled() {
-            return Err(Error::Closed);
-        }
-        Ok(())
     }
 
     /// Refuses new calls from now on. The future waits for creates and their reclamations, then
     /// lets go of every connection; one that a call still uses closes when that call ends.
     pub fn close(self: Arc<Self>) -> impl Future<Output = ()> {
-        self.closed.cancel();
+        self.context.closed.cancel();
         async move {
-            self.creates.all_settled().await;
-            self.registry.disconnect_all();
+            self.launcher.creates.all_settled().await;
+            self.connections.disconnect_all();
         }
-    }
-
-    /// For work that only watches, and so might never end by itself.
-    pub async fn until_closed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let outcome = self.closed.run_until_cancelled(work).await;
-        outcome.unwrap_or(Err(Error::Closed))
     }
 }

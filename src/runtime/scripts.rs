@@ -3,21 +3,21 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::Runtime;
+use super::context::Context;
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::calls::{self, Argv};
 use crate::guest::verdict;
-use crate::provider::{Agent, ExecOutput, ExecRequest, Guest, Owner};
+use crate::provider::{AgentAccess, Connection, ExecOutput, ExecRequest, Owner, Role};
 
 /// How long a script of ours that does little may take.
-pub(super) const SCRIPT_PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) fn answer(output: &ExecOutput) -> Cow<'_, str> {
     String::from_utf8_lossy(&output.stdout)
 }
 
 /// What a script that failed had to say.
-pub(super) fn complaint(output: &ExecOutput) -> String {
+pub(super) fn error_output(output: &ExecOutput) -> String {
     let said = if output.stderr.trim_ascii().is_empty() {
         &output.stdout
     } else {
@@ -43,22 +43,18 @@ pub(super) fn helper_failed(what: &str, output: &ExecOutput) -> Error {
     } else {
         SdkClass::HELPER_FAILED
     };
-    class.error(format!("{what}: {}", complaint(output)))
+    class.error(format!("{what}: {}", error_output(output)))
 }
 
-impl Runtime {
-    /// It runs in `/` and reads no start-up file, since a command may have removed or broken those.
+impl Context {
+    /// It runs in `/`, since a command may have removed the workdir.
     pub(super) fn script(&self, args: Argv) -> ExecRequest {
-        let is_native = self.provider.is_native();
-        // Doubles of an SDK expect the original's calls exactly.
-        let is_fixed = !is_native && calls::is_original(&args);
-        let no_start_up_file = ("BASH_ENV".to_owned(), String::new());
         ExecRequest {
+            role: Role::Script,
             program: self.settings.shell.clone(),
             args,
-            cwd: (!is_fixed).then(|| "/".to_owned()),
-            env: is_native.then_some(no_start_up_file).into_iter().collect(),
-            patience: Some(SCRIPT_PATIENCE),
+            cwd: Some("/".to_owned()),
+            script_timeout: Some(SCRIPT_TIMEOUT),
             ..ExecRequest::default()
         }
     }
@@ -74,21 +70,29 @@ impl Runtime {
     }
 
     /// Who runs the sandbox's commands. Where the shell does not start nobody does, and it is root.
-    pub(super) async fn command_user(&self, guest: &dyn Guest, agent: &dyn Agent) -> Result<Owner> {
-        let ask = || self.ids_of(guest, None);
-        match agent.facts().user.get_or_try_init(ask).await {
+    pub(super) async fn command_user(
+        &self,
+        connection: &dyn Connection,
+        access: AgentAccess,
+    ) -> Result<Owner> {
+        let ask = || self.ids_of(connection, None);
+        match access.to(connection).user.get_or_try_init(ask).await {
             Err(error) if never_started(&error) => Ok(Owner::default()),
             ids => ids.copied(),
         }
     }
 
     /// Only the guest can turn a user's name into ids.
-    pub(super) async fn ids_of(&self, guest: &dyn Guest, user: Option<&str>) -> Result<Owner> {
+    pub(super) async fn ids_of(
+        &self,
+        connection: &dyn Connection,
+        user: Option<&str>,
+    ) -> Result<Owner> {
         let request = ExecRequest {
             user: user.map(str::to_owned),
             ..self.script(calls::ids())
         };
-        let output = guest.exec(request).await?;
+        let output = connection.exec(request).await?;
         let (uid, gid) = verdict::ids(&answer(&output)).ok_or_else(|| {
             let what =
                 "The sandbox's shell did not say which user it runs as, so nothing was uploaded";
@@ -100,30 +104,33 @@ impl Runtime {
     /// Where a command with no `cwd` runs. A cloud's record does not say what its image chose.
     pub(super) async fn workdir<'a>(
         &self,
-        guest: &dyn Guest,
-        agent: &'a dyn Agent,
+        connection: &'a dyn Connection,
+        access: AgentAccess,
     ) -> Result<&'a str> {
         let ask = || async {
             let request = ExecRequest {
                 cwd: None,
                 ..self.script(calls::workdir())
             };
-            let output = guest.exec(request).await.map_err(|error| match error {
-                Error::Sdk {
-                    class: SdkClass::CWD_NOT_FOUND,
-                    ..
-                } => {
-                    let problem = "it has been removed, so give an absolute path";
-                    Error::guest_file("the workdir", Some("ENOENT"), problem)
-                }
-                error => error,
-            })?;
+            let output = connection
+                .exec(request)
+                .await
+                .map_err(|error| match error {
+                    Error::Sdk {
+                        class: SdkClass::CWD_NOT_FOUND,
+                        ..
+                    } => {
+                        let problem = "it has been removed, so give an absolute path";
+                        Error::guest_file("the workdir", Some("ENOENT"), problem)
+                    }
+                    error => error,
+                })?;
             let workdir = verdict::workdir(&answer(&output)).map(str::to_owned);
             workdir.ok_or_else(|| {
                 let what = "The sandbox's shell did not say what its working directory is";
                 helper_failed(what, &output)
             })
         };
-        Ok(agent.facts().workdir.get_or_try_init(ask).await?)
+        Ok(access.to(connection).workdir.get_or_try_init(ask).await?)
     }
 }

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use futures::FutureExt;
 use uuid::Uuid;
 
-use super::Runtime;
+use super::connections::Connections;
 use super::scripts::helper_failed;
 use crate::error::{Error, Result};
-use crate::guest::calls::argv;
-use crate::provider::{Content, ExecRequest, Guest};
+use crate::guest::calls;
+use crate::provider::{BundleFile, Connection, Content, ExecRequest};
 
 /// The kernel's limit on one argument.
 pub(super) const MAX_ARGUMENT_BYTES: usize = 131_071;
@@ -18,10 +18,6 @@ pub(super) const MAX_COMMAND_BYTES: usize = 8 << 20;
 
 /// `/tmp` comes second, since it is a small tmpfs.
 const BASES: [&str; 2] = ["/var/tmp", "/tmp"];
-
-/// The sandbox's user makes the file, so it stays theirs and private when root fills it.
-const MAKE_FILE: &str = r#"umask 077; PATH=/usr/bin:/bin:$PATH; folder=$1; shift
-for base do mkdir "$base/$folder" && true >"$base/$folder/data" && echo "$base" && exit; done; exit 1"#;
 
 pub(super) fn check_command_size(command: &str) -> Result<()> {
     if command.len() > MAX_COMMAND_BYTES {
@@ -37,26 +33,26 @@ pub(super) fn check_command_size(command: &str) -> Result<()> {
 /// A file that only the sandbox's user can read, in a folder of its own.
 /// Dropping it removes the folder, unless [`Staged::forget`] says that the guest has.
 pub(super) struct Staged {
-    /// Holds nothing that a shell would need quoted.
-    pub folder: String,
+    /// One, once the guest has said which it made. They hold nothing that a shell would need quoted.
+    folders: Vec<String>,
     clean_up: Option<CleanUp>,
 }
 
 struct CleanUp {
-    runtime: Arc<Runtime>,
-    guest: Arc<dyn Guest>,
+    connections: Arc<Connections>,
+    connection: Arc<dyn Connection>,
 }
 
 impl CleanUp {
-    /// A lost link is the likeliest reason to be here, so that earns one try on a new link.
+    /// A lost connection is the likeliest reason to be here, so that earns one try on a new connection.
     async fn run(self, request: ExecRequest) -> Result<()> {
-        if let Err(Error::LinkLost { name, .. } | Error::LinkSilent { name, .. }) =
-            self.guest.exec(request.clone()).await
-            && self.runtime.check_open().is_ok()
+        if let Err(Error::ConnectionLost { name, .. } | Error::ConnectionSilent { name, .. }) =
+            self.connection.exec(request.clone()).await
+            && self.connections.context.check_open().is_ok()
         {
-            let guest = self.runtime.connect(&name).await?;
-            if guest.identity() == self.guest.identity() {
-                guest.exec(request).await?;
+            let connection = self.connections.connect(&name).await?;
+            if connection.identity() == self.connection.identity() {
+                connection.exec(request).await?;
             }
         }
         Ok(())
@@ -65,18 +61,12 @@ impl CleanUp {
 
 impl Staged {
     pub fn path(&self) -> String {
-        format!("{}/data", self.folder)
+        format!("{}/data", self.folders[0])
     }
 
     /// A shell command that removes the folder, whatever `PATH` is, and changes no variable.
     pub fn removal(&self) -> String {
-        format!("PATH=/usr/bin:/bin:$PATH rm -rf {}", self.folder)
-    }
-
-    pub async fn fill(&self, guest: &dyn Guest, content: Bytes) -> Result<()> {
-        guest
-            .write_file(&self.path(), &Content::Bytes(content))
-            .await
+        format!("PATH=/usr/bin:/bin:$PATH rm -rf {}", self.folders[0])
     }
 
     pub fn forget(mut self) {
@@ -89,34 +79,41 @@ impl Drop for Staged {
         let Some(clean_up) = self.clean_up.take() else {
             return;
         };
-        let runtime = clean_up.runtime.clone();
-        let request = runtime.script(argv(&self.removal(), "msb-unstage", &[]));
-        (runtime.spawn)(clean_up.run(request).map(drop).boxed());
+        let context = clean_up.connections.context.clone();
+        let request = context.script(calls::unstage(&self.folders));
+        (context.spawn)(clean_up.run(request).map(drop).boxed());
     }
 }
 
-impl Runtime {
-    /// Makes an empty private file.
-    pub(super) async fn stage(self: &Arc<Self>, guest: &Arc<dyn Guest>) -> Result<Staged> {
-        let folder = format!("msb-stage-{}", Uuid::new_v4().simple());
-        // If the script's answer never comes, the folder may be under either base.
-        let mut staged = Staged {
-            folder: BASES.map(|base| format!("{base}/{folder}")).join(" "),
-            clean_up: Some(CleanUp {
-                runtime: self.clone(),
-                guest: guest.clone(),
-            }),
-        };
-        let make = argv(MAKE_FILE, "msb-stage", &[&folder, BASES[0], BASES[1]]);
-        let made = guest.exec(self.script(make)).await?;
-        let Some(base) = BASES
-            .iter()
-            .find(|base| made.stdout.trim_ascii() == base.as_bytes())
-        else {
-            let what = "A large command or stdin needs a temporary file, and none could be made in /var/tmp or /tmp";
-            return Err(helper_failed(what, &made));
-        };
-        staged.folder = format!("{base}/{folder}");
-        Ok(staged)
-    }
+/// `content` is given the command that removes the file.
+pub(super) async fn stage(
+    connections: &Arc<Connections>,
+    connection: &Arc<dyn Connection>,
+    content: impl FnOnce(&str) -> Bytes,
+) -> Result<Staged> {
+    let folder = format!("msb-stage-{}", Uuid::new_v4().simple());
+    let mut staged = Staged {
+        folders: BASES.map(|base| format!("{base}/{folder}")).into(),
+        clean_up: Some(CleanUp {
+            connections: connections.clone(),
+            connection: connection.clone(),
+        }),
+    };
+    let make = connections.context.script(calls::stage(&staged.folders));
+    let made = connection.exec(make).await?;
+    let Some(folder) =
+        (staged.folders.iter()).find(|folder| made.stdout.trim_ascii() == folder.as_bytes())
+    else {
+        let what = "A large command or stdin needs a temporary file, and none could be made in /var/tmp or /tmp";
+        return Err(helper_failed(what, &made));
+    };
+    staged.folders = vec![folder.clone()];
+    let file = BundleFile {
+        content: Content::Bytes(content(&staged.removal())),
+        destination: staged.path(),
+        mode: None,
+        owner: None,
+    };
+    connection.files().write_files(&[file]).await?;
+    Ok(staged)
 }

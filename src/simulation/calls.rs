@@ -16,8 +16,9 @@ use crate::error::{Error, Result};
 use crate::guest::verdict::lost;
 use crate::provider::memory::{Vm, exit_code_of, log_of, pause};
 use crate::provider::{Entry, Pairs, RegistryAuth};
+use crate::runtime::commands::Command;
 use crate::runtime::runs::{RunRef, Submission};
-use crate::runtime::{Command, Launch, Lookup, States};
+use crate::runtime::sandboxes::{Launch, Lookup, States};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Action {
@@ -77,7 +78,7 @@ impl World {
         let mut name = dice.pick(&NAMES);
         for step in 0..12 {
             pause(dice.delay()).await;
-            if host.runtime.check_open().is_err() {
+            if host.runtime.context.check_open().is_err() {
                 return;
             }
             let action = match dice.below(200) {
@@ -134,15 +135,18 @@ impl Call<'_> {
             Action::Find => self.find().await,
             Action::Get => {
                 let owned = dice.chance(30);
-                let found = runtime.get_by_id(self.name, &States::Any, owned).await?;
+                let found = runtime
+                    .sandboxes
+                    .get_by_id(self.name, &States::Any, owned)
+                    .await?;
                 found.iter().for_each(|entry| self.note_shown(entry, owned));
                 Ok(())
             }
-            Action::Start => runtime.start(self.name).await.map(drop),
-            Action::Stop => runtime.stop(self.name).await,
+            Action::Start => runtime.sandboxes.start(self.name).await.map(drop),
+            Action::Stop => runtime.sandboxes.stop(self.name).await,
             Action::Destroy => {
                 let ours = self.returned();
-                runtime.destroy(self.name).await?;
+                runtime.sandboxes.destroy(self.name).await?;
                 let (state, ledger) = (self.host.backend.state(), self.host.ledger.lock());
                 let is_left =
                     |&id: &usize| !state.vms[id].is_removed && !ledger.is_superseded(&state, id);
@@ -202,7 +206,7 @@ impl Call<'_> {
                 hosts: Vec::new(),
             }]);
         }
-        let launching = self.host.runtime.launch(launch);
+        let launching = self.host.runtime.launcher.launch(launch);
         // The addon hands the work to another thread, which may be busy.
         pause(dice.delay()).await;
         launching.await?;
@@ -220,11 +224,11 @@ impl Call<'_> {
             ..Command::default()
         };
         let means_ours = self.world.is_native && !self.returned().is_empty();
-        let result = self.host.runtime.exec(self.name, command).await?;
+        let (exit_code, result) = self.host.runtime.commands.exec(self.name, command).await?;
         let ran_in = self.vms(|_, vm| vm.executed.contains(&text));
         assert_eq!(
-            (ran_in.len(), result.exit_code, result.stdout),
-            (1, Some(exit_code_of(&text)), log_of(&text)),
+            (ran_in.len(), exit_code, result.stdout),
+            (1, exit_code_of(&text), log_of(&text)),
             "promise 2"
         );
         let (ledger, vm) = (self.host.ledger.lock(), &ran_in[0]);
@@ -249,7 +253,7 @@ impl Call<'_> {
             ..Submission::default()
         };
         let before = self.vms(|_, vm| vm.executed.contains(&command) && self.world.is_native);
-        let outcome = self.host.runtime.submit(self.name, submission).await;
+        let outcome = self.host.runtime.runs.submit(self.name, submission).await;
         let is_true = |id, vm: &Vm| match &outcome {
             Ok(submitted) => {
                 let run = vm
@@ -281,9 +285,9 @@ impl Call<'_> {
         let earlier = self.vms(|_, vm| vm.is_removed);
         let recorded = self.vms(|_, vm| vm.runs.iter().any(|run| is_ours(&run.command)));
         let outcome = if self.action == Action::Status {
-            runtime.run_status(&run).await.map(|code| (code, None))
+            runtime.runs.status(&run).await.map(|code| (code, None))
         } else {
-            let result = runtime.run_result(&run).await;
+            let result = runtime.runs.result(&run).await;
             result.map(|(code, log)| (Some(code), Some(log.text)))
         };
         let is_true = |id, vm: &Vm| {
@@ -321,7 +325,7 @@ impl Call<'_> {
             ..Lookup::new(pool_label())
         };
         let before = self.host.backend.state().holders.clone();
-        let found = self.host.runtime.find(&lookup).await?;
+        let found = self.host.runtime.sandboxes.find(&lookup).await?;
         for entry in &found {
             self.note_shown(entry, lookup.owned);
         }

@@ -22,7 +22,7 @@ const MUST_HAPPEN: [&str; 19] = [
     "A stranger renamed",
     "A stranger reused the pids of runs",
     "Destroy failed with Sdk",
-    "Exec failed with LinkLost",
+    "Exec failed with ConnectionLost",
     "Exec failed with UnknownOutcome",
     "Find failed with BackendBusy",
     "Find failed with BackendPoisoned",

@@ -10,7 +10,7 @@ use super::dice::Dice;
 use crate::error::{Error, SdkClass};
 use crate::provider::injected::{OpenScope, Sdk, SdkCall};
 use crate::provider::memory::{Backend, Client, pause};
-use crate::provider::{BackendConfig, CreateSpec, Guest, Page, PageQuery, Provider, Sandbox};
+use crate::provider::{BackendConfig, Connection, CreateSpec, Page, PageQuery, Provider, Sandbox};
 
 pub type Slot = Arc<Mutex<Arc<Backend>>>;
 
@@ -85,11 +85,11 @@ impl Sdk for FakeSdk {
         tokio::task::yield_now().map(Ok).boxed()
     }
 
-    fn create(&self, spec: &CreateSpec) -> SdkCall<Arc<dyn Guest>> {
+    fn create(&self, spec: &CreateSpec) -> SdkCall<Arc<dyn Connection>> {
         let spec = spec.clone();
         self.call(|client| async {
             let created = client.create(spec).await.map_err(|failed| failed.error)?;
-            Ok(created.guest.unwrap())
+            Ok(created.connection.unwrap())
         })
     }
 

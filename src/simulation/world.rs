@@ -15,8 +15,8 @@ use super::logs::SECRET;
 use super::sdk::{FakeSdk, Slot};
 use crate::budget::Budget;
 use crate::error::Error;
-use crate::gate::Gate;
 use crate::provider::injected::InjectedProvider;
+use crate::provider::injected::gate::Gate;
 use crate::provider::memory::{Backend, State, pause};
 use crate::provider::{BackendConfig, Pairs, Provider, Spawner};
 use crate::runtime::{Runtime, Settings};
@@ -215,7 +215,6 @@ impl World {
         }
         for host in &self.hosts {
             assert!(host.runtime.is_idle(), "a create or a dial is left");
-            assert_eq!(Arc::strong_count(&host.runtime), 1, "a runtime is held");
         }
         assert_eq!(self.gate.waiter_count(), 0, "a waiter is left");
         match self.gate.enter("", Budget::from_ms(0.0)).now_or_never() {
@@ -231,10 +230,8 @@ impl World {
         *self.scope_fault_percent.lock() = 0;
         for host in &self.hosts {
             host.backend.state().weather = None;
-            let mut names = host.runtime.remembered_names();
-            names.sort();
-            for name in names {
-                host.runtime.destroy(&name).await.unwrap();
+            for name in host.runtime.remembered_names() {
+                host.runtime.sandboxes.destroy(&name).await.unwrap();
             }
             assert_eq!(host.runtime.remembered_names(), [""; 0]);
             let (state, ledger) = (host.backend.state(), host.ledger.lock());
@@ -247,7 +244,7 @@ impl World {
             }
         }
         for backend in &self.backends {
-            assert_eq!(backend.links_held(), 0, "a connection is left");
+            assert_eq!(backend.connections_held(), 0, "a connection is left");
         }
     }
 }

@@ -3,106 +3,134 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use super::{Method, guest_path, method, work};
-use crate::binding::call::Caller;
-use crate::binding::input::Input;
+use bytes::Bytes;
+
+use super::prelude::*;
+use crate::binding::declare::declare;
 use crate::binding::mailbox::Backlog;
 use crate::binding::options::max_output_bytes;
-use crate::binding::value::{Value, object};
-use crate::budget::Budget;
-use crate::error::{Error, Result, SdkClass};
+use crate::error::SdkClass;
 use crate::provider::{OnOutput, Stream};
-use crate::runtime::{Command, MAX_STDIN_BYTES, Runtime};
+use crate::runtime::commands::{Command, MAX_STDIN_BYTES};
 
 /// The guest cannot be slowed down, so output that JavaScript does not take in time piles up here.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// What an event costs beyond its data, so that a flood of tiny frames is bounded too.
 const EVENT_OVERHEAD_BYTES: usize = 256;
 
-pub const METHODS: &[Method] = &[
-    method("exec", |runtime, args, caller| {
-        let name = args.sandbox()?;
-        let command = command(&runtime, args, &args.get("command")?, caller)?;
-        work(async move {
-            let result = runtime.exec(&name, command).await?;
-            Ok(object! {
-                "output": result.output(),
-                "exitCode": result.exit_code,
-                "truncated": result.truncated.then_some(true),
-            })
-        })
-    }),
-    method("runScript", |runtime, args, caller| {
-        let name = args.sandbox()?;
-        let command = command(&runtime, args, &args.options()?.get("command")?, caller)?;
-        work(async move {
-            let result = runtime.run_script(&name, command).await?;
-            let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
-            Ok(object! {
-                "output": result.output(),
-                "stdout": unless_empty(result.stdout),
-                "stderr": unless_empty(result.stderr),
-                "exitCode": Value::or_null(result.exit_code),
-                "truncated": result.truncated.then_some(true),
-            })
-        })
-    }),
-];
-
-/// The call's `cwd`, else the handle's `workdir`.
-pub fn cwd(runtime: &Runtime, args: &Input) -> Result<Option<String>> {
-    let mut cwd = args.options()?.get("cwd")?;
-    if !cwd.is_given() {
-        cwd = args.get("handle")?.get("workdir")?;
-    }
-    cwd.optional(|cwd| guest_path(runtime, args, cwd))
+#[derive(FromJs)]
+#[js(options)]
+struct CommandOptions {
+    #[js(flatten)]
+    exec: ExecOptions,
+    #[js(read = optional(|stdin| stdin.bytes(MAX_STDIN_BYTES)), ts = "string | Buffer | undefined")]
+    stdin: Option<Bytes>,
+    #[js(read = optional(max_output_bytes))]
+    max_output_bytes: Option<usize>,
+    on_stdout: Option<Callback<Text>>,
+    on_stderr: Option<Callback<Text>>,
 }
 
-fn command(runtime: &Runtime, args: &Input, text: &Input, caller: &Caller) -> Result<Command> {
-    let options = args.options()?;
-    Ok(Command {
-        text: text.string()?,
-        cwd: cwd(runtime, args)?,
-        env: options.get("env")?.env()?,
-        timeout: options
-            .get("timeoutMs")?
-            .optional(Input::number)?
-            .and_then(Budget::positive),
-        stdin: options
-            .get("stdin")?
-            .optional(|stdin| stdin.bytes(MAX_STDIN_BYTES))?,
-        max_output_bytes: max_output_bytes(&options)?,
-        is_abortable: options.get("signal")?.is_given(),
-        on_output: on_output(&options, caller.clone())?,
+#[derive(FromJs)]
+#[js(options)]
+struct ScriptOptions {
+    #[js(read = command)]
+    command: String,
+    #[js(flatten)]
+    rest: CommandOptions,
+    _session_id: Given,
+}
+
+#[derive(ToJs)]
+pub struct ExecResult {
+    pub output: String,
+    pub exit_code: i64,
+    pub truncated: IfTrue,
+}
+
+#[derive(ToJs)]
+struct ScriptResult {
+    output: String,
+    stdout: Option<String>,
+    stderr: Option<String>,
+    exit_code: OrNull<i64>,
+    truncated: IfTrue,
+}
+
+/// JavaScript decodes it for the callback.
+struct Text(Vec<u8>);
+
+declare!("string": Text);
+
+impl ToJs for Text {
+    fn to_js(self) -> Value {
+        Value::Buffer(self.0)
+    }
+}
+
+#[method]
+async fn exec(
+    call: Call,
+    handle: Handle,
+    #[js(read = command)] command: String,
+    options: CommandOptions,
+) -> Result<ExecResult> {
+    let command = options.into_command(&call, &handle, command)?;
+    let (exit_code, result) = call.commands.exec(&handle.id, command).await?;
+    Ok(ExecResult {
+        output: result.output(),
+        exit_code,
+        truncated: IfTrue(result.truncated),
     })
 }
 
-fn on_output(options: &Input, caller: Caller) -> Result<Option<(&'static str, OnOutput)>> {
-    let wanted = |option| Ok::<_, Error>(options.get(option)?.callback()?.then_some(option));
-    let (on_stdout, on_stderr) = (wanted("onStdout")?, wanted("onStderr")?);
+#[method]
+async fn run_script(call: Call, handle: Handle, options: ScriptOptions) -> Result<ScriptResult> {
+    let command = options.rest.into_command(&call, &handle, options.command)?;
+    let result = call.commands.run_script(&handle.id, command).await?;
+    let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
+    Ok(ScriptResult {
+        output: result.output(),
+        stdout: unless_empty(result.stdout),
+        stderr: unless_empty(result.stderr),
+        exit_code: OrNull(result.exit_code),
+        truncated: IfTrue(result.truncated),
+    })
+}
+
+impl CommandOptions {
+    fn into_command(self, call: &Call, handle: &Handle, text: String) -> Result<Command> {
+        let listeners = [
+            self.on_stdout.map(|callback| ("onStdout", callback)),
+            self.on_stderr.map(|callback| ("onStderr", callback)),
+        ];
+        let option = listeners.iter().flatten().next().map(|(name, _)| *name);
+        Ok(Command {
+            text,
+            cwd: handle.cwd(call, self.exec.cwd)?,
+            env: self.exec.env,
+            timeout: self.exec.timeout_ms,
+            stdin: self.stdin,
+            max_output_bytes: self.max_output_bytes,
+            is_abortable: self.exec.signal.0,
+            on_output: option.map(|option| (option, on_output(listeners))),
+        })
+    }
+}
+
+fn on_output(listeners: [Option<(&'static str, Callback<Text>)>; 2]) -> OnOutput {
     let undelivered = Arc::new(AtomicUsize::new(0));
-    let on_output: OnOutput = Arc::new(move |stream, data| {
-        let option = if stream == Stream::Stdout {
-            on_stdout
-        } else {
-            on_stderr
-        };
-        let Some(option) = option else {
+    Arc::new(move |stream, data| {
+        let Some((option, callback)) = &listeners[usize::from(stream == Stream::Stderr)] else {
             return Ok(());
         };
-        let backlog = Backlog::add(
-            &undelivered,
-            data.len() + EVENT_OVERHEAD_BYTES,
-            MAX_BACKLOG_BYTES,
-        );
-        let mut event = caller.event(option, Value::Buffer(data.to_vec()));
-        event.backlog = Some(backlog.ok_or_else(|| {
+        let bytes = data.len() + EVENT_OVERHEAD_BYTES;
+        let backlog = Backlog::add(&undelivered, bytes, MAX_BACKLOG_BYTES).ok_or_else(|| {
             SdkClass::LIMIT_EXCEEDED.error(format!(
                 "`{option}` fell more than 64 MiB behind the command's output, so the command was killed. Use a durable run and `output()`, which waits for its reader"
             ))
-        })?);
-        caller.mailbox.post(event);
+        })?;
+        callback.post(Text(data.to_vec()), Some(backlog));
         Ok(())
-    });
-    Ok(on_stdout.or(on_stderr).map(|option| (option, on_output)))
+    })
 }

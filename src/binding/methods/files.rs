@@ -5,110 +5,304 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use napi::ValueType;
 use parking_lot::Mutex;
 
-use super::{Method, guest_path, method, work};
-use crate::binding::call::Caller;
-use crate::binding::input::Input;
+use super::prelude::*;
 use crate::binding::mailbox::Backlog;
-use crate::binding::value::{Value, object};
-use crate::error::Result;
+use crate::binding::warnings;
 use crate::provider::Content;
-use crate::runtime::directories::{
-    DownloadOptions, Exclude, OnProgress, Progress, Report, Skip, Transfer, TransferOptions,
-};
-use crate::runtime::{Runtime, Target, Upload};
+use crate::runtime::files::directories::{self, Exclude, Progress, Report, Skip, Transfer};
+use crate::runtime::files::{Target, Upload};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
 const STICKY_BIT: u32 = 0o1000;
 
-pub const METHODS: &[Method] = &[
-    method("uploadFile", |runtime, args, _| {
-        let (target, access) = (target(&runtime, args)?, Access::read(&args.options()?)?);
-        let file = upload(&runtime, args, args, access)?;
-        work(runtime.upload(target, vec![file]))
-    }),
-    method("uploadBundle", |runtime, args, _| {
-        let (target, options) = (target(&runtime, args)?, args.options()?);
-        let shared = Access::read(&options)?;
-        let file = |file: &Input| upload(&runtime, args, file, Access::read(file)?.or(&shared));
-        let files = options.get("files")?.list(file)?;
-        work(runtime.upload(target, files))
-    }),
-    method("downloadFile", |runtime, args, _| {
-        let target = target(&runtime, args)?;
-        let source = guest_path(&runtime, args, &args.get("source")?)?;
-        let max_bytes = args.options()?.get("maxBytes")?.optional(Input::limit)?;
-        let max_bytes = max_bytes.filter(|bytes| *bytes < u64::MAX);
-        let destination = args.get("destination")?;
-        if !destination.is_truthy() {
-            return work(async move {
-                runtime
-                    .read_file(&target, &source, max_bytes)
-                    .await
-                    .map(Value::Buffer)
-            });
-        }
-        let destination = PathBuf::from(destination.string()?);
-        work(async move {
-            runtime
-                .download_file(&target, &source, &destination, max_bytes)
-                .await
-        })
-    }),
-    method("uploadDirectory", |runtime, args, caller| {
-        let (target, (host_dir, guest_dir)) = (target(&runtime, args)?, folders(&runtime, args)?);
-        let (transfer, finish) = transfer(&args.options()?, caller, false)?;
-        work(async move {
-            let report = runtime.upload_directory(&target, &host_dir, &guest_dir, transfer);
-            report
-                .await
-                .map(finish)
-                .map_err(|error| error.blame("guestDir"))
-        })
-    }),
-    method("downloadDirectory", |runtime, args, caller| {
-        let (target, (host_dir, guest_dir)) = (target(&runtime, args)?, folders(&runtime, args)?);
-        let options = download_options(&args.options()?)?;
-        let (transfer, finish) = transfer(&args.options()?, caller, options.inside_links_only)?;
-        work(async move {
-            let report =
-                runtime.download_directory(&target, &guest_dir, &host_dir, options, transfer);
-            report
-                .await
-                .map(finish)
-                .map_err(|error| error.blame("guestDir"))
-        })
-    }),
-];
-
-fn target(runtime: &Runtime, args: &Input) -> Result<Target> {
-    // A file call has always taken any handle that has an id.
-    let workdir = guest_path(runtime, args, &args.get("handle")?.get("workdir")?).ok();
-    Ok(Target {
-        name: args.sandbox()?,
-        workdir,
-    })
-}
-
+#[derive(FromJs)]
 struct Access {
+    #[js(read = optional(mode), ts = "number | string | undefined")]
     mode: Option<u32>,
+    #[js(read = optional(owner), ts = "number | string | undefined")]
     owner: Option<String>,
 }
 
-impl Access {
-    fn read(from: &Input) -> Result<Self> {
-        Ok(Self {
-            mode: from.get("mode")?.optional(mode)?,
-            owner: from.get("owner")?.optional(owner)?,
+#[derive(FromJs)]
+#[js(options)]
+struct UploadOptions {
+    #[js(flatten)]
+    access: Access,
+    _signal: Given,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct BundleOptions {
+    #[js(flatten)]
+    shared: UploadOptions,
+    files: Vec<BundleFile>,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct BundleFile {
+    #[js(flatten)]
+    file: File,
+    #[js(flatten)]
+    access: Access,
+}
+
+#[derive(FromJs)]
+struct File {
+    #[js(read = content, ts = "string | Buffer")]
+    source: Content,
+    destination: GuestPath,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct DownloadOptions {
+    #[js(read = optional(Input::limit))]
+    max_bytes: Option<u64>,
+    _signal: Given,
+}
+
+#[derive(FromJs)]
+struct Folders {
+    #[js(read = host_dir)]
+    host_dir: PathBuf,
+    #[js(read = |path| path.filled_string().and_then(|_| GuestPath::read(path)))]
+    guest_dir: GuestPath,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct DirectoryOptions {
+    #[js(read = optional(|globs| globs.list(Input::filled_string)))]
+    exclude: Option<Vec<String>>,
+    preserve_timestamps: bool,
+    skip_vanished: bool,
+    on_progress: Option<Callback<TransferProgress>>,
+    _signal: Given,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct DownloadDirectoryOptions {
+    #[js(flatten)]
+    rest: DirectoryOptions,
+    #[js(read = optional(Input::limit))]
+    max_bytes: Option<u64>,
+    #[js(read = optional(Input::limit))]
+    max_entries: Option<u64>,
+    #[js(read = optional(is_inside_only), ts = r#""all" | "inside" | undefined"#)]
+    links: Option<bool>,
+}
+
+#[derive(ToJs)]
+struct TransferProgress {
+    entries: u64,
+    bytes: u64,
+}
+
+#[derive(ToJs)]
+struct TransferResult {
+    entries: u64,
+    bytes: u64,
+    skipped: Option<Vec<Skipped>>,
+}
+
+#[derive(ToJs)]
+struct Skipped {
+    path: String,
+    reason: SkipReason,
+}
+
+#[derive(ToJs)]
+enum SkipReason {
+    Vanished,
+    OutsideLink,
+}
+
+#[method]
+fn upload_file(
+    call: Call,
+    handle: Handle,
+    #[js(flatten)] file: File,
+    options: UploadOptions,
+) -> Result<impl Future<Output = Result<()>>> {
+    let upload = file.into_upload(&call, &handle, options.access)?;
+    Ok(call
+        .files
+        .clone()
+        .upload(target(&call, &handle), vec![upload]))
+}
+
+#[method]
+fn upload_bundle(
+    call: Call,
+    handle: Handle,
+    options: BundleOptions,
+) -> Result<impl Future<Output = Result<()>>> {
+    let shared = options.shared.access;
+    let uploads = options
+        .files
+        .into_iter()
+        .map(|BundleFile { file, access }| {
+            let (mode, owner) = (
+                access.mode.or(shared.mode),
+                access.owner.or_else(|| shared.owner.clone()),
+            );
+            file.into_upload(&call, &handle, Access { mode, owner })
+        });
+    let uploads = uploads.collect::<Result<_>>()?;
+    Ok(call.files.clone().upload(target(&call, &handle), uploads))
+}
+
+#[method]
+async fn download_file(
+    call: Call,
+    handle: Handle,
+    source: GuestPath,
+    #[js(read = |to| to.is_truthy().then(|| path(to)).transpose())] destination: Option<String>,
+    options: DownloadOptions,
+) -> Result<Option<Bytes>> {
+    let (target, source) = (target(&call, &handle), handle.resolve(&call, source)?);
+    let max_bytes = options.max_bytes.filter(|bytes| *bytes < u64::MAX);
+    let Some(to) = destination else {
+        return Ok(Some(
+            call.files.read(&target, &source, max_bytes).await?.into(),
+        ));
+    };
+    call.files
+        .download(&target, &source, to.as_ref(), max_bytes)
+        .await
+        .map(|()| None)
+}
+
+#[method]
+async fn upload_directory(
+    call: Call,
+    handle: Handle,
+    #[js(flatten)] folders: Folders,
+    options: DirectoryOptions,
+) -> Result<TransferResult> {
+    let (target, to) = (
+        target(&call, &handle),
+        handle.resolve(&call, folders.guest_dir)?,
+    );
+    let copy = |transfer| {
+        call.files
+            .upload_directory(&target, &folders.host_dir, &to, transfer)
+    };
+    options.transfer(false, copy).await
+}
+
+#[method]
+async fn download_directory(
+    call: Call,
+    handle: Handle,
+    #[js(flatten)] folders: Folders,
+    options: DownloadDirectoryOptions,
+) -> Result<TransferResult> {
+    let (target, from) = (
+        target(&call, &handle),
+        handle.resolve(&call, folders.guest_dir)?,
+    );
+    let mut limits = directories::DownloadOptions::default();
+    limits.max_bytes = options.max_bytes.unwrap_or(limits.max_bytes);
+    limits.max_entries = options.max_entries.unwrap_or(limits.max_entries);
+    limits.inside_links_only = options.links.unwrap_or_default();
+    let copy = |transfer| {
+        call.files
+            .download_directory(&target, &from, &folders.host_dir, limits, transfer)
+    };
+    options.rest.transfer(limits.inside_links_only, copy).await
+}
+
+fn target(call: &Call, handle: &Handle) -> Target {
+    // A file call takes any handle that has an id.
+    Target {
+        name: handle.id.clone(),
+        workdir: handle.cwd(call, None).ok().flatten(),
+    }
+}
+
+impl File {
+    fn into_upload(self, call: &Call, handle: &Handle, access: Access) -> Result<Upload> {
+        Ok(Upload {
+            content: self.source,
+            destination: handle.resolve(call, self.destination)?,
+            mode: access.mode,
+            owner: access.owner,
         })
     }
+}
 
-    fn or(self, shared: &Self) -> Self {
-        Self {
-            mode: self.mode.or(shared.mode),
-            owner: self.owner.or_else(|| shared.owner.clone()),
-        }
+impl DirectoryOptions {
+    /// Skips a report that comes too soon, or while JavaScript has yet to take the one before.
+    /// The total is always the last.
+    async fn transfer<Copy: Future<Output = Result<Report>>>(
+        self,
+        skips_links: bool,
+        copy: impl FnOnce(Transfer) -> Copy,
+    ) -> Result<TransferResult> {
+        let options = directories::TransferOptions {
+            exclude: Exclude::new(&self.exclude.unwrap_or_default())?,
+            preserve_timestamps: self.preserve_timestamps,
+            skip_vanished: self.skip_vanished,
+        };
+        let callback = self.on_progress.map(Arc::new);
+        let (listener, due, undelivered) = (
+            callback.clone(),
+            Mutex::new(Instant::now()),
+            Arc::new(AtomicUsize::new(0)),
+        );
+        let on_progress = Box::new(move |Progress { entries, bytes }| {
+            let (mut due, now) = (due.lock(), Instant::now());
+            if let Some(listener) = listener.as_ref().filter(|_| now >= *due)
+                && let Some(backlog) = Backlog::add(&undelivered, 1, 0)
+            {
+                *due = now + PROGRESS_EVERY;
+                listener.post(TransferProgress { entries, bytes }, Some(backlog));
+            }
+        });
+        let report = copy(Transfer::new(options, on_progress)).await;
+        let Report { total, skipped } = report.map_err(|error| error.blame("guestDir"))?;
+        let Progress { entries, bytes } = total;
+        callback.inspect(|callback| callback.post(TransferProgress { entries, bytes }, None));
+        let skipped = skipped.into_iter().map(|(path, why)| Skipped {
+            path,
+            reason: match why {
+                Skip::Vanished => SkipReason::Vanished,
+                Skip::OutsideLink => SkipReason::OutsideLink,
+            },
+        });
+        let skipped = (skips_links || self.skip_vanished).then(|| skipped.collect());
+        Ok(TransferResult {
+            entries,
+            bytes,
+            skipped,
+        })
+    }
+}
+
+fn content(source: &Input) -> Result<Content> {
+    Ok(match source.kind {
+        ValueType::String => Content::HostFile(path(source)?.into()),
+        _ => Content::Bytes(source.bytes(usize::MAX)?),
+    })
+}
+
+fn host_dir(input: &Input) -> Result<PathBuf> {
+    warnings::tilde(input, &input.filled_string()?);
+    path(input).map(Into::into)
+}
+
+fn is_inside_only(links: &Input) -> Result<bool> {
+    match links.loose_string().as_deref() {
+        Ok(word @ ("all" | "inside")) => Ok(word == "inside"),
+        _ => Err(links.invalid(r#"must be "all" or "inside""#)),
     }
 }
 
@@ -117,7 +311,7 @@ fn mode(mode: &Input) -> Result<u32> {
     const REGULAR_FILE: u32 = 0o100_000;
     let bits = match mode.loose_string() {
         Ok(digits) => u32::from_str_radix(digits.trim().trim_start_matches("0o"), 8).ok(),
-        Err(_) => mode.u32().ok().map(|bits| bits & !REGULAR_FILE),
+        Err(_) => u32::read(mode).ok().map(|bits| bits & !REGULAR_FILE),
     };
     match bits.filter(|bits| *bits <= 0o7777) {
         // It means nothing on a file, and 600, 644, 700 and 755 all have it.
@@ -130,112 +324,9 @@ fn mode(mode: &Input) -> Result<u32> {
 }
 
 fn owner(owner: &Input) -> Result<String> {
-    let text = owner
-        .u32()
+    let text = u32::read(owner)
         .map(|uid| uid.to_string())
         .or_else(|_| owner.string());
     let text = text.ok().filter(|text| !text.trim().is_empty());
     text.ok_or_else(|| owner.invalid("must be a user's name, a uid or \"uid:gid\""))
-}
-
-fn upload(
-    runtime: &Runtime,
-    args: &Input,
-    file: &Input,
-    Access { mode, owner }: Access,
-) -> Result<Upload> {
-    let source = file.get("source")?;
-    let content = if source.is_string() {
-        Content::HostFile(source.string()?.into())
-    } else {
-        Content::Bytes(source.bytes(usize::MAX)?)
-    };
-    Ok(Upload {
-        content,
-        destination: guest_path(runtime, args, &file.get("destination")?)?,
-        mode,
-        owner,
-    })
-}
-
-fn folders(runtime: &Runtime, args: &Input) -> Result<(PathBuf, String)> {
-    let host_dir = args.get("hostDir")?.filled_string()?;
-    let guest_dir = args.get("guestDir")?;
-    guest_dir.filled_string()?;
-    Ok((host_dir.into(), guest_path(runtime, args, &guest_dir)?))
-}
-
-fn download_options(options: &Input) -> Result<DownloadOptions> {
-    let limit = |key| options.get(key)?.optional(Input::limit);
-    let inside_links_only = |links: &Input| match links.loose_string().as_deref() {
-        Ok("inside") => Ok(true),
-        Ok("all") => Ok(false),
-        _ => Err(links.invalid(r#"must be "all" or "inside""#)),
-    };
-    let defaults = DownloadOptions::default();
-    Ok(DownloadOptions {
-        max_bytes: limit("maxBytes")?.unwrap_or(defaults.max_bytes),
-        max_entries: limit("maxEntries")?.unwrap_or(defaults.max_entries),
-        inside_links_only: options
-            .get("links")?
-            .optional(inside_links_only)?
-            .unwrap_or_default(),
-    })
-}
-
-/// Also gives what turns the report into the call's result, and posts its total as the last progress.
-fn transfer(
-    options: &Input,
-    caller: &Caller,
-    skips_links: bool,
-) -> Result<(Transfer, impl FnOnce(Report) -> Value + Send + use<>)> {
-    let patterns = options.get("exclude")?;
-    let patterns = patterns.optional(|patterns| patterns.list(Input::filled_string))?;
-    let chosen = TransferOptions {
-        exclude: Exclude::new(&patterns.unwrap_or_default())?,
-        preserve_timestamps: options.get("preserveTimestamps")?.flag()?,
-        skip_vanished: options.get("skipVanished")?.flag()?,
-    };
-    let may_skip = skips_links || chosen.skip_vanished;
-    let listener = (options.get("onProgress")?.callback()?).then(|| caller.clone());
-    let on_progress = match listener.clone() {
-        Some(caller) => throttled(caller),
-        None => Box::new(drop),
-    };
-    let finish = move |Report { total, skipped }| {
-        if let Some(caller) = listener {
-            caller.post("onProgress", progress_value(total));
-        }
-        let skipped = may_skip.then(|| skipped.into_iter().map(skipped_value).collect::<Vec<_>>());
-        object! { "entries": total.entries, "bytes": total.bytes, "skipped": skipped }
-    };
-    Ok((Transfer::new(chosen, on_progress), finish))
-}
-
-/// Skips a report that comes too soon, or while JavaScript has yet to take the one before.
-fn throttled(caller: Caller) -> OnProgress {
-    let (due, undelivered) = (Mutex::new(Instant::now()), Arc::new(AtomicUsize::new(0)));
-    Box::new(move |progress| {
-        let (mut due, now) = (due.lock(), Instant::now());
-        if now >= *due
-            && let Some(backlog) = Backlog::add(&undelivered, 1, 0)
-        {
-            *due = now + PROGRESS_EVERY;
-            let mut event = caller.event("onProgress", progress_value(progress));
-            event.backlog = Some(backlog);
-            caller.mailbox.post(event);
-        }
-    })
-}
-
-fn progress_value(progress: Progress) -> Value {
-    object! { "entries": progress.entries, "bytes": progress.bytes }
-}
-
-fn skipped_value((path, why): (String, Skip)) -> Value {
-    let reason = match why {
-        Skip::Vanished => "vanished",
-        Skip::OutsideLink => "outside-link",
-    };
-    object! { "path": path, "reason": reason }
 }

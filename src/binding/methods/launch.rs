@@ -2,85 +2,126 @@
 
 use std::sync::Arc;
 
-use super::{Method, Work, method, work};
-use crate::binding::call::Caller;
-use crate::binding::input::Input;
-use crate::binding::options;
-use crate::binding::value::{Value, object};
+use super::prelude::*;
+use super::sandboxes::RuntimeHandle;
+use crate::binding::call::ActiveCall;
+use crate::binding::mailbox::CallEvent;
+use crate::binding::options::MachineOptions;
 use crate::budget::Budget;
-use crate::error::Result;
-use crate::provider::{LaunchStage, OnLaunchProgress};
-use crate::runtime::{Launch, OnReclaimFailure, Runtime};
+use crate::provider::{LaunchStage, OnLaunchProgress, Pairs};
+use crate::runtime::sandboxes::Launch;
 
-pub const METHODS: &[Method] = &[
-    method("launch", |runtime, args, caller| {
-        launch(runtime, args, caller, false)
-    }),
-    method("launchDetached", |runtime, args, caller| {
-        launch(runtime, args, caller, true)
-    }),
-];
+#[derive(FromJs)]
+#[js(options)]
+struct LaunchOptions {
+    name: Option<String>,
+    #[js(read = optional(Input::filled_string))]
+    image: Option<String>,
+    #[js(flatten)]
+    machine: MachineOptions,
+    #[js(read = Input::env, ts = STRINGS)]
+    env: Pairs,
+    label: Option<String>,
+    #[js(read = Input::pairs, ts = STRINGS)]
+    labels: Pairs,
+    create_timeout_seconds: Option<f64>,
+    on_progress: Option<Callback<LaunchProgress>>,
+    _signal: Given,
+}
 
-fn launch(runtime: Arc<Runtime>, args: &Input, caller: &Caller, detached: bool) -> Result<Work> {
-    let options = args.options()?;
-    let timeout_seconds = options
-        .get("createTimeoutSeconds")?
-        .optional(Input::number)?;
-    let launch = Launch {
-        name: options.get("name")?.optional(Input::string)?,
-        image: options.get("image")?.optional(Input::filled_string)?,
-        machine: options::machine(&options, runtime.settings.home_dir.as_deref())?,
-        env: options.get("env")?.env()?,
-        label: options.get("label")?.optional(Input::string)?,
-        labels: options.get("labels")?.pairs()?,
-        detached,
-        timeout: timeout_seconds
-            .filter(|seconds| *seconds != 0.0 && !seconds.is_nan())
-            .map(|seconds| Budget::from_ms(seconds * 1000.0)),
-        on_progress: options
-            .get("onProgress")?
-            .callback()?
-            .then(|| on_progress(caller.clone())),
-        on_reclaim_failure: Some(on_reclaim_failure(caller.clone())),
-    };
+#[derive(ToJs)]
+struct LaunchProgress {
+    stage: Stage,
+    downloaded_bytes: Option<u64>,
+    total_bytes: Option<u64>,
+}
+
+#[derive(ToJs)]
+enum Stage {
+    Resolving,
+    Pulling,
+    Unpacking,
+    Booting,
+    Ready,
+}
+
+#[method]
+fn launch(
+    call: Call,
+    options: LaunchOptions,
+) -> Result<impl Future<Output = Result<RuntimeHandle>>> {
+    begin_launch(call, options, false)
+}
+
+#[method]
+fn launch_detached(
+    call: Call,
+    options: LaunchOptions,
+) -> Result<impl Future<Output = Result<RuntimeHandle>>> {
+    begin_launch(call, options, true)
+}
+
+fn begin_launch(
+    call: Call,
+    options: LaunchOptions,
+    detached: bool,
+) -> Result<impl Future<Output = Result<RuntimeHandle>>> {
+    let home_dir = call.context.settings.home_dir.clone();
+    let seconds = options
+        .create_timeout_seconds
+        .filter(|seconds| *seconds != 0.0 && !seconds.is_nan());
     // Called now, so that a `close` that follows this call waits for it.
-    let launching = runtime.launch(launch);
-    work(async move {
+    let launching = call.launcher.launch(Launch {
+        name: options.name,
+        image: options.image,
+        machine: options.machine.resolve(home_dir.as_deref())?,
+        env: options.env,
+        label: options.label,
+        labels: options.labels,
+        detached,
+        timeout: seconds.map(|seconds| Budget::from_ms(seconds * 1000.0)),
+        on_progress: options.on_progress.map(on_progress),
+        on_reclaim_failure: Some(Arc::new(|name, error| {
+            let name = name.to_owned();
+            if let Some(call) = ActiveCall::current() {
+                call.caller
+                    .post_error(error, |error| CallEvent::ReclaimFailed { name, error });
+            }
+        })),
+    });
+    Ok(async move {
         let launched = launching.await?;
-        Ok(object! {
-            "id": launched.name,
-            "state": "STARTED",
-            "homeDir": runtime.settings.home_dir.as_deref(),
-            "workdir": launched.workdir,
+        let (sandboxes, name) = (call.sandboxes.clone(), launched.name.clone());
+        call.acquired(async move { sandboxes.destroy(&name).await });
+        Ok(RuntimeHandle {
+            id: launched.name,
+            state: "STARTED",
+            home_dir,
+            workdir: launched.workdir,
+            ..RuntimeHandle::default()
         })
     })
 }
 
-fn on_reclaim_failure(caller: Caller) -> OnReclaimFailure {
-    Arc::new(move |name, error| {
-        caller.post_error(
-            "reclaimFailed",
-            error,
-            |error| object! { "name": name, "error": error },
+fn on_progress(callback: Callback<LaunchProgress>) -> OnLaunchProgress {
+    Arc::new(move |stage| {
+        let (stage, downloaded_bytes, total_bytes) = match stage {
+            LaunchStage::Resolving => (Stage::Resolving, None, None),
+            LaunchStage::Pulling {
+                downloaded_bytes,
+                total_bytes,
+            } => (Stage::Pulling, Some(downloaded_bytes), total_bytes),
+            LaunchStage::Unpacking => (Stage::Unpacking, None, None),
+            LaunchStage::Booting => (Stage::Booting, None, None),
+            LaunchStage::Ready => (Stage::Ready, None, None),
+        };
+        callback.post(
+            LaunchProgress {
+                stage,
+                downloaded_bytes,
+                total_bytes,
+            },
+            None,
         );
     })
-}
-
-fn on_progress(caller: Caller) -> OnLaunchProgress {
-    Arc::new(move |stage| caller.post("onProgress", describe_stage(stage)))
-}
-
-fn describe_stage(stage: LaunchStage) -> Value {
-    match stage {
-        LaunchStage::Resolving => object! { "stage": "resolving" },
-        LaunchStage::Pulling {
-            downloaded_bytes,
-            total_bytes,
-        } => {
-            object! { "stage": "pulling", "downloadedBytes": downloaded_bytes, "totalBytes": total_bytes }
-        }
-        LaunchStage::Unpacking => object! { "stage": "unpacking" },
-        LaunchStage::Booting => object! { "stage": "booting" },
-        LaunchStage::Ready => object! { "stage": "ready" },
-    }
 }

@@ -1,257 +1,325 @@
-//! Durable runs and leases.
+//! Durable runs.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
 
-use super::commands::cwd;
-use super::{Method, Work, method, work};
-use crate::binding::call::Caller;
-use crate::binding::input::{Input, MAX_SAFE_INTEGER};
-use crate::binding::value::{Value, object};
+use super::commands::ExecResult;
+use super::prelude::*;
+use crate::binding::resources::Resource;
 use crate::budget::Budget;
-use crate::error::Result;
-use crate::guest::verdict::{ListedRun, Stamp, Status};
-use crate::runtime::runs::{Chunk, Extent, Reading, RunRef, Submission};
-use crate::runtime::{Holder, Lookup, Runtime};
+use crate::guest::verdict::{Ending, Status};
+use crate::runtime::runs::{Chunk, Reading, RunRef, Submission};
 use crate::text::lossy;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 
-pub const METHODS: &[Method] = &[
-    method("startScript", |runtime, args, _| {
-        submit(runtime, args, &args.options()?.get("command")?)
-    }),
-    method("startExec", |runtime, args, _| {
-        submit(runtime, args, &args.get("command")?)
-    }),
-    method("getScriptStatus", status),
-    method("getExecStatus", status),
-    method("getScriptLogs", |runtime, args, _| {
-        let run = run(args)?;
-        work(async move {
-            let log = runtime.run_log(&run).await?;
-            Ok(object! {
-                "output": log.text,
-                "exitCode": Value::Null,
-                "cmdId": run.command_id,
-                "truncated": log.truncated.then_some(true),
-            })
-        })
-    }),
-    method("getExecLogs", |runtime, args, _| {
-        let run = run(args)?;
-        work(async move {
-            let (exit_code, log) = runtime.run_result(&run).await?;
-            Ok(object! {
-                "output": log.text,
-                "exitCode": exit_code,
-                "truncated": log.truncated.then_some(true),
-            })
-        })
-    }),
-    method("listRuns", |runtime, args, _| {
-        let name = args.sandbox()?;
-        work(async move { runtime.list_runs(&name).await })
-    }),
-    method("run.output", |runtime, args, _| {
-        read_output(runtime, args, false)
-    }),
-    method("run.text", |runtime, args, _| {
-        read_output(runtime, args, true)
-    }),
-    method("run.wait", |runtime, args, _| {
-        let run = run(args)?;
-        work(async move {
-            let outcome = runtime.wait_run(&run).await?;
-            Ok(object! { "exitCode": outcome.exit_code, "reason": outcome.ending.word() })
-        })
-    }),
-    method("run.kill", |runtime, args, _| {
-        let (run, grace) = (run(args)?, grace(&args.options()?.get("graceMs")?)?);
-        work(async move { runtime.kill_run(&run, grace).await })
-    }),
-    method("run.remove", |runtime, args, _| {
-        let (run, options) = (run(args)?, args.options()?);
-        let grace = grace(&options.get("graceMs")?)?;
-        if options.get("kill")?.flag()? {
-            return work(async move { runtime.kill_and_remove_run(&run, grace).await });
-        }
-        work(async move { runtime.remove_run(&run).await })
-    }),
-    method("acquireLease", acquire_lease),
-    method("lease.renew", |runtime, args, _| {
-        let (holder, ttl) = (
-            holder(args)?,
-            positive_time(&args.get("holder")?.get("ttlMs")?)?,
-        );
-        work(async move { runtime.renew_lease(&holder, ttl).await.map(iso) })
-    }),
-    method("lease.release", |runtime, args, _| {
-        let holder = holder(args)?;
-        work(async move { runtime.release_lease(&holder).await })
-    }),
-];
+#[derive(FromJs)]
+#[js(options)]
+struct RunOptions {
+    #[js(read = exec_only)]
+    _stdin: (),
+    #[js(read = exec_only)]
+    _on_stdout: (),
+    #[js(read = exec_only)]
+    _on_stderr: (),
+    #[js(flatten)]
+    exec: ExecOptions,
+    #[js(read = optional(Input::loose_string))]
+    session_id: Option<String>,
+    #[js(read = optional(positive_time))]
+    kill_after_ms: Option<Duration>,
+    #[js(read = optional(Input::limit))]
+    max_log_bytes: Option<u64>,
+    keep_awake: bool,
+}
 
-fn submit(runtime: Arc<Runtime>, args: &Input, command: &Input) -> Result<Work> {
-    let (name, options) = (args.sandbox()?, args.options()?);
-    for option in ["stdin", "onStdout", "onStderr"] {
-        let option = options.get(option)?;
-        if option.is_given() {
-            return Err(option.invalid("is for `exec` and `runScript`: a durable run has no stdin, and `getRun` gives its output"));
+#[derive(FromJs)]
+#[js(options)]
+struct StartScriptOptions {
+    #[js(read = command)]
+    command: String,
+    #[js(flatten)]
+    rest: RunOptions,
+    _suppress_input_echo: Given,
+}
+
+#[derive(FromJs)]
+struct Run {
+    handle: Handle,
+    #[js(read = Input::loose_string)]
+    session_id: String,
+}
+
+/// A run, as the original's methods name it.
+#[derive(FromJs)]
+struct PolledRun {
+    #[js(flatten)]
+    run: Run,
+    #[js(read = optional(Input::loose_string))]
+    command_id: Option<String>,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct OutputOptions {
+    from: Option<u64>,
+    follow: bool,
+    _signal: Given,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct KillOptions {
+    #[js(read = optional(grace))]
+    grace_ms: Option<Duration>,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct RemoveOptions {
+    #[js(flatten)]
+    rest: KillOptions,
+    kill: bool,
+}
+
+#[derive(ToJs)]
+struct Started {
+    session_id: String,
+    command_id: String,
+    reconciled: IfTrue,
+}
+
+#[derive(ToJs)]
+struct RunStatus {
+    exit_code: OrNull<i64>,
+}
+
+#[derive(ToJs)]
+struct RunLog {
+    output: String,
+    exit_code: OrNull<i64>,
+    cmd_id: String,
+    truncated: IfTrue,
+}
+
+#[derive(ToJs)]
+struct RunInfo {
+    session_id: OrNull<String>,
+    command_id: String,
+    #[js(ts = endings() + r#" | "running" | "lost""#)]
+    state: &'static str,
+    exit_code: OrNull<i64>,
+}
+
+#[derive(ToJs)]
+struct RunOutcome {
+    exit_code: i64,
+    #[js(ts = endings())]
+    reason: &'static str,
+}
+
+#[derive(ToJs)]
+struct ByteChunk {
+    data: Bytes,
+    next_offset: u64,
+}
+
+#[derive(ToJs)]
+struct TextChunk {
+    data: String,
+    next_offset: u64,
+}
+
+#[method]
+async fn start_script(call: Call, handle: Handle, options: StartScriptOptions) -> Result<Started> {
+    start_exec(call, handle, options.command, options.rest).await
+}
+
+#[method]
+async fn start_exec(
+    call: Call,
+    handle: Handle,
+    #[js(read = command)] command: String,
+    options: RunOptions,
+) -> Result<Started> {
+    let submission = Submission {
+        command,
+        session_id: options.session_id,
+        cwd: handle.cwd(&call, options.exec.cwd)?,
+        env: options.exec.env,
+        timeout: options.exec.timeout_ms,
+        kill_after: options.kill_after_ms,
+        max_log_bytes: options.max_log_bytes,
+        keep_awake: options.keep_awake,
+    };
+    let submitted = call.runs.submit(&handle.id, submission).await?;
+    Ok(Started {
+        session_id: submitted.run.session_id,
+        command_id: submitted.run.command_id,
+        reconciled: IfTrue(submitted.reconciled),
+    })
+}
+
+#[method]
+async fn get_script_status(call: Call, #[js(flatten)] run: PolledRun) -> Result<RunStatus> {
+    let exit_code = OrNull(call.runs.status(&run.into()).await?);
+    Ok(RunStatus { exit_code })
+}
+
+#[method]
+async fn get_exec_status(call: Call, #[js(flatten)] run: PolledRun) -> Result<RunStatus> {
+    get_script_status(call, run).await
+}
+
+#[method]
+async fn get_script_logs(call: Call, #[js(flatten)] run: PolledRun) -> Result<RunLog> {
+    let run = RunRef::from(run);
+    let log = call.runs.log(&run).await?;
+    Ok(RunLog {
+        output: log.text,
+        exit_code: OrNull(None),
+        cmd_id: run.command_id,
+        truncated: IfTrue(log.truncated),
+    })
+}
+
+#[method]
+async fn get_exec_logs(call: Call, #[js(flatten)] run: PolledRun) -> Result<ExecResult> {
+    let (exit_code, log) = call.runs.result(&run.into()).await?;
+    Ok(ExecResult {
+        output: log.text,
+        exit_code,
+        truncated: IfTrue(log.truncated),
+    })
+}
+
+#[method]
+async fn list_runs(call: Call, handle: Handle, _options: AbortOptions) -> Result<Vec<RunInfo>> {
+    let runs = call.runs.list(&handle.id).await?.into_iter().map(|run| {
+        let (state, exit_code) = match run.state.status {
+            Status::Exited(code) => (run.state.ending.word(), Some(code)),
+            Status::Lost(_) => ("lost", None),
+            // A listing with an unknown state has already failed.
+            Status::Running | Status::Unknown(_) => ("running", None),
+        };
+        RunInfo {
+            session_id: OrNull(run.session_id),
+            command_id: run.state.command_id,
+            state,
+            exit_code: OrNull(exit_code),
+        }
+    });
+    Ok(runs.collect())
+}
+
+#[method(of = "run")]
+async fn output(
+    call: Call,
+    #[js(flatten)] run: Run,
+    options: OutputOptions,
+) -> Result<Resource<ByteChunk>> {
+    let chunk = |Chunk { data, next_offset }| ByteChunk {
+        data: data.into(),
+        next_offset,
+    };
+    Ok(call
+        .resources
+        .open(options.chunks(&call, run, false).map_ok(chunk), None))
+}
+
+#[method(of = "run")]
+async fn text(
+    call: Call,
+    #[js(flatten)] run: Run,
+    options: OutputOptions,
+) -> Result<Resource<TextChunk>> {
+    let chunk = |Chunk { data, next_offset }| TextChunk {
+        data: lossy(data),
+        next_offset,
+    };
+    Ok(call
+        .resources
+        .open(options.chunks(&call, run, true).map_ok(chunk), None))
+}
+
+#[method(of = "run")]
+async fn wait(call: Call, #[js(flatten)] run: Run, _options: AbortOptions) -> Result<RunOutcome> {
+    let outcome = call.runs.wait(&run.into()).await?;
+    Ok(RunOutcome {
+        exit_code: outcome.exit_code,
+        reason: outcome.ending.word(),
+    })
+}
+
+#[method(of = "run")]
+async fn kill(call: Call, #[js(flatten)] run: Run, options: KillOptions) -> Result<()> {
+    call.runs
+        .kill(&run.into(), options.grace_ms.unwrap_or(DEFAULT_GRACE))
+        .await
+}
+
+#[method(of = "run")]
+async fn remove(call: Call, #[js(flatten)] run: Run, options: RemoveOptions) -> Result<()> {
+    let grace = options.rest.grace_ms.unwrap_or(DEFAULT_GRACE);
+    if options.kill {
+        return call.runs.kill_and_remove(&run.into(), grace).await;
+    }
+    call.runs.remove(&run.into()).await
+}
+
+impl OutputOptions {
+    fn chunks(
+        self,
+        call: &Call,
+        run: Run,
+        as_text: bool,
+    ) -> impl Stream<Item = Result<Chunk>> + use<> {
+        let reading = Reading {
+            offset: self.from.unwrap_or(0),
+            follow: self.follow,
+            as_text,
+        };
+        call.runs.clone().output(run.into(), reading)
+    }
+}
+
+impl From<Run> for RunRef {
+    fn from(run: Run) -> Self {
+        Self {
+            sandbox: run.handle.id,
+            session_id: run.session_id,
+            command_id: String::new(),
         }
     }
-    let submission = Submission {
-        command: command.string()?,
-        session_id: options.get("sessionId")?.optional(Input::loose_string)?,
-        cwd: cwd(&runtime, args)?,
-        env: options.get("env")?.env()?,
-        timeout: options
-            .get("timeoutMs")?
-            .optional(Input::number)?
-            .and_then(Budget::positive),
-        kill_after: options.get("killAfterMs")?.optional(positive_time)?,
-        max_log_bytes: options.get("maxLogBytes")?.optional(Input::limit)?,
-        keep_awake: options.get("keepAwake")?.flag()?,
-    };
-    work(async move {
-        let submitted = runtime.submit(&name, submission).await?;
-        Ok(object! {
-            "sessionId": submitted.run.session_id,
-            "commandId": submitted.run.command_id,
-            "reconciled": submitted.reconciled.then_some(true),
-        })
-    })
 }
 
-fn status(runtime: Arc<Runtime>, args: &Input, _: &Caller) -> Result<Work> {
-    let run = run(args)?;
-    work(async move { Ok(object! { "exitCode": Value::or_null(runtime.run_status(&run).await?) }) })
+impl From<PolledRun> for RunRef {
+    fn from(PolledRun { run, command_id }: PolledRun) -> Self {
+        Self {
+            command_id: command_id.unwrap_or_default(),
+            ..run.into()
+        }
+    }
 }
 
-/// Answers `null` at the end. The caller hands each chunk's `extent` back with the next read.
-fn read_output(runtime: Arc<Runtime>, args: &Input, as_text: bool) -> Result<Work> {
-    let (run, options) = (run(args)?, args.options()?);
-    let offset = options
-        .get("from")?
-        .optional(|from| from.whole_number(MAX_SAFE_INTEGER))?;
-    let reading = Reading {
-        offset: offset.unwrap_or(0),
-        follow: options.get("follow")?.flag()?,
-        as_text,
-        extent: options.get("extent")?.optional(extent)?,
-    };
-    work(async move {
-        let chunk = runtime.read_output(&run, reading).await?;
-        Ok(Value::or_null(chunk.map(
-            |Chunk {
-                 data,
-                 next_offset,
-                 extent,
-             }| {
-                object! {
-                    "data": if as_text { Value::String(lossy(data)) } else { Value::Buffer(data) },
-                    "nextOffset": next_offset,
-                    "extent": object! {
-                        "bytes": extent.bytes,
-                        "isFinal": extent.is_final,
-                        "pid": extent.stamp.pid,
-                        "start": extent.stamp.start,
-                        "boot": extent.stamp.boot,
-                    },
-                }
-            },
-        )))
-    })
-}
-
-fn extent(extent: &Input) -> Result<Extent> {
-    Ok(Extent {
-        bytes: extent.get("bytes")?.whole_number(MAX_SAFE_INTEGER)?,
-        is_final: extent.get("isFinal")?.flag()?,
-        stamp: Stamp {
-            pid: extent.get("pid")?.loose_string()?,
-            start: extent.get("start")?.loose_string()?,
-            boot: extent.get("boot")?.loose_string()?,
-        },
-    })
-}
-
-fn run(args: &Input) -> Result<RunRef> {
-    Ok(RunRef {
-        sandbox: args.sandbox()?,
-        session_id: args.get("sessionId")?.loose_string()?,
-        command_id: args
-            .get("commandId")?
-            .optional(Input::loose_string)?
-            .unwrap_or_default(),
-    })
-}
-
-fn acquire_lease(runtime: Arc<Runtime>, args: &Input, _: &Caller) -> Result<Work> {
-    let lookup = Lookup::new(args.get("labels")?.pairs()?);
-    let ttl_ms = args.options()?.get("ttlMs")?;
-    let (ttl, ttl_ms) = (positive_time(&ttl_ms)?, ttl_ms.number()?);
-    work(async move {
-        let lease = runtime.acquire_lease(lookup, ttl).await?;
-        Ok(Value::or_null(lease.map(|lease| {
-            let Holder { id, token, .. } = lease.holder;
-            object! {
-                "handle": lease.entry,
-                "token": token,
-                "expiresAt": iso(lease.expires_at),
-                "holder": object! { "id": id, "token": token, "ttlMs": ttl_ms },
-            }
-        })))
-    })
-}
-
-fn holder(args: &Input) -> Result<Holder> {
-    let holder = args.get("holder")?;
-    Ok(Holder {
-        sandbox: args.sandbox()?,
-        id: holder.get("id")?.filled_string()?,
-        token: holder.get("token")?.whole_number(MAX_SAFE_INTEGER)?,
-    })
-}
-
-fn positive_time(ms: &Input) -> Result<Duration> {
-    let budget = Budget::positive(ms.number()?);
-    budget
-        .map(Budget::duration)
-        .ok_or_else(|| ms.invalid("must be more than 0"))
+fn exec_only(option: &Input) -> Result<()> {
+    if option.is_given() {
+        return Err(option.invalid("is for `exec` and `runScript`: a durable run has no stdin, and `getRun` gives its output"));
+    }
+    Ok(())
 }
 
 fn grace(ms: &Input) -> Result<Duration> {
-    if !ms.is_given() {
-        return Ok(DEFAULT_GRACE);
-    }
-    let grace = Some(ms.number()?)
-        .filter(|ms| *ms >= 0.0)
-        .map(Budget::from_ms);
+    let grace = Some(Budget::read(ms)?).filter(|grace| grace.ms >= 0.0);
     grace
         .map(Budget::duration)
         .ok_or_else(|| ms.invalid("must be 0 or more"))
 }
 
-fn iso(time: SystemTime) -> String {
-    DateTime::<Utc>::from(time).to_rfc3339_opts(SecondsFormat::Millis, true)
-}
-
-impl From<ListedRun> for Value {
-    fn from(ListedRun { session_id, state }: ListedRun) -> Self {
-        let (word, exit_code) = match state.status {
-            Status::Exited(code) => (state.ending.word(), Some(code)),
-            Status::Lost(_) => ("lost", None),
-            // A listing with an unknown state has already failed.
-            Status::Running | Status::Unknown(_) => ("running", None),
-        };
-        object! {
-            "sessionId": Value::or_null(session_id),
-            "commandId": state.command_id,
-            "state": word,
-            "exitCode": Value::or_null(exit_code),
-        }
-    }
+fn endings() -> String {
+    Ending::ALL
+        .map(|ending| format!("{:?}", ending.word()))
+        .join(" | ")
 }

@@ -1,179 +1,280 @@
 //! Lookups, the lifecycle, snapshots, and the facts of a sandbox.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Method, Work, home_dir, method, work};
-use crate::binding::call::Caller;
-use crate::binding::input::Input;
-use crate::binding::value::{Value, object};
+use napi::ValueType;
+
+use super::prelude::*;
+use crate::binding::warnings;
 use crate::budget::floor_to_u64;
-use crate::error::Result;
-use crate::provider::{Entry, Metrics, SnapshotInfo};
-use crate::runtime::{Lookup, Runtime, States};
+use crate::provider::{self, Entry, Pairs};
+use crate::runtime::sandboxes::{Lookup, States};
 
-pub const METHODS: &[Method] = &[
-    method("findByLabels", |runtime, args, _| {
-        let lookup = Lookup {
-            cap: 1,
-            ..finding(args)?
-        };
-        work(async move { Ok(Value::or_null(runtime.find(&lookup).await?.pop())) })
-    }),
-    method("findAllByLabels", |runtime, args, _| {
-        let lookup = Lookup {
-            cap: cap(args, "limit")?,
-            ..finding(args)?
-        };
-        work(async move { runtime.find(&lookup).await })
-    }),
-    method("countByLabels", |runtime, args, _| {
-        let lookup = Lookup {
-            cap: cap(args, "maxCount")?,
-            ..listing(args)?
-        };
-        work(async move { runtime.count(&lookup).await })
-    }),
-    method("getById", get_by_id),
-    method("getHomeDir", |runtime, args, _| {
-        work(std::future::ready(Ok(home_dir(&runtime, args)?)))
-    }),
-    method("getLabels", |runtime, args, _| {
-        let name = args.sandbox()?;
-        work(async move { Ok(Value::entries(&runtime.labels(&name).await?)) })
-    }),
-    method("getMetrics", |runtime, args, _| {
-        let name = args.sandbox()?;
-        work(async move { runtime.metrics(&name).await })
-    }),
-    method("start", |runtime, args, _| {
-        let name = args.sandbox()?;
-        work(async move { runtime.start(&name).await })
-    }),
-    method("stop", |runtime, args, _| {
-        let name = args.sandbox()?;
-        work(async move { runtime.stop(&name).await })
-    }),
-    method("destroy", |runtime, args, _| {
-        let name = args.sandbox()?;
-        work(async move { runtime.destroy(&name).await })
-    }),
-    method("createSnapshot", |runtime, args, _| {
-        let (sandbox, name) = (args.sandbox()?, args.get("name")?.string()?);
-        work(async move { runtime.create_snapshot(&sandbox, &name).await })
-    }),
-    method("listSnapshots", |runtime, _, _| {
-        work(async move { runtime.list_snapshots().await })
-    }),
-    method("removeSnapshot", |runtime, args, _| {
-        let name = args.get("name")?.string()?;
-        work(async move { runtime.remove_snapshot(&name).await })
-    }),
-    method("close", |runtime, _, _| {
-        work(futures::FutureExt::map(runtime.close(), Ok))
-    }),
-    #[cfg(debug_assertions)]
-    method("panicForTests", |_, _, _| {
-        work::<()>(async { panic!("asked to") })
-    }),
-];
+const STATES: &str = "Array<string> | null | undefined";
 
-fn get_by_id(runtime: Arc<Runtime>, args: &Input, _: &Caller) -> Result<Work> {
-    let name = args.get("id")?.string()?;
-    let options = args.options()?;
-    let states = states(&options, States::Any)?;
-    let owned = options.get("owned")?.flag()?;
-    let home_dir = options.get("homeDir")?.optional(Input::string)?;
-    let workdir = options.get("workdir")?.optional(Input::string)?;
-    work(async move {
-        let entry = runtime.get_by_id(&name, &states, owned).await?;
-        Ok(Value::or_null(
-            entry.map(|entry| handle(entry, home_dir, workdir)),
-        ))
+#[derive(FromJs)]
+struct Labels {
+    #[js(read = Input::pairs, ts = STRINGS)]
+    labels: Pairs,
+}
+
+#[derive(FromJs)]
+struct ListOptions {
+    #[js(read = states, ts = STATES)]
+    states: Option<States>,
+    #[js(read = cap)]
+    limit: Option<f64>,
+    page_size: Option<f64>,
+    timeout_ms: Option<f64>,
+    _signal: Given,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct FindOptions {
+    #[js(flatten)]
+    list: ListOptions,
+    #[js(read = optional(|ids| ids.list(Input::loose_string)))]
+    exclude_ids: Option<Vec<String>>,
+    owned: bool,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct CountOptions {
+    #[js(flatten)]
+    list: ListOptions,
+    #[js(read = cap)]
+    max_count: Option<f64>,
+}
+
+#[derive(FromJs)]
+#[js(options)]
+struct GetByIdOptions {
+    #[js(read = states, ts = STATES)]
+    states: Option<States>,
+    owned: bool,
+    home_dir: Option<String>,
+    #[js(read = optional(path))]
+    workdir: Option<String>,
+    _signal: Given,
+}
+
+#[derive(Default, ToJs)]
+pub struct RuntimeHandle {
+    pub id: String,
+    pub state: &'static str,
+    pub created_at: Option<String>,
+    pub updated_at: Option<String>,
+    pub home_dir: Option<String>,
+    pub workdir: Option<String>,
+}
+
+#[derive(ToJs)]
+struct Metrics {
+    sampled_at: String,
+    uptime_ms: Duration,
+    cpu_percent: f64,
+    cpu_time_ms: Duration,
+    memory_bytes: u64,
+    memory_limit_bytes: u64,
+    disk_read_bytes: u64,
+    disk_write_bytes: u64,
+    disk_used_bytes: Option<u64>,
+    disk_free_bytes: Option<u64>,
+    network_received_bytes: u64,
+    network_sent_bytes: u64,
+}
+
+#[derive(ToJs)]
+struct SnapshotInfo {
+    name: String,
+    image: String,
+    created_at: String,
+    size_bytes: Option<u64>,
+}
+
+#[method]
+async fn find_by_labels(
+    call: Call,
+    #[js(flatten)] labels: Labels,
+    options: FindOptions,
+) -> Result<OrNull<RuntimeHandle>> {
+    let mut lookup = options.lookup(labels);
+    lookup.cap = 1;
+    Ok(OrNull(
+        call.sandboxes.find(&lookup).await?.pop().map(Into::into),
+    ))
+}
+
+#[method]
+async fn find_all_by_labels(
+    call: Call,
+    #[js(flatten)] labels: Labels,
+    options: FindOptions,
+) -> Result<Vec<RuntimeHandle>> {
+    let found = call.sandboxes.find(&options.lookup(labels)).await?;
+    Ok(found.into_iter().map(Into::into).collect())
+}
+
+#[method]
+async fn count_by_labels(
+    call: Call,
+    #[js(flatten)] labels: Labels,
+    options: CountOptions,
+) -> Result<usize> {
+    call.sandboxes
+        .count(&options.list.lookup(labels, options.max_count))
+        .await
+}
+
+#[method]
+async fn get_by_id(
+    call: Call,
+    id: String,
+    options: GetByIdOptions,
+) -> Result<OrNull<RuntimeHandle>> {
+    let states = options.states.unwrap_or(States::Any);
+    let entry = call
+        .sandboxes
+        .get_by_id(&id, &states, options.owned)
+        .await?;
+    Ok(OrNull(entry.map(|entry| RuntimeHandle {
+        home_dir: options.home_dir,
+        workdir: options.workdir,
+        ..entry.into()
+    })))
+}
+
+#[method]
+async fn get_home_dir(call: Call, handle: Handle) -> Result<Option<String>> {
+    handle.home_dir(&call)
+}
+
+#[method]
+async fn get_labels(call: Call, handle: Handle) -> Result<Pairs> {
+    call.sandboxes.labels(&handle.id).await
+}
+
+#[method]
+async fn get_metrics(call: Call, handle: Handle) -> Result<Metrics> {
+    let metrics = call.sandboxes.metrics(&handle.id).await?;
+    Ok(Metrics {
+        sampled_at: metrics.sampled_at,
+        uptime_ms: metrics.uptime,
+        cpu_percent: metrics.cpu_percent,
+        cpu_time_ms: metrics.cpu_time,
+        memory_bytes: metrics.memory_bytes,
+        memory_limit_bytes: metrics.memory_limit_bytes,
+        disk_read_bytes: metrics.disk_read_bytes,
+        disk_write_bytes: metrics.disk_write_bytes,
+        disk_used_bytes: metrics.disk_used_bytes,
+        disk_free_bytes: metrics.disk_free_bytes,
+        network_received_bytes: metrics.network_received_bytes,
+        network_sent_bytes: metrics.network_sent_bytes,
     })
 }
 
-fn listing(args: &Input) -> Result<Lookup> {
-    let options = args.options()?;
-    let number = |key| options.get(key)?.optional(Input::number);
-    Ok(Lookup {
-        states: states(&options, States::started())?,
-        page_size: number("limit")?.or(number("pageSize")?),
-        timeout_ms: number("timeoutMs")?,
-        ..Lookup::new(args.get("labels")?.pairs()?)
-    })
+#[method(mode = Uninterruptible)]
+async fn start(call: Call, handle: Handle) -> Result<bool> {
+    call.sandboxes.start(&handle.id).await
 }
 
-fn finding(args: &Input) -> Result<Lookup> {
-    let options = args.options()?;
-    let exclude = options
-        .get("excludeIds")?
-        .optional(|ids| ids.list(Input::loose_string))?;
-    Ok(Lookup {
-        exclude: exclude.into_iter().flatten().collect(),
-        owned: options.get("owned")?.flag()?,
-        ..listing(args)?
-    })
+#[method(mode = Uninterruptible)]
+async fn stop(call: Call, handle: Handle) -> Result<()> {
+    call.sandboxes.stop(&handle.id).await
 }
 
-/// Only `undefined` means no cap: `null` is 0, as is anything under 1.
-fn cap(args: &Input, key: &str) -> Result<u64> {
-    let cap = args.options()?.get(key)?;
-    let unset = if cap.is_null() { 0 } else { u64::MAX };
-    Ok(cap.optional(Input::number)?.map_or(unset, floor_to_u64))
+#[method(mode = Uninterruptible)]
+async fn destroy(call: Call, handle: Handle) -> Result<()> {
+    call.sandboxes.destroy(&handle.id).await
 }
 
-fn states(options: &Input, unset: States) -> Result<States> {
-    let states = options.get("states")?;
-    let unset = if states.is_null() { States::Any } else { unset };
-    let listed = states.optional(|states| states.list(Input::loose_string))?;
-    Ok(listed.map_or(unset, States::Only))
+#[method(mode = Uninterruptible)]
+async fn create_snapshot(call: Call, handle: Handle, name: String) -> Result<SnapshotInfo> {
+    Ok(call
+        .sandboxes
+        .create_snapshot(&handle.id, &name)
+        .await?
+        .into())
 }
 
-fn handle(entry: Entry, home_dir: Option<String>, workdir: Option<String>) -> Value {
-    object! {
-        "id": entry.name.as_str(),
-        "state": entry.state(),
-        "createdAt": entry.created_at,
-        "updatedAt": entry.updated_at,
-        "homeDir": home_dir,
-        "workdir": workdir,
-    }
+#[method]
+async fn list_snapshots(call: Call) -> Result<Vec<SnapshotInfo>> {
+    let snapshots = call.sandboxes.list_snapshots().await?;
+    Ok(snapshots.into_iter().map(Into::into).collect())
 }
 
-impl From<Entry> for Value {
-    fn from(entry: Entry) -> Self {
-        handle(entry, None, None)
-    }
+#[method(mode = Uninterruptible)]
+async fn remove_snapshot(call: Call, name: String) -> Result<()> {
+    call.sandboxes.remove_snapshot(&name).await
 }
 
-impl From<Metrics> for Value {
-    fn from(metrics: Metrics) -> Self {
-        let ms = |time: Duration| time.as_secs_f64() * 1000.0;
-        object! {
-            "sampledAt": metrics.sampled_at,
-            "uptimeMs": ms(metrics.uptime),
-            "cpuPercent": metrics.cpu_percent,
-            "cpuTimeMs": ms(metrics.cpu_time),
-            "memoryBytes": metrics.memory_bytes,
-            "memoryLimitBytes": metrics.memory_limit_bytes,
-            "diskReadBytes": metrics.disk_read_bytes,
-            "diskWriteBytes": metrics.disk_write_bytes,
-            "diskUsedBytes": metrics.disk_used_bytes,
-            "diskFreeBytes": metrics.disk_free_bytes,
-            "networkReceivedBytes": metrics.network_received_bytes,
-            "networkSentBytes": metrics.network_sent_bytes,
+impl ListOptions {
+    fn lookup(self, Labels { labels }: Labels, cap: Option<f64>) -> Lookup {
+        Lookup {
+            states: self.states.unwrap_or_else(States::started),
+            cap: cap.map_or(u64::MAX, floor_to_u64),
+            page_size: self
+                .limit
+                .filter(|limit| *limit != NULL_CAP)
+                .or(self.page_size),
+            timeout_ms: self.timeout_ms,
+            ..Lookup::new(labels)
         }
     }
 }
 
-impl From<SnapshotInfo> for Value {
-    fn from(snapshot: SnapshotInfo) -> Self {
-        object! {
-            "name": snapshot.name,
-            "image": snapshot.image,
-            "createdAt": snapshot.created_at,
-            "sizeBytes": snapshot.size_bytes,
+impl FindOptions {
+    fn lookup(self, labels: Labels) -> Lookup {
+        let limit = self.list.limit;
+        Lookup {
+            exclude: self.exclude_ids.into_iter().flatten().collect(),
+            owned: self.owned,
+            ..self.list.lookup(labels, limit)
+        }
+    }
+}
+
+/// As a cap, `null` is 0. As a page size, it is not given.
+const NULL_CAP: f64 = f64::MIN;
+
+fn cap(cap: &Input) -> Result<Option<f64>> {
+    Ok(Option::read(cap)?.or((cap.kind == ValueType::Null).then_some(NULL_CAP)))
+}
+
+fn states(states: &Input) -> Result<Option<States>> {
+    let state = |input: &Input| {
+        input
+            .loose_string()
+            .inspect(|state| warnings::state(input, state))
+    };
+    Ok(match states.kind {
+        ValueType::Undefined => None,
+        ValueType::Null => Some(States::Any),
+        _ => Some(States::Only(states.list(state)?)),
+    })
+}
+
+impl From<Entry> for RuntimeHandle {
+    fn from(entry: Entry) -> Self {
+        Self {
+            state: entry.state(),
+            id: entry.name,
+            created_at: entry.created_at,
+            updated_at: entry.updated_at,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<provider::SnapshotInfo> for SnapshotInfo {
+    fn from(snapshot: provider::SnapshotInfo) -> Self {
+        Self {
+            name: snapshot.name,
+            image: snapshot.image,
+            created_at: snapshot.created_at,
+            size_bytes: snapshot.size_bytes,
         }
     }
 }

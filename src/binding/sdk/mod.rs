@@ -1,24 +1,32 @@
-//! Calls into an injected SDK, as requests that `ts/sdk-calls.ts` carries out.
+//! Calls into an injected SDK, as requests that `ts/injected/sdk-calls.ts` carries out.
 
 mod objects;
+mod requests;
 mod statics;
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
+use relay_macros::FromJs;
 use tokio::sync::oneshot;
 
 pub use statics::JsSdk;
 
-use super::call::Call;
-use super::input::Input;
-use super::mailbox::Mailbox;
-use super::value::{Value, object};
+use super::call::ActiveCall;
+use super::declare::declare;
+use super::input::{FromJs, Input};
+use super::mailbox::{CallEvent, Event, Mailbox};
+use super::value::ToJs;
 use crate::error::{Error, Foreign, Result, Thrown};
 use crate::provider::injected::SdkCall;
+
+/// Derived by `#[js(reply = …)]`.
+pub trait Request: ToJs {
+    const OP: &str;
+    type Reply: FromJs + Send + 'static;
+}
 
 /// Gets whether the request succeeded, and its value or what it threw.
 type OnReply = Box<dyn FnOnce(bool, &Input) + Send>;
@@ -35,45 +43,43 @@ struct State {
     waiting: HashMap<u32, OnReply>,
 }
 
-/// An answer, which can be read only while JavaScript is handing it over.
-struct Reply<'a, 'js> {
-    value: &'a Input<'js>,
-    mailbox: &'a Arc<Mailbox>,
+/// What the core needs in order to classify it.
+#[derive(FromJs)]
+pub struct ThrownValue {
+    kept: Kept,
+    is_object: bool,
+    #[js(read = if_string, ts = "unknown | undefined")]
+    code: Option<String>,
+    #[js(read = if_string, ts = "unknown | undefined")]
+    name: Option<String>,
+    #[js(read = if_string)]
+    message: Option<String>,
+}
+
+fn if_string(input: &Input) -> Result<Option<String>> {
+    Ok(input.loose_string().ok())
 }
 
 impl Requests {
-    /// Sends the request when first polled. `read` runs even if the caller has gone by then, so
-    /// that what JavaScript kept for it is released.
-    fn ask<T: Send + 'static>(
-        self: &Arc<Self>,
-        op: &'static str,
-        args: Value,
-        read: impl FnOnce(Reply) -> Result<T> + Send + 'static,
-    ) -> SdkCall<T> {
-        let requests = self.clone();
+    /// Sends the request when first polled. The reply is read even if the caller has gone by then,
+    /// so that what JavaScript kept for it is released.
+    fn ask<R: Request>(self: &Arc<Self>, request: R) -> SdkCall<R::Reply> {
+        let (requests, op, args) = (self.clone(), R::OP, request.to_js());
         let asked = async move {
-            let caller = Call::current().ok_or(Error::Aborted)?.caller.clone();
+            let caller = ActiveCall::current().ok_or(Error::Aborted)?.caller.clone();
             let (answer, answered) = oneshot::channel();
-            let mailbox = caller.mailbox.clone();
             let id = requests.register(Box::new(move |succeeded, value| {
-                let reply = Reply {
-                    value,
-                    mailbox: &mailbox,
-                };
+                let thrown = || ThrownValue::read(value).and_then(|thrown| Err(thrown.into()));
                 let _ = answer.send(if succeeded {
-                    read(reply)
+                    R::Reply::read(value)
                 } else {
-                    reply.thrown().and_then(Err)
+                    thrown()
                 });
             }));
-            caller.post("request", object! { "id": id, "op": op, "args": args });
+            caller.post(CallEvent::Request { id, op, args });
             answered.await.unwrap_or(Err(Error::Aborted))
         };
         asked.boxed()
-    }
-
-    fn tell(self: &Arc<Self>, op: &'static str, args: Value) -> SdkCall<()> {
-        self.ask(op, args, |_| Ok(()))
     }
 
     fn register(&self, on_reply: OnReply) -> u32 {
@@ -97,30 +103,33 @@ impl Requests {
     }
 }
 
-impl Reply<'_, '_> {
-    /// The value that JavaScript keeps under the reply's `kept` id.
-    fn kept(&self) -> Result<Kept> {
-        Ok(Kept {
-            id: self.value.get("kept")?.u32()?,
-            mailbox: self.mailbox.clone(),
-        })
-    }
-
-    fn thrown(&self) -> Result<Error> {
-        let text = |key| Ok::<_, Error>(self.value.get(key)?.loose_string().ok());
-        Ok(Error::Thrown(Arc::new(Thrown {
-            value: Box::new(self.kept()?),
-            is_object: self.value.get("isObject")?.flag()?,
-            code: text("code")?,
-            name: text("name")?,
-            message: text("message")?.unwrap_or_default(),
-        })))
+impl From<ThrownValue> for Error {
+    fn from(thrown: ThrownValue) -> Self {
+        Self::Thrown(Arc::new(Thrown {
+            value: Box::new(thrown.kept),
+            is_object: thrown.is_object,
+            code: thrown.code,
+            name: thrown.name,
+            message: thrown.message.unwrap_or_default(),
+        }))
     }
 }
 
-struct Kept {
+/// A value that JavaScript keeps under this id until this is dropped.
+pub struct Kept {
     id: u32,
     mailbox: Arc<Mailbox>,
+}
+
+declare!("number": Kept);
+
+impl FromJs for Kept {
+    fn read(id: &Input) -> Result<Self> {
+        Ok(Self {
+            id: u32::read(id)?,
+            mailbox: id.origin.caller.mailbox.clone(),
+        })
+    }
 }
 
 impl Foreign for Kept {
@@ -129,15 +138,8 @@ impl Foreign for Kept {
     }
 }
 
-impl fmt::Debug for Kept {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "JavaScript value {}", self.id)
-    }
-}
-
 impl Drop for Kept {
     fn drop(&mut self) {
-        self.mailbox
-            .post(object! { "type": "release", "value": self.id });
+        self.mailbox.post(Event::Release { kept: self.id });
     }
 }

@@ -2,17 +2,21 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::{FutureExt, TryFutureExt};
 
-use super::{Kept, Requests};
-use crate::binding::input::Input;
-use crate::binding::value::{Value, object};
+use super::requests::{self, HaltMethod};
+use super::{Kept, Request, Requests};
+use crate::binding::value::ToJs;
 use crate::budget::Budget;
 use crate::error::Result;
+use crate::guest::calls;
 use crate::provider::injected::SdkCall;
 use crate::provider::{
-    Content, Entry, ExecDefaults, ExecOutput, ExecRequest, Guest, Pairs, Sandbox, parent_of,
+    BundleFile, Connection, Content, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem,
+    Role, Sandbox, parent_of,
 };
 
 /// The SDK takes its milliseconds as 32 bits, and would wrap a larger number.
@@ -20,14 +24,15 @@ const LONGEST_SDK_MS: f64 = u32::MAX as f64;
 
 pub struct JsSandbox {
     pub requests: Arc<Requests>,
-    pub handle: Kept,
+    pub kept: Kept,
     pub name: String,
     pub entry: Entry,
 }
 
 impl JsSandbox {
-    fn target(&self) -> Value {
-        object! { "target": self.handle.id, "name": self.name.as_str() }
+    fn halt(&self, how: HaltMethod) -> SdkCall<()> {
+        let (target, name) = (self.kept.id, self.name.clone());
+        self.requests.ask(requests::Halt { target, name, how })
     }
 }
 
@@ -41,115 +46,116 @@ impl Sandbox for JsSandbox {
         &self,
         timeout: Budget,
         _: Option<Arc<ExecDefaults>>,
-    ) -> Result<Arc<dyn Guest>> {
-        let timeout_ms = timeout.ms.clamp(f64::NEG_INFINITY, LONGEST_SDK_MS);
-        let args = object! { "target": self.handle.id, "timeoutMs": timeout_ms };
-        JsGuest::from_call(&self.requests, "connect", args).await
+    ) -> Result<Arc<dyn Connection>> {
+        let (target, timeout_ms) = (
+            self.kept.id,
+            timeout.ms.clamp(f64::NEG_INFINITY, LONGEST_SDK_MS),
+        );
+        JsConnection::from_call(&self.requests, requests::Connect { target, timeout_ms }).await
     }
 
-    async fn start(&self) -> Result<Option<Arc<dyn Guest>>> {
-        JsGuest::from_call(&self.requests, "start", self.target())
-            .await
-            .map(Some)
+    async fn start(&self) -> Result<Option<Arc<dyn Connection>>> {
+        let (target, name) = (self.kept.id, self.name.clone());
+        let started = JsConnection::from_call(&self.requests, requests::Start { target, name });
+        started.await.map(Some)
     }
 
     async fn stop(&self) -> Result<()> {
-        self.requests.tell("stop", self.target()).await
+        self.halt(HaltMethod::Stop).await
     }
 
     async fn kill(&self) -> Result<()> {
-        self.requests.tell("kill", self.target()).await
+        self.halt(HaltMethod::Kill).await
     }
 
     async fn remove(&self) -> Result<()> {
-        self.requests.tell("remove", self.target()).await
+        self.halt(HaltMethod::Remove).await
     }
 }
 
-pub struct JsGuest {
+pub struct JsConnection {
     requests: Arc<Requests>,
-    sandbox: Kept,
+    kept: Kept,
 }
 
-impl JsGuest {
+impl JsConnection {
     /// Makes a call whose result is one of the SDK's sandboxes.
     pub fn from_call(
         requests: &Arc<Requests>,
-        op: &'static str,
-        args: Value,
-    ) -> SdkCall<Arc<dyn Guest>> {
-        let for_guest = requests.clone();
-        requests.ask(op, args, move |reply| {
-            let guest: Arc<dyn Guest> = Arc::new(Self {
-                requests: for_guest,
-                sandbox: reply.kept()?,
-            });
-            Ok(guest)
-        })
+        request: impl Request<Reply = Kept>,
+    ) -> SdkCall<Arc<dyn Connection>> {
+        let (asked, requests) = (requests.ask(request), requests.clone());
+        asked
+            .map_ok(|kept| Arc::new(Self { requests, kept }) as _)
+            .boxed()
     }
 }
 
 #[async_trait]
-impl Guest for JsGuest {
+impl Connection for JsConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
-        let args = object! {
-            "target": self.sandbox.id,
-            "program": request.program,
-            "args": request.args,
-            "cwd": request.cwd,
-            "env": entries_unless_empty(&request.env),
-            "timeoutMs": request.timeout.map(|timeout| timeout.ms).filter(|ms| *ms <= LONGEST_SDK_MS),
-        };
-        self.requests
-            .ask("exec", args, |reply| exec_output(reply.value))
-            .await
+        // Doubles of an SDK expect the original's calls exactly.
+        let is_fixed = request.role == Role::Script && calls::is_original(&request.args);
+        let timeout_ms = request.timeout.map(|timeout| timeout.ms);
+        let asked = self.requests.ask(requests::Exec {
+            target: self.kept.id,
+            program: request.program,
+            args: request.args,
+            cwd: request.cwd.filter(|_| !is_fixed),
+            env: request.env,
+            timeout_ms: timeout_ms.filter(|ms| *ms <= LONGEST_SDK_MS),
+        });
+        let reply = asked.await?;
+        Ok(ExecOutput {
+            // A code that is not a whole number is no code.
+            code: (reply.code.ok()).and_then(|code| (code + 0.0).to_string().parse().ok()),
+            stdout: reply.stdout.unwrap_or_default().into(),
+            stderr: reply.stderr.unwrap_or_default().into(),
+            is_decoded: true,
+            ..ExecOutput::default()
+        })
     }
 
-    async fn write_file(&self, path: &str, content: &Content) -> Result<()> {
-        let source = match content {
-            Content::Bytes(bytes) => Value::Buffer(bytes.to_vec()),
-            Content::HostFile(host_path) => host_path.to_string_lossy().into_owned().into(),
-        };
-        let args = object! { "target": self.sandbox.id, "parent": parent_of(path), "path": path, "source": source };
-        self.requests.tell("writeFile", args).await
+    fn files(&self) -> &dyn FileSystem {
+        self
+    }
+
+    /// The SDK cannot cancel a request, and makes other calls on the sandbox wait behind it.
+    fn longest_wait(&self) -> Duration {
+        Duration::from_millis(400)
+    }
+}
+
+#[async_trait]
+impl FileSystem for JsConnection {
+    async fn write_files(&self, files: &[BundleFile]) -> Result<()> {
+        for file in files {
+            let request = requests::WriteFile {
+                target: self.kept.id,
+                parent: parent_of(&file.destination).map(str::to_owned),
+                path: file.destination.clone(),
+                source: match &file.content {
+                    Content::Bytes(bytes) => bytes.clone().to_js(),
+                    Content::HostFile(path) => path.display().to_string().to_js(),
+                },
+            };
+            self.requests.ask(request).await?;
+        }
+        Ok(())
     }
 
     async fn read_file(&self, path: &str, _: Option<u64>) -> Result<Vec<u8>> {
-        let args = object! { "target": self.sandbox.id, "path": path };
-        let read = self
-            .requests
-            .ask("readFile", args, |reply| reply.value.bytes(usize::MAX));
-        read.await.map(Into::into)
+        let (target, path) = (self.kept.id, path.to_owned());
+        let read = self.requests.ask(requests::ReadFile { target, path });
+        Ok(read.await?.content.into())
     }
 
-    async fn download_file(&self, path: &str, destination: &Path, _: Option<u64>) -> Result<()> {
-        let destination = destination.to_string_lossy().into_owned();
-        let args = object! { "target": self.sandbox.id, "path": path, "destination": destination };
-        self.requests.tell("downloadFile", args).await
+    async fn download_file(&self, path: &str, to: &Path, _: Option<u64>) -> Result<()> {
+        let request = requests::DownloadFile {
+            target: self.kept.id,
+            path: path.to_owned(),
+            destination: to.display().to_string(),
+        };
+        self.requests.ask(request).await
     }
-}
-
-fn exec_output(output: &Input) -> Result<ExecOutput> {
-    let text = |key| {
-        Ok::<_, crate::error::Error>(
-            output
-                .get(key)?
-                .loose_string()
-                .unwrap_or_default()
-                .into_bytes(),
-        )
-    };
-    // A code that is not a whole number is no code.
-    let code = output.get("code")?.number().ok();
-    Ok(ExecOutput {
-        code: code.and_then(|code| (code + 0.0).to_string().parse().ok()),
-        stdout: text("stdout")?,
-        stderr: text("stderr")?,
-        truncated: false,
-    })
-}
-
-/// An empty map is left out, since the SDK's builder is then not called.
-pub fn entries_unless_empty(pairs: &Pairs) -> Option<Value> {
-    (!pairs.is_empty()).then(|| Value::entries(pairs))
 }

@@ -1,9 +1,10 @@
-# shellcheck shell=sh disable=SC2016,SC2089,SC2090,SC2154,SC3028
+# shellcheck shell=sh disable=SC2016,SC3028
 # COMMAND DIR STATE_DIR SHELL PROC [ID COMMAND_FILE KILL_AFTER_CS KILL_SCRIPT MAX_LOG_BYTES ADOPT_ONLY TAG]
-# Starts `wrapper | relay`, whose texts are in MSB_RUN_WRAPPER and MSB_RUN_RELAY, in a session that
-# a dropped connection does not reach. Both run in the foreground, since `&` would leave INT and
-# QUIT ignored for good. Their arguments hold no word that `pkill -f` might be given, not even `eval`.
-MSB_RUN_PIPELINE='exec "$MSB_RUN_SHELL" -c "e\v\a\l \"\$MSB_RUN_WRAPPER\"" | (eval "$MSB_RUN_RELAY")'
+# Starts `wrapper | relay` in a session that a dropped connection does not reach. Their texts go in
+# variables, so that their arguments hold no word that `pkill -f` might be given, not even `eval`.
+MSB_RUN_WRAPPER=$(cat ./wrapper.sh)
+MSB_RUN_RELAY=$(cat ./relay.sh)
+MSB_RUN_PIPELINE=$(cat ./pipeline.sh)
 export MSB_RUN_PIPELINE MSB_RUN_WRAPPER MSB_RUN_RELAY MSB_RUN_DIR="$2" MSB_RUN_SHELL="$4" MSB_RUN_PROC="$5" \
   MSB_RUN_ID="${6-}" MSB_RUN_FILE="${7-}" MSB_RUN_DEADLINE="${8-}" MSB_RUN_KILL="${9-}" \
   MSB_RUN_LIMIT="${10-}" MSB_RUN_ADOPT_ONLY="${11-}" MSB_RUN_TAG="${12-}" \

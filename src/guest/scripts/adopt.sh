@@ -1,6 +1,7 @@
 # shellcheck shell=sh
-# STATE_DIR OWNER -. Marks a chosen state folder as this sandbox's, and sets aside the records
+# STATE_DIR OWNER. Marks a chosen state folder as this sandbox's, and sets aside the records
 # that came with a snapshot. A folder that cannot be made is for admission to report.
+. ./lib/common.sh
 umask 077
 if [ ! -e "$1/.owner-$2" ] && mkdir -p -- "$1/" 2>/dev/null && cd -- "$1/" && lock 2>/dev/null; then
   for mark in .owner-*; do

@@ -1,5 +1,6 @@
-# shellcheck shell=sh disable=SC2034,SC2086,SC2154,SC2317,SC3013
+# shellcheck shell=sh disable=SC2086,SC2317,SC3013
 # DIR PROC REASON GRACE_CS [DELAY_CS]
+. ./lib/tree.sh
 dir=$1 proc=$2
 if [ -n "$5" ]; then
   # The deadline of a run. Its wrapper calls it off with USR2.

@@ -1,5 +1,6 @@
-# shellcheck shell=sh disable=SC2086,SC2154
+# shellcheck shell=sh disable=SC2086
 # HOME acquire|renew|release HOLDER TTL_CS
+. ./lib/common.sh
 own "$1" && cd "$1" || exit
 umask 077
 # A full disk has room for a name, so there the line is the name of an empty file.

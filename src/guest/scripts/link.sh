@@ -1,5 +1,6 @@
 # shellcheck shell=sh disable=SC3013
-# DEFAULT_DIR HOME -. Points the default state folder into HOME, which outlasts a restart.
+# DEFAULT_DIR HOME. Points the default state folder into HOME, which outlasts a restart.
+. ./lib/common.sh
 store=$2/${1##*/}
 if [ -d "$1" ] && [ ! -h "$1" ]; then
   # Another client made it in this boot. It keeps its runs, and is shown those of earlier boots.

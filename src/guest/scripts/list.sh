@@ -1,5 +1,6 @@
-# shellcheck shell=sh disable=SC2154
-# STATE_DIR PROC -
+# shellcheck shell=sh
+# STATE_DIR PROC
+. ./lib/state.sh
 if [ -e "$1/" ] && ! { [ -r "$1/" ] && [ -x "$1/" ]; }; then echo "cannot read $1" >&2; exit 1; fi
 for dir in "$1"/* "$1"/.[0-9a-f]*; do
   name=${dir##*/}

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2046,SC2154
 # Appends its stdin to the log, for as long as anything holds that pipe. A command that had the
-# file itself would empty it by opening /dev/stdout. This file is put in single quotes, and so holds none.
+# file itself would empty it by opening /dev/stdout.
 exec >/dev/null 3>&- 4>&-
 set +efuC
 trap "" HUP INT QUIT TERM USR1 USR2 ALRM XFSZ

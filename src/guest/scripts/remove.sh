@@ -1,5 +1,6 @@
-# shellcheck shell=sh disable=SC2154,SC3013
-# DIR PROC -
+# shellcheck shell=sh disable=SC3013
+# DIR PROC
+. ./lib/common.sh
 case $1 in /*) dir=$1 ;; *) dir=$PWD/$1 ;; esac
 cd -P "$dir" 2>/dev/null || { state "$dir" "$2"; echo "$status"; exit; }
 real=$PWD

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2016,SC3028,SC3040
+# shellcheck shell=sh disable=SC3028,SC3040
 # COMMAND HAS_STDIN SHLVL, with the shell as $0. The agent's pipes belong to root, so no other user can
 # open them again as /dev/stderr. This puts the user's own between, and then becomes the command.
 # This shell must not count as a level. bash sees to that itself.
@@ -24,7 +24,7 @@ if [ -p /proc/self/fd/3 ] && exec 6>/proc/self/fd/4 7>/proc/self/fd/5 && (
   command -v cat >/dev/null && read -r _ <&3 && read -r _ <&4 && read -r _ <&5 || exit
   [ -z "$2" ] || cat >/proc/self/fd/3
   # Out of the command's group, where `kill -9 0` would take what they have yet to pass on.
-  copy='cat <&4 2>/dev/null 3<&- 4<&- 5<&- & cat <&5 >&2 3<&- 4<&- 5<&- &'
+  copy=$(cat ./copy.sh)
   if command -v setsid >/dev/null; then BASH_ENV='' exec setsid "$0" -c "$copy"; else eval "$copy"; fi
 ); then exec <&3 >&6 2>&7; fi
 exec "$0" -c "$1" 3<&- 4<&- 5<&- 6>&- 7>&-

@@ -1,5 +1,6 @@
-# shellcheck shell=sh disable=SC2034,SC2086,SC2154,SC2317
-# PROC TAG -. Kills the processes that have this tag, and their descendants.
+# shellcheck shell=sh disable=SC2086,SC2317
+# PROC TAG. Kills the processes that have this tag, and their descendants.
+. ./lib/tree.sh
 proc=$1 tag=$2 wrapper=none leader=none tries=0
 writes_output() { false; }
 is_spared() { false; }

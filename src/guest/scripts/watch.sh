@@ -1,6 +1,7 @@
-# shellcheck shell=sh disable=SC2046,SC2154
+# shellcheck shell=sh disable=SC2046
 # DIR PROC HOLD_CS INTERVAL_S [BYTES]
 # Answers when the run is over, its log is no longer BYTES long, or the hold has passed.
+. ./lib/common.sh
 measure() { size=$5; }
 clock
 limit=$((now + $3)) size=0

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2015,SC2030,SC2031,SC2046,SC2086,SC2153,SC2154,SC3013,SC3028
 # Admits a run, runs its command and records the result. Its stdin is the command, and its stdout
 # leads to the relay. The command inherits this shell, so until it has ended, options and
-# variables change only in subshells. This file is put in single quotes, and so holds none.
+# variables change only in subshells.
 trap : HUP INT QUIT TERM USR1 USR2 ALRM PIPE
 set -- "$(PATH=/usr/bin:/bin:$PATH; cat)"
 case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *) exit ;; esac

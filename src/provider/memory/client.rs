@@ -1,7 +1,6 @@
 //! The provider's traits over a [`Backend`].
 
 use std::ops::Bound;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,9 +13,9 @@ use super::{Backend, Effect, Fault, Op, State, pause};
 use crate::budget::{Budget, floor_to_u64};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
-    Agent, CREATE_LABEL, Content, CreateFailure, CreateSpec, Created, Creating, Cursor, Entry,
-    ExecDefaults, ExecOutput, ExecRequest, Facts, Guest, Identity, Page, PageQuery, Provider,
-    Residue, Sandbox,
+    Agent, AgentAccess, CREATE_LABEL, Connection, CreateFailure, CreateSpec, Created, Creating,
+    Cursor, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Identity, Leftover, Page,
+    PageQuery, Provider, Sandbox,
 };
 
 /// How late a create may land after its reply was lost.
@@ -31,7 +30,7 @@ pub struct Client {
 }
 
 fn reply_lost(name: &str) -> Error {
-    Error::LinkLost {
+    Error::ConnectionLost {
         name: name.to_owned(),
         detail: "cut".to_owned(),
     }
@@ -91,22 +90,24 @@ impl Client {
         Box::new(Handle { client, vm, entry })
     }
 
-    fn link(&self, state: &mut State, vm: usize) -> Arc<dyn Guest> {
-        let link: Arc<dyn Guest> = Arc::new(Link {
+    fn connect_to(&self, state: &mut State, vm: usize) -> Arc<dyn Connection> {
+        let connection: Arc<dyn Connection> = Arc::new(FakeConnection {
             client: self.clone(),
             vm,
             boot: state.vms[vm].boot,
-            fingerprint: format!("{vm:x}"),
+            agent: Agent {
+                fingerprint: format!("{vm:x}"),
+                ..Agent::default()
+            },
             is_cut: AtomicBool::new(false),
-            facts: Facts::default(),
         });
-        state.links.push(Arc::downgrade(&link));
-        link
+        state.connections.push(Arc::downgrade(&connection));
+        connection
     }
 
     /// An injected SDK's create and start also connect.
-    fn link_if_injected(&self, state: &mut State, vm: usize) -> Option<Arc<dyn Guest>> {
-        (!self.is_native).then(|| self.link(state, vm))
+    fn connect_if_injected(&self, state: &mut State, vm: usize) -> Option<Arc<dyn Connection>> {
+        (!self.is_native).then(|| self.connect_to(state, vm))
     }
 
     fn land(&self, spec: &CreateSpec, was_disowned: bool) -> Result<Created> {
@@ -122,7 +123,7 @@ impl Client {
         self.note(state, Op::Create, vm);
         Ok(Created {
             identity: self.identity(vm),
-            guest: self.link_if_injected(state, vm),
+            connection: self.connect_if_injected(state, vm),
             exec_defaults: None,
         })
     }
@@ -131,14 +132,15 @@ impl Client {
         let fate = self.backend.fate(self.id, Op::Create);
         let lost = (
             reply_lost(&spec.name),
-            Residue::Labelled {
+            Leftover::Labelled {
                 may_land_for: CREATE_WINDOW,
+                is_in_doubt: true,
             },
         );
         pause(fate.there).await;
         let outcome = match fate.fault {
-            None => (self.land(&spec, false)).map_err(|error| (error, Residue::Nothing)),
-            Some(Fault::Refused(error)) => Err((error, Residue::Nothing)),
+            None => (self.land(&spec, false)).map_err(|error| (error, Leftover::Nothing)),
+            Some(Fault::Refused(error)) => Err((error, Leftover::Nothing)),
             Some(Fault::ReplyLost) => {
                 drop(self.land(&spec, true));
                 Err(lost)
@@ -154,11 +156,17 @@ impl Client {
                 }
                 let may_land_for = Duration::ZERO;
                 let error = SdkClass::RUNTIME.error("the boot failed");
-                Err((error, Residue::Labelled { may_land_for }))
+                Err((
+                    error,
+                    Leftover::Labelled {
+                        may_land_for,
+                        is_in_doubt: false,
+                    },
+                ))
             }
         };
         pause(fate.back).await;
-        outcome.map_err(|(error, residue)| CreateFailure { error, residue })
+        outcome.map_err(|(error, leftover)| CreateFailure { error, leftover })
     }
 
     /// A cursor is the last name served.
@@ -195,8 +203,8 @@ impl Client {
 
 #[async_trait]
 impl Provider for Client {
-    fn is_native(&self) -> bool {
-        self.is_native
+    fn agent_access(&self) -> Option<AgentAccess> {
+        self.is_native.then_some(AgentAccess(()))
     }
 
     async fn prepare_create(&self, spec: CreateSpec) -> Result<Creating> {
@@ -254,18 +262,22 @@ impl Sandbox for Handle {
         &self.entry
     }
 
-    async fn connect(&self, _: Budget, _: Option<Arc<ExecDefaults>>) -> Result<Arc<dyn Guest>> {
+    async fn connect(
+        &self,
+        _: Budget,
+        _: Option<Arc<ExecDefaults>>,
+    ) -> Result<Arc<dyn Connection>> {
         self.act(Op::Connect, |state, vm| {
-            let link = (state.vms[vm].is_running).then(|| self.client.link(state, vm));
-            link.ok_or_else(not_running)
+            let connection = (state.vms[vm].is_running).then(|| self.client.connect_to(state, vm));
+            connection.ok_or_else(not_running)
         })
         .await
     }
 
-    async fn start(&self) -> Result<Option<Arc<dyn Guest>>> {
+    async fn start(&self) -> Result<Option<Arc<dyn Connection>>> {
         self.act(Op::Start, |state, vm| {
             state.vms[vm].is_running = true;
-            Ok(self.client.link_if_injected(state, vm))
+            Ok(self.client.connect_if_injected(state, vm))
         })
         .await
     }
@@ -301,21 +313,18 @@ impl Sandbox for Handle {
     }
 }
 
-struct Link {
+struct FakeConnection {
     client: Client,
     vm: usize,
     boot: u32,
-    fingerprint: String,
+    agent: Agent,
     is_cut: AtomicBool,
-    facts: Facts,
 }
 
-fn no_files<T>() -> Result<T> {
-    Err(SdkClass::FS.error("a sandbox in memory has no files"))
-}
+impl FileSystem for FakeConnection {}
 
 #[async_trait]
-impl Guest for Link {
+impl Connection for FakeConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
         let serve = |state: &mut State, garbled: Option<u8>| {
             if state.vms[self.vm].boot != self.boot {
@@ -330,25 +339,17 @@ impl Guest for Link {
             Ok(output)
         };
         let outcome = self.client.request(Op::Exec, serve).await;
-        let is_cut = outcome.as_ref().is_err_and(Error::is_link_lost);
+        let is_cut = outcome.as_ref().is_err_and(Error::is_connection_lost);
         self.is_cut.fetch_or(is_cut, Ordering::SeqCst);
         outcome
     }
 
-    async fn write_file(&self, _: &str, _: &Content) -> Result<()> {
-        no_files()
+    fn files(&self) -> &dyn FileSystem {
+        self
     }
 
-    async fn read_file(&self, _: &str, _: Option<u64>) -> Result<Vec<u8>> {
-        no_files()
-    }
-
-    async fn download_file(&self, _: &str, _: &Path, _: Option<u64>) -> Result<()> {
-        no_files()
-    }
-
-    fn agent(&self) -> Option<&dyn Agent> {
-        self.client.is_native.then_some(self)
+    fn agent(&self) -> Option<&Agent> {
+        self.client.is_native.then_some(&self.agent)
     }
 
     fn identity(&self) -> Identity {
@@ -358,20 +359,5 @@ impl Guest for Link {
     fn is_open(&self, _: bool) -> bool {
         let is_same_boot = self.client.backend.state().vms[self.vm].boot == self.boot;
         !self.client.is_native || (is_same_boot && !self.is_cut.load(Ordering::SeqCst))
-    }
-}
-
-#[async_trait]
-impl Agent for Link {
-    fn fingerprint(&self) -> &str {
-        &self.fingerprint
-    }
-
-    fn facts(&self) -> &Facts {
-        &self.facts
-    }
-
-    async fn read_range(&self, _: &str, _: u64, _: u64) -> Result<Option<Vec<u8>>> {
-        no_files()
     }
 }

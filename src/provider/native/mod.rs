@@ -1,17 +1,10 @@
 //! The built-in providers. Each holds a backend of its own, and never reads the crate's ambient one.
 
-mod backoff;
-mod capture;
+mod agent;
 mod cloud;
 mod config;
-mod dial;
 mod errors;
-mod exec;
-mod files;
-mod guest;
-mod link;
 mod local;
-mod wire;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,7 +15,7 @@ pub use local::MsbLocation;
 
 use super::{BackendConfig, PageQuery, Provider};
 use crate::budget::floor_to_u64;
-use crate::error::{Error, Result, SdkClass};
+use crate::error::{Error, Result};
 
 /// A bad `backend` option fails the first call that needs a backend.
 pub fn provider(
@@ -51,15 +44,7 @@ fn page_size(query: PageQuery) -> Result<u32> {
         .ok_or_else(|| Error::invalid("listPageSize", "must be 1 or more"))
 }
 
-/// Reading the configuration or the system's certificates blocks.
-async fn open_backend<T: Send + 'static>(
-    open: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let opened = tokio::task::spawn_blocking(open).await;
-    opened.map_err(|_| SdkClass::INTERNAL.error("Opening the microsandbox backend panicked"))?
-}
-
 /// As JavaScript's `toISOString` writes it.
-fn iso_time(time: DateTime<Utc>) -> String {
+pub fn iso_time(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }

@@ -1,21 +1,18 @@
 //! Waiting for a run, ending it, and removing its record.
 
-use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::RunRef;
-use super::record::check_session_id;
+use super::Runs;
+use super::record::{RunRef, check_session_id};
 use crate::budget::within;
 use crate::error::{Error, Result, SdkClass};
 use crate::guest::calls;
-use crate::guest::verdict::{self, Ending, Sighting, Stamp, Status, lost};
-use crate::runtime::Runtime;
-use crate::runtime::retry::{Retry, is_out_of_reach};
-use crate::runtime::scripts::SCRIPT_PATIENCE;
+use crate::guest::verdict::{self, Ending, Observation, Stamp, Status, lost};
+use crate::runtime::connections::{Retry, is_out_of_reach};
+use crate::runtime::scripts::SCRIPT_TIMEOUT;
 
 /// Nobody is waiting for the answer, so the guest need not look often.
 const AWAKE_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,10 +23,6 @@ pub struct Outcome {
     pub ending: Ending,
 }
 
-/// The runs that are keeping their sandboxes awake.
-#[derive(Default)]
-pub struct Awake(Mutex<HashSet<RunRef>>);
-
 /// The answer of a script that either acts on a run or says what state kept it from doing so.
 fn done_or_status(answer: &str, done: &str) -> Option<Option<Status>> {
     if answer.trim() == done {
@@ -39,17 +32,19 @@ fn done_or_status(answer: &str, done: &str) -> Option<Option<Status>> {
     }
 }
 
-impl Runtime {
+impl Runs {
     /// # Cancel safety
     /// Dropping it ends the watcher in the guest, and leaves the run alone.
-    pub async fn wait_run(self: &Arc<Self>, run: &RunRef) -> Result<Outcome> {
+    pub async fn wait(&self, run: &RunRef) -> Result<Outcome> {
         check_session_id(&run.session_id)?;
-        self.until_closed(self.outcome(run, None, None)).await
+        self.context
+            .until_closed(self.outcome(run, None, None))
+            .await
     }
 
     /// # Cancel safety
     /// Once the guest has the request, it carries it through.
-    pub async fn kill_run(self: &Arc<Self>, run: &RunRef, grace: Duration) -> Result<()> {
+    pub async fn kill(&self, run: &RunRef, grace: Duration) -> Result<()> {
         check_session_id(&run.session_id)?;
         let failed = |why: &str| {
             SdkClass::KILL_FAILED.error(format!(
@@ -58,14 +53,14 @@ impl Runtime {
             ))
         };
         let meant = OnceLock::new();
-        let kill = |guest| async {
-            let record = self.probed(guest, run).await?;
+        let kill = |connection| async {
+            let record = run.probed(&self.context, connection).await?;
             // A repeat must not kill a later run that has taken the id.
-            let seen = record.glance().await?.stamp;
+            let seen = record.observe().await?.stamp;
             if !meant.get_or_init(|| seen.clone()).is_same_run(&seen) {
                 return Ok(None);
             }
-            let argv = calls::kill(&record.dir, &self.settings.shell, grace);
+            let argv = calls::kill(&record.dir, &self.context.settings.shell, grace);
             let parse = |answer: &str| match answer.trim() {
                 "SURVIVED" => Some(Err(failed(
                     "some of its processes outlived SIGKILL, or belong to another user",
@@ -75,14 +70,16 @@ impl Runtime {
             record.ask(argv, grace, parse).await?
         };
         // A guest that ends each request would be asked for ever, and `kill` takes no signal.
-        let asking = self.retrying(&run.sandbox, Retry::Persistently, kill);
-        let answer = within(grace + 2 * SCRIPT_PATIENCE, asking).await;
+        let asking = self
+            .connections
+            .retrying(&run.sandbox, Retry::Persistently, kill);
+        let answer = within(grace + 2 * SCRIPT_TIMEOUT, asking).await;
         if let Some(status) = answer.ok_or_else(|| failed("the guest never answered"))?? {
             run.exit_code(status)?;
         }
         // The wrapper records the result once the tree is gone. A poll after this call must see it.
         match within(
-            SCRIPT_PATIENCE,
+            SCRIPT_TIMEOUT,
             self.outcome(run, meant.get().cloned(), None),
         )
         .await
@@ -94,13 +91,9 @@ impl Runtime {
     }
 
     /// Ends the run and what it left behind first, which only its record can find.
-    pub async fn kill_and_remove_run(
-        self: &Arc<Self>,
-        run: &RunRef,
-        grace: Duration,
-    ) -> Result<()> {
-        match self.kill_run(run, grace).await {
-            Ok(()) => self.remove_run(run).await,
+    pub async fn kill_and_remove(&self, run: &RunRef, grace: Duration) -> Result<()> {
+        match self.kill(run, grace).await {
+            Ok(()) => self.remove(run).await,
             Err(Error::RunLost {
                 reason: lost::MISSING,
                 ..
@@ -110,11 +103,12 @@ impl Runtime {
     }
 
     /// Succeeds if there is no record. It is sent once, since a repeat could meet a new run.
-    pub async fn remove_run(self: &Arc<Self>, run: &RunRef) -> Result<()> {
+    pub async fn remove(&self, run: &RunRef) -> Result<()> {
         check_session_id(&run.session_id)?;
         let record = self
-            .retrying(&run.sandbox, Retry::Briefly, |guest| {
-                self.probed(guest, run)
+            .connections
+            .retrying(&run.sandbox, Retry::Briefly, |connection| {
+                run.probed(&self.context, connection)
             })
             .await?;
         let parse = |answer: &str| done_or_status(answer, "REMOVED");
@@ -125,7 +119,7 @@ impl Runtime {
             None | Some(Status::Lost(lost::MISSING)) => Ok(()),
             Some(status) => {
                 run.exit_code(status)?;
-                let pid = record.glance().await?.stamp.pid;
+                let pid = record.observe().await?.stamp.pid;
                 Err(run.with_command_id(&pid).not_finished())
             }
         }
@@ -134,13 +128,14 @@ impl Runtime {
     /// A sandbox is not idle while a request is open, so this holds one for as long as the run
     /// lasts. The task belongs to no call, and so does not keep Node alive.
     pub(super) fn keep_awake(self: &Arc<Self>, run: RunRef) {
-        if !self.awake.0.lock().insert(run.clone()) {
+        if !self.awake.lock().insert(run.clone()) {
             return;
         }
-        let runtime = self.clone();
+        let runs = self.clone();
         tokio::spawn(async move {
-            while let Err(error) = runtime
-                .until_closed(runtime.outcome(&run, None, Some(AWAKE_INTERVAL)))
+            while let Err(error) = runs
+                .context
+                .until_closed(runs.outcome(&run, None, Some(AWAKE_INTERVAL)))
                 .await
             {
                 if matches!(error, Error::Closed | Error::RunLost { .. }) || is_out_of_reach(&error)
@@ -149,28 +144,29 @@ impl Runtime {
                 }
                 sleep(AWAKE_INTERVAL).await;
             }
-            runtime.awake.0.lock().remove(&run);
+            runs.awake.lock().remove(&run);
         });
     }
 
     async fn outcome(
-        self: &Arc<Self>,
+        &self,
         run: &RunRef,
         mut known: Option<Stamp>,
         interval: Option<Duration>,
     ) -> Result<Outcome> {
         loop {
-            let watch = |guest| async {
-                let record = self.probed(guest, run).await?;
+            let watch = |connection| async {
+                let record = run.probed(&self.context, connection).await?;
                 // The id may be freed and taken while we wait, so first learn which run is meant.
                 if known.is_none() {
-                    return record.glance().await;
+                    return record.observe().await;
                 }
                 let mut watch = record.until_over();
                 watch.interval = interval.unwrap_or(watch.interval);
                 record.watch(watch).await
             };
-            let Sighting { stamp, state, .. } = self
+            let Observation { stamp, state, .. } = self
+                .connections
                 .retrying(&run.sandbox, Retry::Persistently, watch)
                 .await?;
             if let Some(earlier) = known.filter(|earlier| !earlier.is_same_run(&stamp)) {

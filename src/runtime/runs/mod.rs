@@ -8,7 +8,31 @@ mod submit;
 #[cfg(test)]
 mod tests;
 
-pub use control::Awake;
-pub use output::{Chunk, Extent, Reading};
-pub use poll::RunRef;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use output::{Chunk, Reading};
+pub use record::RunRef;
 pub use submit::Submission;
+
+use super::connections::Connections;
+use super::context::Context;
+
+pub struct Runs {
+    context: Arc<Context>,
+    connections: Arc<Connections>,
+    /// The runs that are keeping their sandboxes awake.
+    awake: Mutex<HashSet<RunRef>>,
+}
+
+impl Runs {
+    pub(super) fn new(connections: &Arc<Connections>) -> Arc<Self> {
+        Arc::new(Self {
+            context: connections.context.clone(),
+            connections: connections.clone(),
+            awake: Mutex::default(),
+        })
+    }
+}

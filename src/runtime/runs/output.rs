@@ -1,19 +1,18 @@
-//! A run's output, a chunk for each call, so that a slow reader holds the stream back.
+//! A run's output. A chunk is read when it is asked for, so a slow reader holds the stream back.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join3;
+use futures::{Stream, stream};
 
-use super::RunRef;
-use super::record::{Record, check_session_id};
+use super::Runs;
+use super::record::{Record, RunRef, check_session_id};
 use crate::error::{Error, Result};
 use crate::guest::calls::{self, Watch};
 use crate::guest::tail::whole_characters;
 use crate::guest::verdict::{self, Stamp, Status, lost};
-use crate::provider::Agent;
-use crate::runtime::Runtime;
-use crate::runtime::retry::Retry;
+use crate::runtime::connections::Retry;
 use crate::text::lossy;
 
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -22,22 +21,21 @@ const DUMP_BYTES: u64 = 256 << 10;
 /// More than a boot id or a start time takes.
 const STAMP_BYTES: u64 = 64;
 
-/// How much of the log is known to exist. Handed back with the next read, it saves asking again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Extent {
-    pub bytes: u64,
+/// How much of the log is known to exist, which saves asking for each chunk.
+#[derive(Clone)]
+struct Extent {
+    bytes: u64,
     /// Whether the run was over when it was measured.
-    pub is_final: bool,
-    pub stamp: Stamp,
+    is_final: bool,
+    stamp: Stamp,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Reading {
     pub offset: u64,
     pub follow: bool,
     /// Ends each chunk on a character.
     pub as_text: bool,
-    pub extent: Option<Extent>,
 }
 
 #[derive(Debug)]
@@ -45,30 +43,47 @@ pub struct Chunk {
     /// Never empty.
     pub data: Vec<u8>,
     pub next_offset: u64,
-    pub extent: Extent,
 }
 
-impl Runtime {
-    /// `None` at the end: of the run if following, else of the log as the first read found it.
+impl Runs {
+    /// Ends with the run if following, else with the log as the first read found it.
     ///
     /// # Cancel safety
     /// It only reads. Dropping it ends the watcher in the guest.
-    pub async fn read_output(
-        self: &Arc<Self>,
-        run: &RunRef,
+    pub fn output(
+        self: Arc<Self>,
+        run: RunRef,
         reading: Reading,
-    ) -> Result<Option<Chunk>> {
-        check_session_id(&run.session_id)?;
-        let read = |guest| async { self.logged(guest, run).await?.next_chunk(&reading).await };
-        self.until_closed(self.retrying(&run.sandbox, Retry::Persistently, read))
-            .await
+    ) -> impl Stream<Item = Result<Chunk>> {
+        stream::try_unfold(
+            (self, run, reading, None),
+            async |(runs, run, mut reading, known)| {
+                check_session_id(&run.session_id)?;
+                let read = |connection| async {
+                    let record = run.logged(&runs.context, connection).await?;
+                    record.next_chunk(reading, known.clone()).await
+                };
+                let read = runs
+                    .connections
+                    .retrying(&run.sandbox, Retry::Persistently, read)
+                    .await?;
+                Ok(read.map(|(chunk, extent)| {
+                    reading.offset = chunk.next_offset;
+                    (chunk, (runs, run, reading, Some(extent)))
+                }))
+            },
+        )
     }
 }
 
 impl Record<'_> {
-    async fn next_chunk(&self, reading: &Reading) -> Result<Option<Chunk>> {
-        let mut extent = match &reading.extent {
-            Some(extent) => extent.clone(),
+    async fn next_chunk(
+        &self,
+        reading: Reading,
+        known: Option<Extent>,
+    ) -> Result<Option<(Chunk, Extent)>> {
+        let mut extent = match known {
+            Some(extent) => extent,
             None => self.measure(None, reading.follow).await?,
         };
         loop {
@@ -80,11 +95,7 @@ impl Record<'_> {
                 }
                 if !data.is_empty() {
                     let next_offset = reading.offset + data.len() as u64;
-                    return Ok(Some(Chunk {
-                        data,
-                        next_offset,
-                        extent,
-                    }));
+                    return Ok(Some((Chunk { data, next_offset }, extent)));
                 }
             }
             if extent.is_final || !reading.follow {
@@ -138,10 +149,9 @@ impl Record<'_> {
     /// so each read is followed by a look at whose record this now is.
     async fn read(&self, offset: u64, extent: &Extent) -> Result<Vec<u8>> {
         let available = extent.bytes - offset;
-        let (len, data) = if let Some(agent) = self.guest.agent() {
+        let (len, data) = if self.connection.agent().is_some() {
             let len = available.min(CHUNK_BYTES);
-            let data = self.read_file(agent, offset, len, &extent.stamp).await?;
-            (len, data)
+            (len, self.read_file(offset, len, &extent.stamp).await?)
         } else {
             let len = available.min(DUMP_BYTES);
             (len, self.read_dump(offset, len, &extent.stamp).await?)
@@ -152,26 +162,17 @@ impl Record<'_> {
         Ok(data)
     }
 
-    async fn read_file(
-        &self,
-        agent: &dyn Agent,
-        offset: u64,
-        len: u64,
-        known: &Stamp,
-    ) -> Result<Vec<u8>> {
+    async fn read_file(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {
+        let files = self.connection.files();
         let first_line = async |file: &str| {
             let path = format!("{}/{file}", self.dir);
-            let text = lossy(
-                agent
-                    .read_range(&path, 0, STAMP_BYTES)
-                    .await?
-                    .unwrap_or_default(),
-            );
+            let start = files.read_range(&path, 0, STAMP_BYTES).await?;
+            let text = lossy(start.unwrap_or_default());
             Ok(text.lines().next().unwrap_or_default().trim().to_owned())
         };
         let path = calls::log_path(&self.dir);
         // The agent opens files in the order asked, so the look costs no round trip.
-        let log = agent.read_range(&path, offset, len);
+        let log = files.read_range(&path, offset, len);
         let (data, start, boot) = try_join3(log, first_line("start"), first_line("boot"))
             .await
             .map_err(|error| {
@@ -186,7 +187,7 @@ impl Record<'_> {
     async fn read_dump(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {
         let argv = calls::read(&calls::log_path(&self.dir), offset, len);
         let dump = self.read_log(argv).await;
-        self.check_same_run(known, &self.glance().await?.stamp)?;
+        self.check_same_run(known, &self.observe().await?.stamp)?;
         verdict::hex_dump(&lossy(dump?.stdout))
             .ok_or_else(|| self.unreadable("`od` gave an unreadable dump"))
     }

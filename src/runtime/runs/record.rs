@@ -7,20 +7,21 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::error::{Error, ProbeFailure, Result, SdkClass, summary};
 use crate::guest::calls::{self, Argv, Watch};
-use crate::guest::verdict::{self, Sighting, Status};
-use crate::provider::{ExecOutput, ExecRequest, Guest};
-use crate::runtime::scripts::{SCRIPT_PATIENCE, answer, complaint, helper_failed};
-use crate::runtime::{DEFAULT_RUN_STATE_DIR, Runtime};
+use crate::guest::verdict::{self, Observation, Status};
+use crate::provider::{Connection, ExecOutput, ExecRequest};
+use crate::runtime::context::{Context, DEFAULT_RUN_STATE_DIR};
+use crate::runtime::scripts::{SCRIPT_TIMEOUT, answer, error_output, helper_failed};
+use crate::text::lossy;
 
-use super::RunRef;
-
-/// How long one request waits in the guest before it is renewed, which shows that the peer lives.
-const HOLD: Duration = Duration::from_secs(60);
-/// An injected SDK cannot cancel a request, and makes other calls on the sandbox wait behind it.
-const INJECTED_HOLD: Duration = Duration::from_millis(400);
-/// The agent's code for a death by any signal.
-const KILLED: i64 = -1;
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RunRef {
+    pub sandbox: String,
+    pub session_id: String,
+    /// Only ever echoed. Empty where the caller has none.
+    pub command_id: String,
+}
 
 /// The empty id would name the state folder itself.
 pub(super) fn check_session_id(session_id: &str) -> Result<()> {
@@ -42,73 +43,46 @@ pub(super) fn unusable_folder(folder: &str, output: &ExecOutput) -> Error {
     helper_failed(&what, output)
 }
 
-impl Runtime {
-    /// The folder that holds this guest's records, made ready once for each connection.
-    pub(super) async fn state_dir(&self, guest: &dyn Guest) -> Result<String> {
-        let configured = &self.settings.run_state_dir;
-        let Some(agent) = guest.agent() else {
-            return Ok(configured.clone());
+/// The folder that holds this guest's records, made ready once for each connection.
+pub(super) async fn state_dir(context: &Context, connection: &dyn Connection) -> Result<String> {
+    let configured = &context.settings.run_state_dir;
+    let Some(agent) = connection.agent() else {
+        return Ok(configured.clone());
+    };
+    let fingerprint = &agent.fingerprint;
+    // The link is for other clients. Going round it, we do not mind a command that clears /tmp.
+    let (folder, argv, ready): (_, fn(&str, &str) -> Argv, _) =
+        if configured == DEFAULT_RUN_STATE_DIR {
+            (
+                calls::linked_state_dir(configured, fingerprint),
+                calls::link,
+                "LINKED",
+            )
+        } else {
+            (configured.clone(), calls::adopt, "DIRECTORY")
         };
-        let fingerprint = agent.fingerprint();
-        // The link is for other clients. Going round it, we do not mind a command that clears /tmp.
-        let (folder, argv, ready): (_, fn(&str, &str) -> Argv, _) =
-            if configured == DEFAULT_RUN_STATE_DIR {
-                (
-                    calls::linked_state_dir(configured, fingerprint),
-                    calls::link,
-                    "LINKED",
-                )
-            } else {
-                (configured.clone(), calls::adopt, "DIRECTORY")
-            };
-        let prepare = || async {
-            let output = guest
-                .exec(self.run_record_script(argv(configured, fingerprint)))
-                .await?;
-            match answer(&output).trim() {
-                word if word == ready => Ok(()),
-                "DIRECTORY" => Err(None),
-                _ => Err(Some(unusable_folder(&folder, &output))),
-            }
-        };
-        match agent.facts().state_dir.get_or_try_init(prepare).await {
-            Ok(()) => Ok(folder),
-            // Another client's real directory is at the default path. It may go, so we ask each time.
-            Err(None) => Ok(configured.clone()),
-            Err(Some(error)) => Err(error),
+    let prepare = || async {
+        let output = connection
+            .exec(context.run_record_script(argv(configured, fingerprint)))
+            .await?;
+        match answer(&output).trim() {
+            word if word == ready => Ok(()),
+            "DIRECTORY" => Err(None),
+            _ => Err(Some(unusable_folder(&folder, &output))),
         }
-    }
-
-    pub(super) async fn record<'a>(
-        &'a self,
-        guest: Arc<dyn Guest>,
-        run: &'a RunRef,
-    ) -> Result<Record<'a>> {
-        let state_dir = self.state_dir(guest.as_ref()).await?;
-        Ok(Record {
-            runtime: self,
-            dir: calls::run_dir(&state_dir, &run.session_id),
-            guest,
-            run,
-        })
-    }
-
-    /// Like `record`, for a call whose failures are those of a status probe.
-    pub(super) async fn probed<'a>(
-        &'a self,
-        guest: Arc<dyn Guest>,
-        run: &'a RunRef,
-    ) -> Result<Record<'a>> {
-        self.record(guest, run)
-            .await
-            .map_err(|error| run.probe_rejected(error))
+    };
+    match agent.state_dir.get_or_try_init(prepare).await {
+        Ok(()) => Ok(folder),
+        // Another client's real directory is at the default path. It may go, so we ask each time.
+        Err(None) => Ok(configured.clone()),
+        Err(Some(error)) => Err(error),
     }
 }
 
 /// One run's directory, over one connection.
 pub(super) struct Record<'a> {
-    pub runtime: &'a Runtime,
-    pub guest: Arc<dyn Guest>,
+    pub context: &'a Context,
+    pub connection: Arc<dyn Connection>,
     pub run: &'a RunRef,
     pub dir: String,
 }
@@ -122,24 +96,24 @@ impl Record<'_> {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<T> {
         let request = ExecRequest {
-            patience: Some(SCRIPT_PATIENCE + hold),
-            ..self.runtime.run_record_script(argv)
+            script_timeout: Some(SCRIPT_TIMEOUT + hold),
+            ..self.context.run_record_script(argv)
         };
         let run = self.run;
         let output = self
-            .guest
+            .connection
             .exec(request)
             .await
             .map_err(|error| run.probe_rejected(error))?;
         // A stopping sandbox signals its requests. Asking again finds out whether that was it.
-        if output.code == Some(KILLED) && self.guest.agent().is_some() {
-            return Err(run.probe_rejected(Error::LinkLost {
+        if output.was_signalled {
+            return Err(run.probe_rejected(Error::ConnectionLost {
                 name: run.sandbox.clone(),
                 detail: "the probe was killed by a signal".to_owned(),
             }));
         }
         if let Some(code) = output.code.filter(|code| *code != 0) {
-            let detail = format!("the probe exited {code}: {}", complaint(&output));
+            let detail = format!("the probe exited {code}: {}", error_output(&output));
             return Err(run.probe_failed(ProbeFailure::Transport, detail, None));
         }
         let answer = answer(&output);
@@ -149,21 +123,38 @@ impl Record<'_> {
         })
     }
 
+    /// Runs a script that reads the log.
+    pub async fn read_log(&self, argv: Argv) -> Result<ExecOutput> {
+        let failed = |detail, cause| self.run.log_unreadable(&self.dir, detail, cause);
+        let output = self
+            .connection
+            .exec(self.context.run_record_script(argv))
+            .await;
+        let output = output.map_err(|error| failed(error.to_string(), Some(error)))?;
+        match output.code {
+            Some(0) => Ok(output),
+            Some(code) => {
+                let said = summary(&lossy(output.stderr));
+                Err(failed(format!("the read exited {code}: {said}"), None))
+            }
+            None => Err(failed(
+                "the read ended without an exit code".to_owned(),
+                None,
+            )),
+        }
+    }
+
     /// A watch that answers as soon as the run is over.
     pub fn until_over(&self) -> Watch {
         Watch {
-            hold: if self.guest.agent().is_some() {
-                HOLD
-            } else {
-                INJECTED_HOLD
-            },
+            hold: self.connection.longest_wait(),
             interval: WATCH_INTERVAL,
             log_bytes: None,
         }
     }
 
     /// The record as it is now.
-    pub async fn glance(&self) -> Result<Sighting> {
+    pub async fn observe(&self) -> Result<Observation> {
         self.watch(Watch {
             hold: Duration::ZERO,
             ..self.until_over()
@@ -171,13 +162,13 @@ impl Record<'_> {
         .await
     }
 
-    pub async fn watch(&self, watch: Watch) -> Result<Sighting> {
+    pub async fn watch(&self, watch: Watch) -> Result<Observation> {
         let earliest = Instant::now() + watch.interval.min(watch.hold);
         let seen = self
             .ask(
                 calls::watch(&self.dir, watch),
                 watch.hold,
-                verdict::sighting,
+                verdict::observation,
             )
             .await?;
         // A guest that answers at once with no news must not make the caller's loop spin.
@@ -193,6 +184,42 @@ impl Record<'_> {
 }
 
 impl RunRef {
+    async fn record<'a>(
+        &'a self,
+        context: &'a Context,
+        connection: Arc<dyn Connection>,
+    ) -> Result<Record<'a>> {
+        let dir = calls::run_dir(&state_dir(context, &*connection).await?, &self.session_id);
+        Ok(Record {
+            context,
+            connection,
+            run: self,
+            dir,
+        })
+    }
+
+    /// Its record, for a call whose failures are those of a status probe.
+    pub(super) async fn probed<'a>(
+        &'a self,
+        context: &'a Context,
+        connection: Arc<dyn Connection>,
+    ) -> Result<Record<'a>> {
+        let record = self.record(context, connection).await;
+        record.map_err(|error| self.probe_rejected(error))
+    }
+
+    /// Its record, for a call whose failures are those of reading a log.
+    pub(super) async fn logged<'a>(
+        &'a self,
+        context: &'a Context,
+        connection: Arc<dyn Connection>,
+    ) -> Result<Record<'a>> {
+        self.record(context, connection).await.map_err(|error| {
+            let dir = calls::run_dir(&context.settings.run_state_dir, &self.session_id);
+            self.log_unreadable(&dir, error.to_string(), Some(error))
+        })
+    }
+
     /// The exit code, or `None` while the run goes on.
     pub(super) fn exit_code(&self, status: Status) -> Result<Option<i64>> {
         match status {

@@ -5,18 +5,17 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::RunRef;
-use super::record::{check_session_id, unusable_folder};
+use super::Runs;
+use super::record::{RunRef, check_session_id, state_dir, unusable_folder};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::guest::calls::{self, CommandSource, Terms};
+use crate::guest::calls::{self, AdmitOptions, CommandSource};
 use crate::guest::session::MAX_ID_BYTES;
 use crate::guest::verdict::{self, Admission};
-use crate::provider::{ExecRequest, Pairs, needs_native, new_tag};
-use crate::runtime::Runtime;
-use crate::runtime::retry::Retry;
+use crate::provider::{ExecRequest, Pairs, Role, new_tag};
+use crate::runtime::connections::Retry;
 use crate::runtime::scripts::{answer, helper_failed, never_started};
-use crate::runtime::staging::{MAX_ARGUMENT_BYTES, check_command_size};
+use crate::runtime::staging::{MAX_ARGUMENT_BYTES, check_command_size, stage};
 
 #[derive(Default)]
 pub struct Submission {
@@ -39,7 +38,7 @@ pub struct Submitted {
     pub reconciled: bool,
 }
 
-impl Runtime {
+impl Runs {
     /// The admission is sent once. If its answer is lost, the caller finds out by submitting again.
     pub async fn submit(
         self: &Arc<Self>,
@@ -49,59 +48,59 @@ impl Runtime {
         let session_id = (submission.session_id.take())
             .unwrap_or_else(|| format!("run-{name}-{}", Uuid::new_v4()));
         self.check_submission(&session_id, &submission)?;
-        let (guest, state_dir) = self
-            .retrying(name, Retry::Briefly, |guest| async {
-                let state_dir = self.state_dir(guest.as_ref()).await?;
-                Ok((guest, state_dir))
+        let (connection, state_dir) = self
+            .connections
+            .retrying(name, Retry::Briefly, |connection| async {
+                let state_dir = state_dir(&self.context, &*connection).await?;
+                Ok((connection, state_dir))
             })
             .await?;
 
         let mut staged = None;
         if submission.command.len() > MAX_ARGUMENT_BYTES {
-            let file = self.stage(&guest).await?;
-            file.fill(
-                guest.as_ref(),
-                std::mem::take(&mut submission.command).into(),
-            )
-            .await?;
-            staged = Some(file);
+            let command = |_: &str| std::mem::take(&mut submission.command).into();
+            staged = Some(stage(&self.connections, &connection, command).await?);
         }
         let path = staged.as_ref().map(|file| file.path());
         let command = path.as_deref().map_or(
             CommandSource::Inline(&submission.command),
             CommandSource::File,
         );
-        let max_log_bytes = submission.max_log_bytes.or(self.settings.max_log_bytes);
-        let terms = Terms {
+        let max_log_bytes = submission
+            .max_log_bytes
+            .or(self.context.settings.max_log_bytes);
+        let options = AdmitOptions {
             kill_after: submission.kill_after,
             max_log_bytes: max_log_bytes.filter(|bytes| *bytes < u64::MAX),
             adopt_only: false,
-            tag: guest.agent().map(|_| new_tag()),
+            tag: connection.agent().map(|_| new_tag()),
         };
-        let admit = |terms| {
+        let admit = |options| {
             let argv = calls::admit(
                 command,
                 &state_dir,
                 &session_id,
-                &self.settings.shell,
-                terms,
+                &self.context.settings.shell,
+                options,
             );
-            self.run_record_script(argv)
+            self.context.run_record_script(argv)
         };
         let request = ExecRequest {
+            // The command inherits its surroundings from the admission.
+            role: Role::Plain,
             cwd: submission.cwd,
             env: submission.env,
-            tag: terms.tag,
-            ..admit(terms)
+            tag: options.tag,
+            ..admit(options)
         };
-        let output = match guest.exec(request).await {
+        let output = match connection.exec(request).await {
             // Only a command that is to start needs its folder. One that ran may have removed it.
             Err(error) if never_started(&error) => {
-                let adopt = admit(Terms {
+                let adopt = admit(AdmitOptions {
                     adopt_only: true,
-                    ..Terms::default()
+                    ..AdmitOptions::default()
                 });
-                match guest.exec(adopt).await {
+                match connection.exec(adopt).await {
                     Ok(output) if verdict::admission(&answer(&output)).is_some() => output,
                     Err(other) if !never_started(&other) => return Err(other),
                     _ => return Err(error),
@@ -152,8 +151,8 @@ impl Runtime {
             ));
         }
         // A call that stayed open in an injected SDK would keep the process alive.
-        if submission.keep_awake && !self.provider.is_native() {
-            return Err(needs_native("keepAwake"));
+        if submission.keep_awake {
+            self.context.provider.require_agent("keepAwake")?;
         }
         check_command_size(&submission.command)
     }

@@ -9,7 +9,7 @@ async fn a_name_is_generated_under_the_prefix_and_limited_in_bytes() {
     };
     let rig = Rig::new(true, settings);
     let launch = |name| {
-        rig.runtime.launch(Launch {
+        rig.runtime.launcher.launch(Launch {
             name,
             ..Launch::default()
         })
@@ -34,7 +34,7 @@ async fn a_label_wins_over_the_map_unless_it_is_empty() {
             labels: vec![("label".to_owned(), "mapped".to_owned())],
             ..rig.options(None)
         };
-        rig.runtime.launch(launch).await.unwrap();
+        rig.runtime.launcher.launch(launch).await.unwrap();
         let labels = [("label".to_owned(), kept.to_owned())];
         assert_eq!(rig.backend.state().vms[0].labels, labels);
     }
@@ -51,7 +51,7 @@ async fn only_a_launch_that_returns_is_ready() {
             on_progress: Some(Arc::new(move |stage| seen.lock().push(stage))),
             ..rig.options(Some(2000.0))
         };
-        drop(rig.runtime.launch(launch).await);
+        drop(rig.runtime.launcher.launch(launch).await);
         rig.settle().await;
         assert_eq!(*stages.lock(), expected);
     }
@@ -67,7 +67,7 @@ async fn a_taken_name_is_replaced_only_with_consent() {
         let rig = Rig::new(true, settings);
         let theirs = rig.stranger();
         assert_eq!(rig.launch().await.is_ok(), replace_existing);
-        rig.runtime.destroy("a").await.unwrap();
+        rig.runtime.sandboxes.destroy("a").await.unwrap();
         assert!(rig.settle().await.is_empty());
         assert_eq!(rig.is_untouched(theirs), !replace_existing);
     }
@@ -80,7 +80,7 @@ async fn relaunches_of_one_name_do_not_pile_up_claims() {
         rig.launch().await.unwrap();
         rig.backend.state().remove("a");
     }
-    assert_eq!(rig.runtime.registry.claims("a").len(), 1);
+    assert_eq!(rig.runtime.sandboxes.ownership.claims("a").len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,7 +93,7 @@ async fn a_slow_reply_does_not_cost_a_later_launch_its_claim() {
     })
     .await;
     first.and(second).unwrap();
-    rig.runtime.destroy("a").await.unwrap();
+    rig.runtime.sandboxes.destroy("a").await.unwrap();
     rig.assert_reclaimed(2).await;
 }
 
@@ -110,9 +110,12 @@ async fn close_waits_for_a_launch_that_was_called_before_it() {
     let rig = Rig::native();
     rig.backend.plan(Op::Create, late_arrival(5));
     // On a runtime with several threads, either may be polled first.
-    let launching = rig.runtime.launch(rig.options(None));
+    let launching = rig.runtime.launcher.launch(rig.options(None));
     let closing = rig.runtime.clone().close();
-    assert!(matches!(rig.runtime.check_open(), Err(Error::Closed)));
+    assert!(matches!(
+        rig.runtime.context.check_open(),
+        Err(Error::Closed)
+    ));
     let closed = async {
         closing.await;
         rig.backend.holder("a")

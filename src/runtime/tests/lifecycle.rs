@@ -14,12 +14,12 @@ async fn a_sandbox_that_was_only_seen_or_used_is_left_alone() {
     for rig in Rig::both() {
         rig.stranger();
         let lookup = Lookup::new(Vec::new());
-        assert_eq!(rig.runtime.find(&lookup).await.unwrap().len(), 1);
+        assert_eq!(rig.runtime.sandboxes.find(&lookup).await.unwrap().len(), 1);
         rig.exec().await.unwrap();
         let before = sent_since(&rig, 0).len();
-        assert!(!rig.runtime.start("a").await.unwrap());
-        rig.runtime.stop("a").await.unwrap();
-        rig.runtime.destroy("a").await.unwrap();
+        assert!(!rig.runtime.sandboxes.start("a").await.unwrap());
+        rig.runtime.sandboxes.stop("a").await.unwrap();
+        rig.runtime.sandboxes.destroy("a").await.unwrap();
         assert_eq!(sent_since(&rig, before), []);
     }
 }
@@ -29,13 +29,14 @@ async fn ownership_ends_with_a_destroy() {
     for rig in Rig::both() {
         rig.stranger();
         rig.runtime
+            .sandboxes
             .get_by_id("a", &States::Any, true)
             .await
             .unwrap();
-        rig.runtime.destroy("a").await.unwrap();
+        rig.runtime.sandboxes.destroy("a").await.unwrap();
         rig.assert_reclaimed(1).await;
         let theirs = rig.stranger();
-        rig.runtime.destroy("a").await.unwrap();
+        rig.runtime.sandboxes.destroy("a").await.unwrap();
         assert!(rig.is_untouched(theirs));
     }
 }
@@ -45,9 +46,16 @@ async fn a_new_holder_of_our_name_is_left_alone() {
     let rig = Rig::native();
     rig.launch().await.unwrap();
     let theirs = rig.stranger();
-    assert!(rig.runtime.start("a").await.unwrap_err().is_gone());
-    rig.runtime.stop("a").await.unwrap();
-    rig.runtime.destroy("a").await.unwrap();
+    assert!(
+        rig.runtime
+            .sandboxes
+            .start("a")
+            .await
+            .unwrap_err()
+            .is_gone()
+    );
+    rig.runtime.sandboxes.stop("a").await.unwrap();
+    rig.runtime.sandboxes.destroy("a").await.unwrap();
     assert!(rig.is_untouched(theirs) && rig.runtime.remembered_names().is_empty());
 }
 
@@ -58,7 +66,7 @@ async fn a_name_that_changes_hands_during_a_teardown_ends_it() {
         rig.launch().await.unwrap();
         rig.backend.plan(op, late_arrival(2));
         let (destroyed, theirs) =
-            overtake(rig.runtime.destroy("a"), async { rig.stranger() }).await;
+            overtake(rig.runtime.sandboxes.destroy("a"), async { rig.stranger() }).await;
         assert!(destroyed.is_ok() && rig.is_untouched(theirs));
     }
 }
@@ -90,15 +98,19 @@ async fn a_teardown_goes_on_only_past_harmless_errors() {
     ] {
         let rig = Rig::native();
         rig.launch().await.unwrap();
-        rig.runtime.stop("a").await.unwrap();
+        rig.runtime.sandboxes.stop("a").await.unwrap();
         let before = sent_since(&rig, 0).len();
         for (op, fault) in faults {
             rig.backend.plan(op, fault);
         }
-        assert_eq!(rig.runtime.destroy("a").await.is_ok(), succeeds, "{sent:?}");
+        assert_eq!(
+            rig.runtime.sandboxes.destroy("a").await.is_ok(),
+            succeeds,
+            "{sent:?}"
+        );
         assert_eq!(sent_since(&rig, before), sent);
         if !succeeds {
-            rig.runtime.destroy("a").await.unwrap();
+            rig.runtime.sandboxes.destroy("a").await.unwrap();
             rig.assert_reclaimed(1).await;
         }
     }
@@ -109,9 +121,10 @@ async fn a_slow_destroy_does_not_disown_a_relaunch() {
     for rig in Rig::both() {
         rig.launch().await.unwrap();
         rig.backend.plan(Op::Remove, late_reply(5));
-        let (destroyed, launched) = overtake(rig.runtime.destroy("a"), rig.launch()).await;
+        let (destroyed, launched) =
+            overtake(rig.runtime.sandboxes.destroy("a"), rig.launch()).await;
         destroyed.and(launched).unwrap();
-        rig.runtime.destroy("a").await.unwrap();
+        rig.runtime.sandboxes.destroy("a").await.unwrap();
         rig.assert_reclaimed(2).await;
     }
 }
@@ -120,14 +133,14 @@ async fn a_slow_destroy_does_not_disown_a_relaunch() {
 async fn a_stopped_sandbox_stays_owned() {
     for rig in Rig::both() {
         rig.launch().await.unwrap();
-        rig.runtime.stop("a").await.unwrap();
+        rig.runtime.sandboxes.stop("a").await.unwrap();
         assert!(rig.exec().await.unwrap_err().is_already_stopped());
-        assert!(rig.runtime.start("a").await.unwrap());
+        assert!(rig.runtime.sandboxes.start("a").await.unwrap());
         rig.exec().await.unwrap();
 
         rig.backend.state().remove("a");
-        rig.runtime.stop("a").await.unwrap();
-        let started = rig.runtime.start("a").await;
+        rig.runtime.sandboxes.stop("a").await.unwrap();
+        let started = rig.runtime.sandboxes.start("a").await;
         assert!(matches!(started, Err(Error::NoLongerAvailable { .. })));
     }
 }

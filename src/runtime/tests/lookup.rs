@@ -21,8 +21,13 @@ fn owning() -> Lookup {
 async fn after_listing_100_000_only_what_is_owned_or_connected_is_remembered() {
     let rig = crowded(99_999);
     rig.launch().await.unwrap();
-    rig.runtime.connect("7").await.unwrap();
-    let found = rig.runtime.find(&Lookup::new(Vec::new())).await.unwrap();
+    rig.runtime.connections.connect("7").await.unwrap();
+    let found = rig
+        .runtime
+        .sandboxes
+        .find(&Lookup::new(Vec::new()))
+        .await
+        .unwrap();
     assert_eq!(found.len(), 100_000);
     let mut remembered = rig.runtime.remembered_names();
     remembered.sort();
@@ -33,10 +38,14 @@ async fn after_listing_100_000_only_what_is_owned_or_connected_is_remembered() {
 async fn only_what_a_lookup_returns_is_owned() {
     let rig = crowded(5);
     rig.backend.state().vms[0].is_running = false;
-    assert_eq!(rig.runtime.count(&owning()).await.unwrap(), 4);
+    assert_eq!(rig.runtime.sandboxes.count(&owning()).await.unwrap(), 4);
     let started = States::started();
     assert_eq!(
-        rig.runtime.get_by_id("0", &started, true).await.unwrap(),
+        rig.runtime
+            .sandboxes
+            .get_by_id("0", &started, true)
+            .await
+            .unwrap(),
         None
     );
     let lookup = Lookup {
@@ -44,7 +53,10 @@ async fn only_what_a_lookup_returns_is_owned() {
         exclude: ["1".to_owned()].into(),
         ..owning()
     };
-    assert_eq!(rig.runtime.find(&lookup).await.unwrap()[0].name, "2");
+    assert_eq!(
+        rig.runtime.sandboxes.find(&lookup).await.unwrap()[0].name,
+        "2"
+    );
     assert_eq!(rig.runtime.remembered_names(), ["2"]);
 }
 
@@ -58,7 +70,7 @@ async fn a_listing_that_fails_owns_nothing() {
         let rig = crowded(5);
         rig.backend.plan(Op::List, Fate::default());
         rig.backend.plan(Op::List, second_page);
-        assert!(rig.runtime.find(&owning()).await.is_err());
+        assert!(rig.runtime.sandboxes.find(&owning()).await.is_err());
         assert!(rig.runtime.remembered_names().is_empty());
     }
 }
@@ -76,7 +88,7 @@ async fn one_deadline_covers_every_page() {
             timeout_ms: asked,
             ..owning()
         };
-        let outcome = rig.runtime.count(&lookup).await;
+        let outcome = rig.runtime.sandboxes.count(&lookup).await;
         assert!(
             matches!(outcome, Err(Error::LookupTimeout { timeout_ms, .. }) if timeout_ms == applied)
         );
@@ -87,6 +99,6 @@ async fn one_deadline_covers_every_page() {
 async fn a_cap_of_zero_asks_nothing() {
     let rig = crowded(1);
     let lookup = Lookup { cap: 0, ..owning() };
-    assert_eq!(rig.runtime.find(&lookup).await.unwrap(), []);
+    assert_eq!(rig.runtime.sandboxes.find(&lookup).await.unwrap(), []);
     assert_eq!(rig.backend.count(Op::List), 0);
 }

@@ -6,26 +6,37 @@ mod lifecycle;
 mod lookup;
 mod reclaim;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{Command, Launch, Lookup, Runtime, Settings, States};
+use super::commands::Command;
+use super::sandboxes::{Launch, Lookup, States};
+use super::{Runtime, Settings};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::provider::memory::{Backend, Client, Fate, Fault, Op};
 use crate::provider::{Machine, Source};
 
 impl Runtime {
-    /// Whether no create and no dial is under way or remembered.
+    /// Whether no create and no dial is under way or remembered, and no task holds a part.
     pub fn is_idle(&self) -> bool {
-        self.creates.is_idle() && self.connecting.lock().is_empty()
+        let is_held = Arc::strong_count(&self.launcher.creates)
+            + Arc::strong_count(&self.launcher)
+            + Arc::strong_count(&self.runs)
+            > 3;
+        self.launcher.creates.is_idle() && self.connections.census().1 == 0 && !is_held
     }
 
     pub fn remembered_names(&self) -> Vec<String> {
-        self.registry.names()
+        let names = [
+            self.sandboxes.ownership.names(),
+            self.connections.census().0,
+        ];
+        Vec::from_iter(BTreeSet::from_iter(names.concat()))
     }
 }
 
@@ -112,11 +123,19 @@ impl Rig {
 
     /// Launches "a".
     async fn launch(&self) -> Result<()> {
-        self.runtime.launch(self.options(None)).await.map(drop)
+        self.runtime
+            .launcher
+            .launch(self.options(None))
+            .await
+            .map(drop)
     }
 
     async fn launch_and_time_out(&self) {
-        let outcome = self.runtime.launch(self.options(Some(1000.0))).await;
+        let outcome = self
+            .runtime
+            .launcher
+            .launch(self.options(Some(1000.0)))
+            .await;
         assert!(
             matches!(outcome, Err(Error::CreateTimeout { name, timeout_ms }) if name == "a" && timeout_ms == 1000.0)
         );
@@ -127,7 +146,7 @@ impl Rig {
             text: "true".to_owned(),
             ..Command::default()
         };
-        self.runtime.exec("a", command).await.map(drop)
+        self.runtime.commands.exec("a", command).await.map(drop)
     }
 
     /// Someone else makes a sandbox called "a", in place of any other.

@@ -70,7 +70,13 @@ async fn a_removal_whose_reply_is_lost_is_not_reported() {
         let rig = Rig::native();
         rig.backend.plan(Op::Create, create);
         rig.backend.plan(Op::Remove, Fault::ReplyLost);
-        assert!(rig.runtime.launch(rig.options(Some(1000.0))).await.is_err());
+        assert!(
+            rig.runtime
+                .launcher
+                .launch(rig.options(Some(1000.0)))
+                .await
+                .is_err()
+        );
         rig.assert_reclaimed(1).await;
     }
 }
@@ -120,7 +126,7 @@ async fn a_slow_clean_up_holds_back_the_error_for_fifteen_seconds_at_most() {
     rig.backend.plan(Op::Create, Fault::ReplyLost);
     rig.backend.plan(Op::List, late_reply(60));
     let began = Instant::now();
-    assert!(rig.launch().await.unwrap_err().is_link_lost());
+    assert!(rig.launch().await.unwrap_err().is_connection_lost());
     assert_eq!(began.elapsed(), seconds(15));
     rig.assert_reclaimed(1).await;
 }
@@ -159,7 +165,11 @@ async fn the_search_neither_delays_nor_hits_a_relaunch() {
     let rig = Rig::native();
     rig.backend.plan(Op::Create, Fault::LandsAfter(seconds(9)));
     assert!(rig.launch().await.is_err());
-    rig.runtime.launch(rig.options(Some(1.0))).await.unwrap();
+    rig.runtime
+        .launcher
+        .launch(rig.options(Some(1.0)))
+        .await
+        .unwrap();
     rig.settle().await;
     assert!(rig.is_untouched(0));
 }

@@ -13,19 +13,19 @@ use tokio::time::{Instant, sleep_until};
 use tokio_tungstenite::tungstenite;
 
 use super::access::Access;
+use crate::backoff::Backoff;
 use crate::budget::within;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::native::backoff::Backoff;
-use crate::provider::native::dial;
+use crate::provider::native::agent::dial;
+use crate::provider::native::agent::wire::Wire;
 use crate::provider::native::errors::{advise, convert};
-use crate::provider::native::wire::Wire;
 
 /// What the crate sends, so that the service sees the client that it knows.
 const CLIENT_NAME: &str = "microsandbox-sdk/0.6.18";
-const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the service may work on a create or a start.
-pub const BOOT_PATIENCE: Duration = Duration::from_secs(95);
-const MAX_ATTEMPTS: u32 = 8;
+pub const BOOT_TIMEOUT: Duration = Duration::from_secs(95);
+const MAX_RETRIES: u32 = 7;
 /// A call does not wait longer than this for its turn. It fails, and says what was asked.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 const TOO_MANY_REQUESTS: u16 = 429;
@@ -46,7 +46,7 @@ pub struct Request<'a> {
     path: &'a [&'a str],
     pub query: Vec<(&'static str, String)>,
     body: Option<Value>,
-    patience: Duration,
+    timeout: Duration,
     repeat: Repeat,
     /// A server may quote the request or the record, so these are blanked out of its errors.
     secrets: Vec<&'a str>,
@@ -86,7 +86,7 @@ impl<'a> Request<'a> {
             path,
             query: Vec::new(),
             body: None,
-            patience: REQUEST_PATIENCE,
+            timeout: REQUEST_TIMEOUT,
             repeat: Repeat::IfTransient,
             secrets: Vec::new(),
         }
@@ -109,7 +109,7 @@ impl<'a> Request<'a> {
             method: Method::POST,
             query: query.map(|(key, value)| (key, value.to_owned())).into(),
             body: Some(body),
-            patience: BOOT_PATIENCE,
+            timeout: BOOT_TIMEOUT,
             repeat: Repeat::Never,
             ..Self::get(path)
         }
@@ -176,12 +176,11 @@ impl Api {
         &self,
         request: Request<'_>,
     ) -> std::result::Result<T, Failure> {
-        let (began, mut backoff, mut attempts) = (Instant::now(), Backoff::new(), 0);
+        let mut backoff = Backoff::jittered();
         loop {
             self.turn().await;
-            attempts += 1;
             let mut retry_after = None;
-            let outcome = within(request.patience, self.attempt(&request, &mut retry_after)).await;
+            let outcome = within(request.timeout, self.attempt(&request, &mut retry_after)).await;
             let mut failure = match outcome {
                 Some(Ok(reply)) => return Ok(reply),
                 Some(Err((error, cause))) => Failure {
@@ -192,7 +191,7 @@ impl Api {
                     error: SdkClass::HTTP.error(format!(
                         "http error: {} timed out after {:?}",
                         self.describe(&request),
-                        request.patience
+                        request.timeout
                     )),
                     cause: Cause::TimedOut,
                 },
@@ -202,8 +201,10 @@ impl Api {
                 failure.error = advise(failure.error, &advice);
             }
             let is_too_long = retry_after
-                .is_some_and(|wait| wait.saturating_add(began.elapsed()) > LONGEST_RETRY_AFTER);
-            if is_too_long || attempts == MAX_ATTEMPTS || !request.is_worth_repeating(failure.cause)
+                .is_some_and(|wait| wait.saturating_add(backoff.elapsed()) > LONGEST_RETRY_AFTER);
+            if is_too_long
+                || backoff.pauses == MAX_RETRIES
+                || !request.is_worth_repeating(failure.cause)
             {
                 return Err(failure);
             }
@@ -251,7 +252,7 @@ impl Api {
             return serde_json::from_slice(json).map_err(|error| undecodable(error.to_string()));
         }
         let status = status.as_u16();
-        *retry_after = self.heed(reply.headers());
+        *retry_after = self.note_retry_after(reply.headers());
         let body = reply.text().await.unwrap_or_default();
         let is_create = request.method == Method::POST && request.path.is_empty();
         Err((
@@ -268,7 +269,7 @@ impl Api {
             let detail = error.to_string();
             match error {
                 tungstenite::Error::Http(reply) => {
-                    let wait = self.heed(reply.headers());
+                    let wait = self.note_retry_after(reply.headers());
                     match reply.status().as_u16() {
                         _ if wait > Some(LONGEST_RETRY_AFTER) => dial::Failure::Final(detail),
                         TOO_MANY_REQUESTS => dial::Failure::TurnedAway(detail),
@@ -285,7 +286,7 @@ impl Api {
     }
 
     /// Notes a refusal's `Retry-After`, which is a number of seconds or a date.
-    fn heed(&self, headers: &HeaderMap) -> Option<Duration> {
+    fn note_retry_after(&self, headers: &HeaderMap) -> Option<Duration> {
         let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
         let wait = text.parse().map(Duration::from_secs).ok().or_else(|| {
             let date = SystemTime::from(chrono::DateTime::parse_from_rfc2822(text).ok()?);

@@ -7,12 +7,12 @@ use futures::FutureExt;
 use microsandbox::{CloudCreateSandboxRequest, RegistryAuth};
 use serde_json::json;
 
-use super::api::{Api, BOOT_PATIENCE, Cause, Request};
+use super::api::{Api, BOOT_TIMEOUT, Cause, Request};
 use super::sandbox::CloudSandbox;
 use crate::error::Result;
+use crate::provider::native::agent::exec_defaults_of;
 use crate::provider::native::config::{self, secrets_of};
-use crate::provider::native::guest::exec_defaults_of;
-use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Residue, Sandbox};
+use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Leftover, Sandbox};
 
 const REFUSAL_WINDOW: Duration = Duration::from_secs(3);
 
@@ -33,34 +33,36 @@ pub async fn prepare(api: Arc<Api>, spec: CreateSpec) -> Result<Creating> {
         let mut request = Request::boot(&[], body).hiding(secrets.clone());
         request.query.insert(0, ("start", "true".to_owned()));
         let record = api.send(request).await.map_err(|failure| CreateFailure {
-            residue: residue_of(failure.cause),
+            leftover: leftover_of(failure.cause),
             error: failure.error,
         })?;
         let sandbox = CloudSandbox::new(api.clone(), record);
         let running = sandbox.until_running(&secrets).await;
         running.map_err(|error| CreateFailure {
-            residue: residue_of(Cause::NoReply),
+            leftover: leftover_of(Cause::NoReply),
             error,
         })?;
         Ok(Created {
             identity: sandbox.entry().identity.clone(),
-            guest: None,
+            connection: None,
             exec_defaults,
         })
     };
     Ok(create.boxed())
 }
 
-fn residue_of(cause: Cause) -> Residue {
+fn leftover_of(cause: Cause) -> Leftover {
     match cause {
         // The request itself was at fault.
-        Cause::NotSent | Cause::Status(400..=405 | 409 | 413 | 422) => Residue::Nothing,
-        Cause::NoReply | Cause::TimedOut | Cause::Status(408 | 499..) => Residue::Labelled {
-            may_land_for: BOOT_PATIENCE,
+        Cause::NotSent | Cause::Status(400..=405 | 409 | 413 | 422) => Leftover::Nothing,
+        Cause::NoReply | Cause::TimedOut | Cause::Status(408 | 499..) => Leftover::Labelled {
+            may_land_for: BOOT_TIMEOUT,
+            is_in_doubt: true,
         },
         // Such as a 429, which may come from a gateway that has passed the request on.
-        Cause::Status(_) => Residue::Refused {
+        Cause::Status(_) => Leftover::Labelled {
             may_land_for: REFUSAL_WINDOW,
+            is_in_doubt: false,
         },
     }
 }

@@ -15,11 +15,11 @@ use tokio::sync::OnceCell;
 use self::api::{Api, Request};
 use self::record::{Record, Records};
 use self::sandbox::CloudSandbox;
-use super::{local_only, open_backend, page_size};
+use super::{local_only, page_size};
 use crate::error::{Error, Result};
 use crate::provider::{
     BackendConfig, CreateSpec, Creating, Cursor, OWN_LABELS, Page, PageQuery, Provider, Sandbox,
-    Snapshots,
+    Snapshots, blocking,
 };
 
 pub struct CloudProvider {
@@ -38,7 +38,7 @@ impl CloudProvider {
     async fn api(&self) -> Result<&Arc<Api>> {
         let open = || async {
             let config = self.config.clone()?;
-            open_backend(move || Api::new(access::resolve(config)?).map(Arc::new)).await
+            blocking(move || Api::new(access::resolve(config)?).map(Arc::new)).await
         };
         self.api.get_or_try_init(open).await
     }
@@ -51,18 +51,10 @@ impl CloudProvider {
             Err(failure) => Err(failure.error),
         }
     }
-
-    fn refuse(&self, feature: &'static str) -> Error {
-        (self.config.as_ref()).map_or_else(Error::clone, |_| local_only(feature))
-    }
 }
 
 #[async_trait]
 impl Provider for CloudProvider {
-    fn is_native(&self) -> bool {
-        true
-    }
-
     async fn prepare_create(&self, spec: CreateSpec) -> Result<Creating> {
         create::prepare(self.api().await?.clone(), spec).await
     }
@@ -100,11 +92,7 @@ impl Provider for CloudProvider {
         })
     }
 
-    fn require_local(&self, feature: &'static str) -> Result<()> {
-        Err(self.refuse(feature))
-    }
-
-    fn snapshots(&self, feature: &'static str) -> Result<&dyn Snapshots> {
-        Err(self.refuse(feature))
+    fn local(&self, feature: &'static str) -> Result<&dyn Snapshots> {
+        Err((self.config.as_ref()).map_or_else(Error::clone, |_| local_only(feature)))
     }
 }

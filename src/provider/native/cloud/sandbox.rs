@@ -7,21 +7,20 @@ use async_trait::async_trait;
 use microsandbox::MicrosandboxError;
 use reqwest::Method;
 use serde::de::IgnoredAny;
-use tokio::time::Instant;
 
-use super::api::{Api, BOOT_PATIENCE, Cause, Failure, Request};
+use super::api::{Api, BOOT_TIMEOUT, Cause, Failure, Request};
 use super::record::{Phase, Record};
+use crate::backoff::Backoff;
 use crate::budget::{Budget, within};
 use crate::error::{Result, SdkClass};
-use crate::provider::native::backoff::Backoff;
-use crate::provider::native::dial::{self, Endpoint};
+use crate::provider::native::agent::AgentConnection;
+use crate::provider::native::agent::dial::{self, Endpoint};
+use crate::provider::native::agent::wire::Wire;
 use crate::provider::native::errors::secrets_in;
-use crate::provider::native::guest::NativeGuest;
-use crate::provider::native::wire::Wire;
-use crate::provider::{Entry, ExecDefaults, Guest, Pairs, Sandbox};
+use crate::provider::{Connection, Entry, ExecDefaults, Pairs, Sandbox};
 
 /// What the service may take, and time to hear of it.
-const STOP_PATIENCE: Duration = Duration::from_secs(360 + 30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(360 + 30);
 
 pub struct CloudSandbox {
     api: Arc<Api>,
@@ -52,13 +51,13 @@ impl CloudSandbox {
 
     /// For the reply to a create or a start. A status that we do not know may be a step on the way.
     pub async fn until_running(&self, secrets: &[&str]) -> Result<()> {
-        let (began, mut backoff, mut latest) = (Instant::now(), Backoff::new(), None);
+        let (mut backoff, mut latest) = (Backoff::jittered(), None);
         let problem = loop {
             let record: &Record = latest.as_ref().unwrap_or(&self.record);
             match (record.phase(), record.status()) {
                 (Phase::Running, _) => return Ok(()),
-                (Phase::Unknown, _) if began.elapsed() < BOOT_PATIENCE => {}
-                (Phase::Starting, _) if latest.is_some() && began.elapsed() < BOOT_PATIENCE => {}
+                (Phase::Unknown, _) if backoff.elapsed() < BOOT_TIMEOUT => {}
+                (Phase::Starting, _) if latest.is_some() && backoff.elapsed() < BOOT_TIMEOUT => {}
                 (_, "failed") => {
                     let why = record.rest["last_failure_message"].as_str();
                     break format!(
@@ -110,20 +109,20 @@ impl CloudSandbox {
                 }
                 match &mut backoff {
                     Some(backoff) => backoff.pause().await,
-                    None => backoff = Some(Backoff::new()),
+                    None => backoff = Some(Backoff::jittered()),
                 }
                 phase = self.refresh().await?.phase();
             }
             Result::Ok(())
         };
-        match within(STOP_PATIENCE, halting).await {
+        match within(STOP_TIMEOUT, halting).await {
             // Someone removed it meanwhile, so it is not running.
             Some(Err(error)) if error.is_gone() => Ok(()),
             Some(halted) => halted,
             // It has had all the time that a stop takes, and is not running.
             None if phase == Phase::Unknown && !may_remove => Ok(()),
             None => Err(SdkClass::RUNTIME.error(format!(
-                "runtime error: the stop of sandbox \"{}\" did not finish in {STOP_PATIENCE:?}",
+                "runtime error: the stop of sandbox \"{}\" did not finish in {STOP_TIMEOUT:?}",
                 self.entry.name
             ))),
         }
@@ -151,17 +150,17 @@ impl Sandbox for CloudSandbox {
         &self,
         timeout: Budget,
         launched_with: Option<Arc<ExecDefaults>>,
-    ) -> Result<Arc<dyn Guest>> {
-        let link = dial::dial(self, timeout).await?;
+    ) -> Result<Arc<dyn Connection>> {
+        let client = dial::dial(self, timeout).await?;
         // The agent knows the sandbox's workdir, user and env, which a record may omit or mask.
         let defaults = launched_with.unwrap_or_default();
         let identity = self.entry.identity.clone();
-        Ok(Arc::new(NativeGuest::new(
-            link, defaults, identity, None, false,
+        Ok(Arc::new(AgentConnection::new(
+            client, defaults, identity, None, false,
         )))
     }
 
-    async fn start(&self) -> Result<Option<Arc<dyn Guest>>> {
+    async fn start(&self) -> Result<Option<Arc<dyn Connection>>> {
         let path = [self.record.id.as_str(), "start"];
         let request = Request::boot(&path, serde_json::json!({})).hiding(self.secrets());
         let started = Self::new(self.api.clone(), self.api.send(request).await?);

@@ -1,4 +1,4 @@
-//! Puts an [`Egress`] in the crate's terms.
+//! Puts an [`Egress`] in the crate's options.
 
 use std::net::Ipv6Addr;
 

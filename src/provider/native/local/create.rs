@@ -12,7 +12,7 @@ use super::{host, liveness, orphan, pull};
 use crate::error::{Error, Result};
 use crate::provider::native::config::{self, secrets_of};
 use crate::provider::native::errors::{advise, convert};
-use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Residue, Source};
+use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Leftover, Source};
 
 pub async fn prepare(home: Arc<Home>, spec: CreateSpec) -> Result<Creating> {
     let fail = |error: &_| explain(&spec, error);
@@ -43,10 +43,11 @@ async fn create(
         backend.create(backend.clone(), config, true)
     };
     let sandbox = home.scoped(creating).await.map_err(|error| CreateFailure {
-        residue: match error {
-            MicrosandboxError::SandboxAlreadyExists(_) => Residue::Nothing,
-            _ => Residue::Labelled {
+        leftover: match error {
+            MicrosandboxError::SandboxAlreadyExists(_) => Leftover::Nothing,
+            _ => Leftover::Labelled {
                 may_land_for: Duration::ZERO,
+                is_in_doubt: false,
             },
         },
         error: explain(&spec, &error),
@@ -54,7 +55,7 @@ async fn create(
     host::keep_running(&sandbox);
     Ok(Created {
         identity: Some(sandbox.id().to_string()),
-        guest: None,
+        connection: None,
         exec_defaults: None,
     })
 }

@@ -11,9 +11,9 @@ use microsandbox::{
 
 use super::host::{Host, MsbLocation, TESTED_MSB};
 use crate::error::{Error, Result};
+use crate::provider::blocking;
+use crate::provider::native::agent::wire::Wire;
 use crate::provider::native::errors::{advise, convert};
-use crate::provider::native::open_backend;
-use crate::provider::native::wire::Wire;
 
 pub struct Home {
     pub backend: Arc<LocalBackend>,
@@ -22,7 +22,7 @@ pub struct Home {
 
 impl Home {
     pub async fn open(folder: Option<PathBuf>, msb: MsbLocation) -> Result<Arc<Self>> {
-        let backend = open_backend(move || {
+        let backend = blocking(move || {
             let builder = folder
                 .into_iter()
                 .fold(LocalBackend::builder(), |builder, folder| {

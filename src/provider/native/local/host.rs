@@ -16,7 +16,7 @@ use crate::provider::native::errors::{advise, convert};
 pub const TESTED_MSB: &str = "0.6.18";
 /// Another release line would migrate the shared home past the tools that users have.
 const MSB_RELEASE_LINE: &str = "0.6.";
-const VERSION_PATIENCE: Duration = Duration::from_secs(30);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub struct MsbLocation {
@@ -112,7 +112,7 @@ async fn version_of(msb: &Path) -> std::io::Result<Option<String>> {
         .arg("--version")
         .stdin(std::process::Stdio::null())
         .kill_on_drop(true);
-    let Some(output) = within(VERSION_PATIENCE, command.output()).await else {
+    let Some(output) = within(VERSION_TIMEOUT, command.output()).await else {
         return Ok(None);
     };
     let printed = String::from_utf8_lossy(&output?.stdout).into_owned();

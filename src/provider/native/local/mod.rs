@@ -51,10 +51,6 @@ impl LocalProvider {
 
 #[async_trait]
 impl Provider for LocalProvider {
-    fn is_native(&self) -> bool {
-        true
-    }
-
     async fn prepare_create(&self, spec: CreateSpec) -> Result<Creating> {
         create::prepare(self.home().await?.clone(), spec).await
     }
@@ -87,11 +83,7 @@ impl Provider for LocalProvider {
         })
     }
 
-    fn require_local(&self, _: &'static str) -> Result<()> {
-        Ok(())
-    }
-
-    fn snapshots(&self, _: &'static str) -> Result<&dyn Snapshots> {
+    fn local(&self, _: &'static str) -> Result<&dyn Snapshots> {
         Ok(self)
     }
 }

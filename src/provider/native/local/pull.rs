@@ -18,9 +18,9 @@ use crate::error::{Error, Result};
 use crate::provider::native::config::registry_auth;
 use crate::provider::{CreateSpec, LaunchStage};
 
-const REGISTRY_PATIENCE: Duration = Duration::from_secs(90);
+const REGISTRY_TIMEOUT: Duration = Duration::from_secs(90);
 /// For the silent steps that need no peer: writing an image out, or waiting for another pull of it.
-const LOCAL_PATIENCE: Duration = Duration::from_secs(3600);
+const LOCAL_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// # Cancel safety
 /// Dropping this stops the download. What is in the cache by then serves the next pull.
@@ -58,7 +58,7 @@ pub async fn pull(
                 .add_insecure_registries(config.insecure_registries())
                 .build()?,
             reference,
-            registry_patience: REGISTRY_PATIENCE,
+            registry_timeout: REGISTRY_TIMEOUT,
         };
         pull.run(|stage| spec.report(stage)).await
     };
@@ -71,7 +71,7 @@ struct Pull {
     reference: Reference,
     /// Where every pull of this home keeps its unfinished files.
     work_folder: PathBuf,
-    registry_patience: Duration,
+    registry_timeout: Duration,
 }
 
 impl Pull {
@@ -109,10 +109,10 @@ impl Pull {
         let mut progress = Progress::default();
         loop {
             let needs_registry = progress.has_begun && !progress.is_writing();
-            let patience = if needs_registry {
-                self.registry_patience
+            let timeout = if needs_registry {
+                self.registry_timeout
             } else {
-                LOCAL_PATIENCE
+                LOCAL_TIMEOUT
             };
             tokio::select! {
                 biased;
@@ -122,11 +122,11 @@ impl Pull {
                 },
                 // A write would go on without its lock, so it is left to finish.
                 () = stages.closed(), if !progress.is_writing() => return Ok(()),
-                () = expiry(patience) => {
+                () = expiry(timeout) => {
                     // The pull of another image may be fetching a layer that this one shares.
-                    if !has_changed_within(&self.work_folder, patience) {
+                    if !has_changed_within(&self.work_folder, timeout) {
                         return Err(MicrosandboxError::Runtime(format!(
-                            "the pull of image {} made no progress for {patience:?}",
+                            "the pull of image {} made no progress for {timeout:?}",
                             self.reference
                         )));
                     }
@@ -222,7 +222,7 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_millis(200);
+    const TIMEOUT: Duration = Duration::from_millis(200);
 
     /// A pull from a registry that takes the connection and never answers, and the image's lock.
     fn silent_pull(home: &Path, server: &TcpListener) -> (Pull, File) {
@@ -237,7 +237,7 @@ mod tests {
                 .build()
                 .unwrap(),
             reference,
-            registry_patience: PATIENCE,
+            registry_timeout: TIMEOUT,
         };
         (pull, lock)
     }
@@ -251,7 +251,7 @@ mod tests {
         let (pull, lock) = silent_pull(home.path(), &server);
         lock.lock().unwrap();
         let mut pulling = std::pin::pin!(pull.run(|_| {}));
-        assert!(timeout(PATIENCE * 5, &mut pulling).await.is_err());
+        assert!(timeout(TIMEOUT * 5, &mut pulling).await.is_err());
 
         lock.unlock().unwrap();
         let error = pulling.await.unwrap_err().to_string();

@@ -11,22 +11,22 @@ use microsandbox::{MicrosandboxError, MicrosandboxResult, SandboxConfig};
 
 use super::home::Home;
 use super::{host, liveness};
+use crate::backoff::Backoff;
 use crate::budget::{Budget, within};
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::native::backoff::Backoff;
+use crate::provider::native::agent::dial::{self, Endpoint};
+use crate::provider::native::agent::wire::Wire;
+use crate::provider::native::agent::{AgentConnection, exec_defaults_of};
 use crate::provider::native::config::NO_POLICY;
-use crate::provider::native::dial::{self, Endpoint};
 use crate::provider::native::errors::{convert, secrets_in};
-use crate::provider::native::guest::{NativeGuest, exec_defaults_of};
 use crate::provider::native::iso_time;
-use crate::provider::native::wire::Wire;
 use crate::provider::{
-    DETACHED_LABEL, Entry, ExecDefaults, Guest, Metrics, POLICY_LABEL, Pairs, Sandbox,
+    Connection, DETACHED_LABEL, Entry, ExecDefaults, Metrics, POLICY_LABEL, Pairs, Sandbox,
 };
 
-const LIFECYCLE_PATIENCE: Duration = Duration::from_secs(180);
+const LIFECYCLE_TIMEOUT: Duration = Duration::from_secs(180);
 /// A VM takes its first sample about a second after it boots.
-const FIRST_SAMPLE_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct LocalSandbox {
     home: Arc<Home>,
@@ -59,10 +59,10 @@ impl LocalSandbox {
         work: impl Future<Output = MicrosandboxResult<()>>,
     ) -> Result<()> {
         liveness::forget_pid_if_dead(&self.home, &self.handle).await?;
-        match within(LIFECYCLE_PATIENCE, work).await {
+        match within(LIFECYCLE_TIMEOUT, work).await {
             Some(outcome) => outcome.map_err(|error| self.error(&error)),
             None => Err(SdkClass::RUNTIME.error(format!(
-                "runtime error: the {action} of sandbox \"{}\" did not finish in {LIFECYCLE_PATIENCE:?}",
+                "runtime error: the {action} of sandbox \"{}\" did not finish in {LIFECYCLE_TIMEOUT:?}",
                 self.entry.name
             ))),
         }
@@ -108,18 +108,18 @@ impl Sandbox for LocalSandbox {
         &self,
         timeout: Budget,
         _: Option<Arc<ExecDefaults>>,
-    ) -> Result<Arc<dyn Guest>> {
-        let link = dial::dial(self, timeout).await?;
+    ) -> Result<Arc<dyn Connection>> {
+        let client = dial::dial(self, timeout).await?;
         // The socket goes by name, which may have changed hands since the lookup.
         dial::still_there(self).await?;
         let defaults = Arc::new(exec_defaults_of(&self.config()?));
         let (identity, born) = (self.entry.identity.clone(), self.handle.created_at());
-        Ok(Arc::new(NativeGuest::new(
-            link, defaults, identity, born, true,
+        Ok(Arc::new(AgentConnection::new(
+            client, defaults, identity, born, true,
         )))
     }
 
-    async fn start(&self) -> Result<Option<Arc<dyn Guest>>> {
+    async fn start(&self) -> Result<Option<Arc<dyn Connection>>> {
         let (backend, labels) = (&self.home.backend, self.config()?.spec.labels);
         let has_policy = labels
             .get(POLICY_LABEL)
@@ -168,12 +168,11 @@ impl Sandbox for LocalSandbox {
     }
 
     async fn metrics(&self) -> Result<Metrics> {
-        let started = tokio::time::Instant::now();
-        let mut backoff = Backoff::new();
+        let mut backoff = Backoff::jittered();
         let sample = loop {
             match self.handle.metrics().await {
                 Err(MicrosandboxError::MetricsUnavailable(_))
-                    if started.elapsed() < FIRST_SAMPLE_PATIENCE => {}
+                    if backoff.elapsed() < FIRST_SAMPLE_TIMEOUT => {}
                 sample => break sample.map_err(|error| self.error(&error))?,
             }
             backoff.pause().await;

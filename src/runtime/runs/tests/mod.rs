@@ -5,6 +5,7 @@ mod scripted;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use proptest::prelude::*;
 use tokio::time::{Instant, sleep};
 
@@ -12,7 +13,8 @@ use super::control::Outcome;
 use super::{Chunk, Reading, RunRef, Submission};
 use crate::error::{Error, Result};
 use crate::guest::verdict::{Ending, lost};
-use crate::runtime::{Lookup, Runtime};
+use crate::runtime::Runtime;
+use crate::runtime::sandboxes::Lookup;
 use scripted::{DROP, Reply, Scripted, say};
 
 const LINKED_DIR: &str = "/var/tmp/microsandbox-f1/microsandbox-run/job";
@@ -33,14 +35,17 @@ fn submission() -> Submission {
     }
 }
 
-async fn read_all(runtime: &Arc<Runtime>, mut reading: Reading) -> Result<Vec<Chunk>> {
-    let mut chunks = Vec::new();
-    while let Some(chunk) = runtime.read_output(&job(), reading.clone()).await? {
-        assert_eq!(chunk.next_offset, reading.offset + chunk.data.len() as u64);
-        (reading.offset, reading.extent) = (chunk.next_offset, Some(chunk.extent.clone()));
-        chunks.push(chunk);
-    }
-    Ok(chunks)
+async fn read_all(runtime: &Runtime, reading: Reading) -> Result<Vec<Chunk>> {
+    let mut offset = reading.offset;
+    let chunks = runtime
+        .runs
+        .clone()
+        .output(job(), reading)
+        .inspect_ok(|chunk| {
+            offset += chunk.data.len() as u64;
+            assert_eq!(chunk.next_offset, offset);
+        });
+    chunks.try_collect().await
 }
 
 async fn read(log: &[u8], replies: &[&str], follow: bool) -> Result<Vec<Vec<u8>>> {
@@ -62,7 +67,7 @@ async fn read(log: &[u8], replies: &[&str], follow: bool) -> Result<Vec<Vec<u8>>
 async fn each_connection_links_the_state_folder_once() {
     let (runtime, guest) = Scripted::start([say("RUNNING"), say("RUNNING"), DROP, say("EXIT 3")]);
     for expected in [None, None, Some(3)] {
-        assert_eq!(runtime.run_status(&job()).await.unwrap(), expected);
+        assert_eq!(runtime.runs.status(&job()).await.unwrap(), expected);
     }
     assert_eq!(guest.calls("msb-link").len(), 2);
     assert_eq!(guest.calls("msb-status"), [LINKED_DIR; 4]);
@@ -73,7 +78,7 @@ async fn a_real_directory_serves_for_as_long_as_it_is_there() {
     let (runtime, guest) = Scripted::start([say("RUNNING"), say("RUNNING")]);
     for answer in ["DIRECTORY", "LINKED"] {
         guest.0.lock().link_answer = answer;
-        runtime.run_status(&job()).await.unwrap();
+        runtime.runs.status(&job()).await.unwrap();
     }
     assert_eq!(
         guest.calls("msb-status"),
@@ -85,7 +90,7 @@ async fn a_real_directory_serves_for_as_long_as_it_is_there() {
 async fn nothing_is_submitted_without_a_lasting_folder() {
     let (runtime, guest) = Scripted::start([]);
     guest.0.lock().link_answer = "";
-    let error = runtime.submit("a", submission()).await.unwrap_err();
+    let error = runtime.runs.submit("a", submission()).await.unwrap_err();
     assert!(
         error.to_string().contains("/var/tmp/microsandbox-f1"),
         "{error}"
@@ -98,13 +103,14 @@ async fn an_admission_or_a_removal_is_never_sent_twice() {
     let (runtime, guest) = Scripted::start([DROP, DROP]);
     assert!(
         runtime
+            .runs
             .submit("a", submission())
             .await
             .unwrap_err()
-            .is_link_lost()
+            .is_connection_lost()
     );
     assert!(matches!(
-        runtime.remove_run(&job()).await,
+        runtime.runs.remove(&job()).await,
         Err(Error::StatusProbe { .. })
     ));
     assert_eq!(
@@ -119,9 +125,9 @@ async fn an_admission_or_a_removal_is_never_sent_twice() {
 #[tokio::test(start_paused = true)]
 async fn a_log_tail_is_cut_on_a_character() {
     let (runtime, _) = Scripted::start([say("€".repeat(66_667)), say("é".repeat(100_000))]);
-    let tail = runtime.run_log(&job()).await.unwrap();
+    let tail = runtime.runs.log(&job()).await.unwrap();
     assert!(tail.truncated && tail.text == "€".repeat(66_666));
-    assert!(!runtime.run_log(&job()).await.unwrap().truncated);
+    assert!(!runtime.runs.log(&job()).await.unwrap().truncated);
 }
 
 #[tokio::test(start_paused = true)]
@@ -135,7 +141,7 @@ async fn a_wait_survives_any_number_of_drops() {
         .concat(),
     );
     assert_eq!(
-        runtime.wait_run(&job()).await.unwrap(),
+        runtime.runs.wait(&job()).await.unwrap(),
         Outcome {
             exit_code: 143,
             ending: Ending::Killed
@@ -144,11 +150,11 @@ async fn a_wait_survives_any_number_of_drops() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wait_gives_up_on_a_link_that_never_holds() {
+async fn a_wait_gives_up_on_a_connection_that_never_holds() {
     let (runtime, _) = Scripted::start(vec![DROP; 100]);
     let start = Instant::now();
     assert!(matches!(
-        runtime.wait_run(&job()).await,
+        runtime.runs.wait(&job()).await,
         Err(Error::StatusProbe { cause: Some(_), .. })
     ));
     assert!((25..35).contains(&start.elapsed().as_secs()));
@@ -157,22 +163,22 @@ async fn a_wait_gives_up_on_a_link_that_never_holds() {
 #[tokio::test(start_paused = true)]
 async fn a_wait_takes_no_result_from_another_run_or_sandbox() {
     let (runtime, _) = Scripted::start([say("0 7 exited RUNNING"), say("0 8 exited EXIT 0")]);
-    let error = runtime.wait_run(&job()).await.unwrap_err();
+    let error = runtime.runs.wait(&job()).await.unwrap_err();
     assert!(
         matches!(error, Error::RunLost { reason: lost::MISSING, command_id, .. } if command_id == "7")
     );
 
     for same_pid in ["0 7 exited EXIT 0\n6\nb1", "0 7 exited EXIT 0\n5\nb2"] {
         let (runtime, _) = Scripted::start(["0 7 exited RUNNING\n5\nb1", same_pid].map(say));
-        let outcome = runtime.wait_run(&job()).await;
+        let outcome = runtime.runs.wait(&job()).await;
         assert!(matches!(outcome, Err(Error::RunLost { .. })), "{same_pid}");
     }
 
     let (runtime, _) = Scripted::start([Reply::Vanish(Some("two")), say("0 7 exited EXIT 0")]);
-    assert!(runtime.wait_run(&job()).await.unwrap_err().is_gone());
+    assert!(runtime.runs.wait(&job()).await.unwrap_err().is_gone());
     let (runtime, _) = Scripted::start([Reply::Vanish(None)]);
     assert!(matches!(
-        runtime.wait_run(&job()).await,
+        runtime.runs.wait(&job()).await,
         Err(Error::NoLongerAvailable { .. })
     ));
 }
@@ -182,7 +188,7 @@ async fn a_kill_is_not_repeated_on_a_later_run() {
     let (ours, later) = ("0 7 exited RUNNING", "0 8 exited RUNNING");
     // A kill that was sent again would get `later` for its verdict, and fail.
     let (runtime, guest) = Scripted::start([say(ours), DROP, say(later), say(later)]);
-    runtime.kill_run(&job(), MINUTE).await.unwrap();
+    runtime.runs.kill(&job(), MINUTE).await.unwrap();
     assert!(guest.0.lock().replies.is_empty());
 }
 
@@ -196,7 +202,7 @@ async fn kill_resolves_once_the_result_is_recorded() {
         say("0 7 exited RUNNING"),
         say("0 7 killed EXIT 143"),
     ]);
-    runtime.kill_run(&job(), MINUTE).await.unwrap();
+    runtime.runs.kill(&job(), MINUTE).await.unwrap();
     assert!(guest.0.lock().replies.is_empty());
     for replies in [
         vec![say("0 7 exited RUNNING"), say("SURVIVED")],
@@ -206,7 +212,8 @@ async fn kill_resolves_once_the_result_is_recorded() {
         assert!(
             Scripted::start(replies)
                 .0
-                .kill_run(&job(), MINUTE)
+                .runs
+                .kill(&job(), MINUTE)
                 .await
                 .is_err()
         );
@@ -217,9 +224,9 @@ async fn kill_resolves_once_the_result_is_recorded() {
 async fn remove_refuses_only_a_live_run() {
     let (runtime, _) =
         Scripted::start(["REMOVED", "MISSING", "RUNNING", "0 7 exited RUNNING"].map(say));
-    runtime.remove_run(&job()).await.unwrap();
-    runtime.remove_run(&job()).await.unwrap();
-    let error = runtime.remove_run(&job()).await.unwrap_err();
+    runtime.runs.remove(&job()).await.unwrap();
+    runtime.runs.remove(&job()).await.unwrap();
+    let error = runtime.runs.remove(&job()).await.unwrap_err();
     assert!(matches!(error, Error::RunNotFinished { command_id, .. } if command_id == "7"));
 }
 
@@ -229,6 +236,7 @@ async fn one_watcher_keeps_a_run_awake_until_the_runtime_closes() {
     for verdict in ["ADMITTED 7", "CLAIMED 7"] {
         guest.0.lock().replies.push_back(say(verdict));
         runtime
+            .runs
             .submit(
                 "a",
                 Submission {
@@ -243,7 +251,7 @@ async fn one_watcher_keeps_a_run_awake_until_the_runtime_closes() {
     }
     runtime.clone().close().await;
     sleep(MINUTE).await;
-    assert_eq!(Arc::strong_count(&runtime), 1);
+    assert_eq!(Arc::strong_count(&runtime.runs), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -310,7 +318,7 @@ proptest! {
         let growth = sizes.iter().flat_map(|size| [say(format!("{} 7 exited RUNNING", log.len().min(*size))), DROP]);
         let replies = growth.chain([say(format!("{} 7 exited EXIT 0", log.len()))]);
         let from = if as_text { log.floor_char_boundary(from) } else { from };
-        let reading = Reading { offset: from as u64, follow: true, as_text, extent: None };
+        let reading = Reading { offset: from as u64, follow: true, as_text };
         let clock = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let (runtime, guest) = Scripted::start(replies);
         guest.0.lock().log = log.clone().into();
@@ -327,7 +335,8 @@ async fn a_lease_is_sought_in_turn_and_none_means_all_were_asked() {
     let acquire = async |replies: [&str; 2]| {
         let lease = Scripted::start(replies.map(say))
             .0
-            .acquire_lease(Lookup::new(Vec::new()), MINUTE)
+            .leases
+            .acquire(Lookup::new(Vec::new()), MINUTE)
             .await?;
         Ok::<_, Error>(lease.map(|lease| (lease.entry.name, lease.holder.token)))
     };
@@ -354,21 +363,22 @@ async fn a_holder_is_known_through_drops_until_it_is_stale() {
         Reply::Vanish(None),
     ]);
     let holder = runtime
-        .acquire_lease(Lookup::new(Vec::new()), MINUTE)
+        .leases
+        .acquire(Lookup::new(Vec::new()), MINUTE)
         .await
         .unwrap()
         .unwrap()
         .holder;
-    runtime.renew_lease(&holder, MINUTE).await.unwrap();
+    runtime.leases.renew(&holder, MINUTE).await.unwrap();
     assert!(matches!(
-        runtime.renew_lease(&holder, MINUTE).await,
+        runtime.leases.renew(&holder, MINUTE).await,
         Err(Error::LeaseLost { token: 4, .. })
     ));
-    runtime.release_lease(&holder).await.unwrap();
+    runtime.leases.release(&holder).await.unwrap();
     assert!(matches!(
-        runtime.renew_lease(&holder, MINUTE).await,
+        runtime.leases.renew(&holder, MINUTE).await,
         Err(Error::LeaseLost { .. })
     ));
-    runtime.release_lease(&holder).await.unwrap();
+    runtime.leases.release(&holder).await.unwrap();
     assert!(guest.0.lock().calls.iter().all(|call| call[3] == holder.id));
 }

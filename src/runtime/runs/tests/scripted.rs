@@ -1,7 +1,6 @@
 //! A provider whose guests give the answers that a test has lined up, and serve one log.
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -12,17 +11,17 @@ use parking_lot::Mutex;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
-    Agent, Content, CreateSpec, Creating, Cursor, Entry, ExecDefaults, ExecOutput, ExecRequest,
-    Facts, Guest, Identity, Machine, Page, PageQuery, Provider, Sandbox, Source,
+    Agent, Connection, CreateSpec, Creating, Cursor, Entry, ExecDefaults, ExecOutput, ExecRequest,
+    FileSystem, Identity, Page, PageQuery, Provider, Sandbox,
 };
 use crate::runtime::{Runtime, Settings};
 
 #[derive(Clone)]
 pub enum Reply {
     Say(String),
-    /// The link drops after this long.
+    /// The connection drops after this long.
     Drop(Duration),
-    /// The link drops, and the name then has this holder, or none.
+    /// The connection drops, and the name then has this holder, or none.
     Vanish(Option<&'static str>),
 }
 
@@ -54,7 +53,7 @@ impl Scripted {
             log: Vec::new(),
             calls: Vec::new(),
         })));
-        let settings = Settings::new(Ok((Source::Image("image".to_owned()), Machine::default())));
+        let settings = Settings::for_tests();
         let spawn = Arc::new(|task| drop(tokio::spawn(task)));
         (
             Runtime::new(settings, Arc::new(scripted.clone()), spawn),
@@ -89,10 +88,6 @@ fn unscripted<T>() -> Result<T> {
 
 #[async_trait]
 impl Provider for Scripted {
-    fn is_native(&self) -> bool {
-        true
-    }
-
     async fn prepare_create(&self, _: CreateSpec) -> Result<Creating> {
         unscripted()
     }
@@ -117,16 +112,23 @@ impl Sandbox for (Scripted, Entry) {
         &self.1
     }
 
-    async fn connect(&self, _: Budget, _: Option<Arc<ExecDefaults>>) -> Result<Arc<dyn Guest>> {
-        Ok(Arc::new(Link {
+    async fn connect(
+        &self,
+        _: Budget,
+        _: Option<Arc<ExecDefaults>>,
+    ) -> Result<Arc<dyn Connection>> {
+        Ok(Arc::new(FakeConnection {
             world: self.0.0.clone(),
             entry: self.1.clone(),
             is_open: AtomicBool::new(true),
-            facts: Facts::default(),
+            agent: Agent {
+                fingerprint: "f1".to_owned(),
+                ..Agent::default()
+            },
         }))
     }
 
-    async fn start(&self) -> Result<Option<Arc<dyn Guest>>> {
+    async fn start(&self) -> Result<Option<Arc<dyn Connection>>> {
         unscripted()
     }
 
@@ -143,15 +145,15 @@ impl Sandbox for (Scripted, Entry) {
     }
 }
 
-struct Link {
+struct FakeConnection {
     world: Arc<Mutex<World>>,
     entry: Entry,
     is_open: AtomicBool,
-    facts: Facts,
+    agent: Agent,
 }
 
 #[async_trait]
-impl Guest for Link {
+impl Connection for FakeConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
         let reply = {
             let mut world = self.world.lock();
@@ -175,26 +177,18 @@ impl Guest for Link {
             None => std::future::pending().await,
         }
         self.is_open.store(false, Ordering::SeqCst);
-        Err(Error::LinkLost {
+        Err(Error::ConnectionLost {
             name: self.entry.name.clone(),
             detail: "cut".to_owned(),
         })
     }
 
-    async fn write_file(&self, _: &str, _: &Content) -> Result<()> {
-        unscripted()
+    fn files(&self) -> &dyn FileSystem {
+        self
     }
 
-    async fn read_file(&self, _: &str, _: Option<u64>) -> Result<Vec<u8>> {
-        unscripted()
-    }
-
-    async fn download_file(&self, _: &str, _: &Path, _: Option<u64>) -> Result<()> {
-        unscripted()
-    }
-
-    fn agent(&self) -> Option<&dyn Agent> {
-        Some(self)
+    fn agent(&self) -> Option<&Agent> {
+        Some(&self.agent)
     }
 
     fn identity(&self) -> Identity {
@@ -207,15 +201,7 @@ impl Guest for Link {
 }
 
 #[async_trait]
-impl Agent for Link {
-    fn fingerprint(&self) -> &str {
-        "f1"
-    }
-
-    fn facts(&self) -> &Facts {
-        &self.facts
-    }
-
+impl FileSystem for FakeConnection {
     async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
         if !path.ends_with("/out") {
             return Ok(None);

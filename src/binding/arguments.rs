@@ -1,0 +1,107 @@
+//! The arguments that methods of several kinds take.
+
+use std::time::Duration;
+
+use relay_macros::FromJs;
+
+use super::declare::declare;
+use super::input::{FromJs, Given, Input, optional};
+use super::warnings;
+use crate::budget::Budget;
+use crate::error::{Error, Result};
+use crate::provider::Pairs;
+use crate::runtime::Runtime;
+
+/// Any object with an id will do, for a call that needs no more of it.
+#[derive(FromJs)]
+pub struct Handle {
+    pub id: String,
+    #[js(read = |path| Ok(path.leniently(optional(Input::loose_string))))]
+    home_dir: Result<Option<String>>,
+    workdir: Result<Option<GuestPath>>,
+}
+
+impl Handle {
+    /// Its own, else the runtime's.
+    pub fn home_dir(&self, runtime: &Runtime) -> Result<Option<String>> {
+        let own = self.home_dir.clone()?;
+        Ok(own.or_else(|| runtime.context.settings.home_dir.clone()))
+    }
+
+    pub fn resolve(&self, runtime: &Runtime, path: GuestPath) -> Result<String> {
+        path.under(self.home_dir(runtime).ok().flatten().as_deref())
+    }
+
+    /// `cwd`, else its own workdir.
+    pub fn cwd(&self, runtime: &Runtime, cwd: Option<GuestPath>) -> Result<Option<String>> {
+        let cwd = cwd.map_or_else(|| self.workdir.clone(), |cwd| Ok(Some(cwd)))?;
+        cwd.map(|cwd| self.resolve(runtime, cwd)).transpose()
+    }
+}
+
+#[derive(Clone)]
+pub struct GuestPath {
+    text: String,
+    field: String,
+}
+
+declare!("string": GuestPath);
+
+impl FromJs for GuestPath {
+    fn read(input: &Input) -> Result<Self> {
+        let (text, field) = (path(input)?, input.path.clone());
+        Ok(Self { text, field })
+    }
+}
+
+impl GuestPath {
+    /// A `~` at its start is `home`, as in a shell.
+    pub fn under(self, home: Option<&str>) -> Result<String> {
+        let is_below_home = |rest: &&str| rest.is_empty() || rest.starts_with('/');
+        let Some(rest) = self.text.strip_prefix('~').filter(is_below_home) else {
+            return Ok(self.text);
+        };
+        match home.filter(|home| home.starts_with('/')) {
+            Some(home) if rest.is_empty() => Ok(home.to_owned()),
+            Some(home) => Ok(format!("{}{rest}", home.trim_end_matches('/'))),
+            None => Err(Error::invalid(
+                self.field,
+                "starts with ~, and `homeDir` is not an absolute path",
+            )),
+        }
+    }
+}
+
+#[derive(FromJs)]
+#[js(options)]
+pub struct AbortOptions {
+    _signal: Given,
+}
+
+/// What every way of running a command takes.
+#[derive(FromJs)]
+pub struct ExecOptions {
+    pub cwd: Option<GuestPath>,
+    #[js(read = Input::env, ts = STRINGS)]
+    pub env: Pairs,
+    #[js(read = |ms| Ok(optional(Input::number)(ms)?.and_then(Budget::positive)))]
+    pub timeout_ms: Option<Budget>,
+    pub signal: Given,
+}
+
+pub const STRINGS: &str = "Record<string, string> | undefined";
+
+pub fn command(input: &Input) -> Result<String> {
+    input
+        .string()
+        .inspect(|text| warnings::command(input, text))
+}
+
+pub fn path(input: &Input) -> Result<String> {
+    input.string().inspect(|text| warnings::path(input, text))
+}
+
+pub fn positive_time(ms: &Input) -> Result<Duration> {
+    let time = Budget::positive(ms.number()?).map(Budget::duration);
+    time.ok_or_else(|| ms.invalid("must be more than 0"))
+}

@@ -1,0 +1,3 @@
+# shellcheck shell=sh
+# FOLDER...
+PATH=/usr/bin:/bin:$PATH rm -rf "$@"

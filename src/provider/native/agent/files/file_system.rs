@@ -1,0 +1,269 @@
+//! The agent's file requests as a [`FileSystem`].
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt};
+use microsandbox::protocol::fs::{FsEntryInfo, FsOp, FsOpenOptions, FsResponseData, FsSetAttrs};
+use tokio::io::AsyncWriteExt;
+use uuid::Uuid;
+
+use super::host::{Destination, Source};
+use super::transfer::Reader;
+use super::{Files, attributes, fs_error};
+use crate::error::{Error, Result};
+use crate::provider::native::agent::client::Client;
+use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unless_missing};
+use crate::provider::native::agent::messages::protocol_error;
+use crate::provider::{
+    BundleFile, Content, FileSystem, Node, NodeKind, OnBytes, Owner, Times, not_a_folder,
+};
+
+/// The most that one Buffer holds on every supported Node.
+const MAX_BUFFER_BYTES: u64 = (1 << 31) - 1;
+/// So many of the longest paths still fit in a frame.
+const PAGE_ENTRIES: u32 = 512;
+
+#[async_trait]
+impl FileSystem for Files {
+    async fn write_files(&self, files: &[BundleFile]) -> Result<()> {
+        self.upload_all(files).await
+    }
+
+    async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
+        let Some(file) = unless_missing(self.open_to_read(path).await)? else {
+            return Ok(None);
+        };
+        let reader = Reader::new(file, offset, offset.saturating_add(len), self.window);
+        reader.collect().await.map(Some)
+    }
+
+    async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {
+        let reader = self.read_unless_fifo(path, max_bytes).await?;
+        if reader.end > MAX_BUFFER_BYTES {
+            return Err(fs_error(
+                path,
+                "the file is over 2 GiB, too large for a Buffer; download it to a path",
+            ));
+        }
+        reader.collect().await
+    }
+
+    async fn download_file(&self, path: &str, to: &Path, max_bytes: Option<u64>) -> Result<()> {
+        let mut reader = self.read_unless_fifo(path, max_bytes).await?;
+        let host_error = |error| Error::host_io(to, error);
+        let mut target = Destination::open(to).await.map_err(host_error)?;
+        while let Some(chunk) = reader.next_chunk().await? {
+            target.writer.write_all(&chunk).await.map_err(host_error)?;
+        }
+        target.commit().await.map_err(host_error)
+    }
+
+    async fn stat(&self, path: &str) -> Result<Option<Node>> {
+        Ok(stat(&self.client, path).await?.as_ref().map(node))
+    }
+
+    fn list<'a>(&'a self, path: &'a str) -> BoxStream<'a, Result<Vec<(String, Node)>>> {
+        let op = FsOp::OpenDir {
+            path: path.to_owned(),
+        };
+        let pages = move |folder| {
+            stream::try_unfold(Some(folder), move |folder| async move {
+                let Some(folder) = folder else {
+                    return Ok(None);
+                };
+                let page = self.read_page(&folder).await?;
+                let has_more = page.len() >= PAGE_ENTRIES as usize;
+                Ok(Some((page, has_more.then_some(folder))))
+            })
+        };
+        let opened = self.open_handle(path, op);
+        opened.map_ok(pages).try_flatten_stream().boxed()
+    }
+
+    async fn read_link(&self, path: &str) -> Result<String> {
+        let op = FsOp::ReadLink {
+            path: path.to_owned(),
+        };
+        match ask(&self.client, path, op).await? {
+            Some(FsResponseData::Path(target)) => Ok(target),
+            _ => Err(protocol_error("the agent did not give a link's target")),
+        }
+    }
+
+    fn read<'a>(&'a self, path: &'a str, expected_bytes: u64) -> BoxStream<'a, Result<Vec<u8>>> {
+        let chunks = async move {
+            let (reader, info) = self.read_whole(path, expected_bytes).await?;
+            if node(&info).kind != NodeKind::File {
+                return Err(fs_error(path, "it is no longer a regular file"));
+            }
+            Ok(stream::try_unfold(reader, |mut reader| async {
+                Ok(reader.next_chunk().await?.map(|chunk| (chunk, reader)))
+            }))
+        };
+        chunks.try_flatten_stream().boxed()
+    }
+
+    async fn put_folder(&self, path: &str, mode: u32, owner: Owner) -> Result<()> {
+        let made = self.make_folders(path);
+        let op = FsOp::Stat {
+            path: path.to_owned(),
+            follow_symlink: false,
+        };
+        match info(ask(&self.client, path, op)).await {
+            Ok(found) if node(&found).kind != NodeKind::Folder => {
+                return Err(not_a_folder(path));
+            }
+            found => made.await.and(found)?,
+        };
+        let op = set_stat(path, attributes(Some(mode), Some(owner)));
+        ask(&self.client, path, op).await.map(drop)
+    }
+
+    async fn put_file(
+        &self,
+        path: &str,
+        content: &Content,
+        mode: u32,
+        owner: Owner,
+        on_bytes: OnBytes<'_>,
+    ) -> Result<()> {
+        let source = Source::open(content).await?;
+        let draft = Draft::beside(&self.client, path);
+        let op = FsOp::OpenFile {
+            path: draft.path.clone(),
+            options: FsOpenOptions {
+                write: true,
+                create_new: true,
+                mode: Some(0o600),
+                ..FsOpenOptions::default()
+            },
+        };
+        let file = self.open_handle(path, op).await?;
+        let mut answers = self.send(source, &file, on_bytes).await?;
+        answers.extend(file.set_access(Some(mode), Some(owner)));
+        answers.extend(file.set_id_bits(Some(mode)));
+        try_join_all(answers).await?;
+        drop(file);
+        draft.publish(path, Vec::new()).await
+    }
+
+    async fn put_link(&self, path: &str, target: &str, owner: Owner) -> Result<()> {
+        let draft = Draft::beside(&self.client, path);
+        let make = FsOp::Symlink {
+            target: target.to_owned(),
+            link_path: draft.path.clone(),
+        };
+        let steps = [make, set_stat(&draft.path, attributes(None, Some(owner)))];
+        let steps = steps.map(|op| ask(&self.client, path, op));
+        draft.publish(path, steps.into()).await
+    }
+
+    async fn set_times(&self, path: &str, times: Times) -> Result<()> {
+        let attrs = FsSetAttrs {
+            atime: Some(times.accessed),
+            mtime: Some(times.modified),
+            ..FsSetAttrs::default()
+        };
+        ask(&self.client, path, set_stat(path, attrs))
+            .await
+            .map(drop)
+    }
+}
+
+impl Files {
+    async fn read_page(&self, folder: &super::RemoteFile) -> Result<Vec<(String, Node)>> {
+        let op = FsOp::ReadDir {
+            handle: folder.handle,
+            limit: Some(PAGE_ENTRIES),
+        };
+        let Some(FsResponseData::List(page)) = ask(&self.client, &folder.path, op).await? else {
+            return Err(protocol_error("the agent did not give a folder's listing"));
+        };
+        // The agent gives whole paths. One that lies elsewhere stays whole, and is no valid name.
+        let prefix = format!("{}/", folder.path.strip_suffix('/').unwrap_or(&folder.path));
+        let entry = |info: &FsEntryInfo| {
+            let name = info.path.strip_prefix(&prefix).unwrap_or(&info.path);
+            (name.to_owned(), node(info))
+        };
+        Ok(page.iter().map(entry).collect())
+    }
+}
+
+/// A temporary name for a file or link. Dropping it removes what is there.
+struct Draft<'a> {
+    client: &'a Arc<Client>,
+    path: String,
+    is_published: bool,
+}
+
+impl<'a> Draft<'a> {
+    fn beside(client: &'a Arc<Client>, path: &str) -> Self {
+        let folder = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
+        Self {
+            client,
+            path: format!("{folder}.upload-{}", Uuid::new_v4().simple()),
+            is_published: false,
+        }
+    }
+
+    /// `steps` are requests already sent, whose errors come before the rename's.
+    async fn publish(
+        mut self,
+        path: &str,
+        mut steps: Vec<Answer<Option<FsResponseData>>>,
+    ) -> Result<()> {
+        let op = FsOp::Rename {
+            src: self.path.clone(),
+            dst: path.to_owned(),
+        };
+        steps.push(ask(self.client, path, op));
+        for step in steps {
+            step.await?;
+        }
+        self.is_published = true;
+        Ok(())
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        if !self.is_published {
+            let op = FsOp::Remove {
+                path: self.path.clone(),
+            };
+            drop(ask(self.client, &self.path, op));
+        }
+    }
+}
+
+fn set_stat(path: &str, attrs: FsSetAttrs) -> FsOp {
+    FsOp::SetStat {
+        path: path.to_owned(),
+        follow_symlink: false,
+        attrs,
+    }
+}
+
+fn node(info: &FsEntryInfo) -> Node {
+    let kind = match info.kind.as_str() {
+        "file" => NodeKind::File,
+        "dir" => NodeKind::Folder,
+        "symlink" => NodeKind::Link,
+        // With no mode, the agent could not look at it.
+        "other" if info.mode != 0 => NodeKind::Special,
+        _ => NodeKind::Unknown,
+    };
+    Node {
+        kind,
+        mode: info.mode & 0o7777,
+        size: info.size,
+        times: Times {
+            accessed: info.atime.unwrap_or_default(),
+            modified: info.mtime.unwrap_or_default(),
+        },
+    }
+}

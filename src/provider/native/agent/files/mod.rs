@@ -1,0 +1,212 @@
+//! A guest's files, opened and moved through its agent.
+
+mod bundle;
+mod file_system;
+mod host;
+mod pacer;
+mod transfer;
+
+use std::sync::Arc;
+
+use futures::{FutureExt, TryFutureExt};
+use microsandbox::protocol::fs::{
+    FsData, FsEntryInfo, FsOp, FsOpenOptions, FsResponseData, FsSetAttrs,
+};
+use microsandbox::protocol::message::{Message, MessageType};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use self::pacer::{Pacer, Permit};
+use super::client::{Client, Hold};
+use super::exec::Commands;
+use super::file_requests::{Answer, answer, ask, info, request, response};
+use super::messages::{payload, protocol_error, unexpected};
+use crate::error::{Error, Result};
+use crate::provider::Owner;
+
+/// Well under the agent's 1024 for a connection.
+const MAX_OPEN_FILES: usize = 128;
+
+const CHUNK_BYTES: usize = 512 * 1024;
+const SET_ID_BITS: u32 = 0o6000;
+
+pub struct Files {
+    commands: Commands,
+    client: Arc<Client>,
+    open_files: Arc<Semaphore>,
+    /// How many chunks of a transfer are in flight. Other calls queue behind them.
+    window: usize,
+    pacer: Pacer,
+}
+
+/// Closed when dropped.
+pub struct RemoteFile {
+    client: Arc<Client>,
+    handle: u64,
+    path: String,
+    _permit: OwnedSemaphorePermit,
+    _hold: Hold,
+}
+
+impl Files {
+    pub fn new(client: Arc<Client>, commands: Commands, is_local: bool) -> Self {
+        Self {
+            commands,
+            client,
+            open_files: Arc::new(Semaphore::new(MAX_OPEN_FILES)),
+            // Only a network has a round trip to hide.
+            window: if is_local { 2 } else { 8 },
+            pacer: Pacer::default(),
+        }
+    }
+
+    pub async fn open(&self, path: &str, options: FsOpenOptions) -> Result<RemoteFile> {
+        let op = FsOp::OpenFile {
+            path: path.to_owned(),
+            options,
+        };
+        self.open_handle(path, op).await
+    }
+
+    /// Makes a folder and its parents, where they are missing.
+    fn make_folders(&self, path: &str) -> Answer<Option<FsResponseData>> {
+        let op = FsOp::Mkdir {
+            path: path.to_owned(),
+            mode: None,
+        };
+        ask(&self.client, path, op)
+    }
+
+    /// Opens a file or a folder. `path` is what errors call it.
+    async fn open_handle(&self, path: &str, op: FsOp) -> Result<RemoteFile> {
+        let permit = self.open_files.clone().acquire_owned().await;
+        let mut permit = Some(permit.map_err(|_| self.client.lost())?);
+        // The handler makes the file, so that one whose caller has gone is still closed.
+        let (client, path) = (Arc::downgrade(&self.client), path.to_owned());
+        let on_message = move |message: Message| match (
+            response(&message, &path)?,
+            client.upgrade(),
+            permit.take(),
+        ) {
+            (Some(FsResponseData::Handle(handle)), Some(client), Some(permit)) => {
+                Ok(Some(RemoteFile {
+                    _hold: client.hold(),
+                    client,
+                    handle,
+                    path: path.clone(),
+                    _permit: permit,
+                }))
+            }
+            _ => Err(unexpected(&message)),
+        };
+        answer(
+            &self.client,
+            self.client
+                .request(|frames| request(frames, op), on_message),
+        )
+        .await
+    }
+}
+
+impl RemoteFile {
+    pub fn stat(&self) -> Answer<FsEntryInfo> {
+        let op = FsOp::FStat {
+            handle: self.handle,
+        };
+        info(ask(&self.client, &self.path, op))
+    }
+
+    fn set_stat(&self, attrs: FsSetAttrs) -> Answer<()> {
+        let op = FsOp::FSetStat {
+            handle: self.handle,
+            attrs,
+        };
+        ask(&self.client, &self.path, op).map_ok(drop).boxed()
+    }
+
+    /// Leaves out the set-id bits, which a new owner or a write would clear.
+    fn set_access(&self, mode: Option<u32>, owner: Option<Owner>) -> Option<Answer<()>> {
+        let attrs = attributes(mode.map(|mode| mode & !SET_ID_BITS), owner);
+        (mode.is_some() || owner.is_some()).then(|| self.set_stat(attrs))
+    }
+
+    fn set_id_bits(&self, mode: Option<u32>) -> Option<Answer<()>> {
+        let mode = mode.filter(|mode| mode & SET_ID_BITS != 0);
+        mode.map(|mode| self.set_stat(attributes(Some(mode), None)))
+    }
+
+    /// Fewer than `len` bytes means the end of the file.
+    pub fn read(&self, offset: u64, len: usize) -> Answer<Vec<u8>> {
+        let op = FsOp::Read {
+            handle: self.handle,
+            offset,
+            len: Some(len as u64),
+        };
+        let path = self.path.clone();
+        let mut read = Vec::new();
+        let on_message = move |message: Message| {
+            if message.t != MessageType::FsData {
+                return response(&message, &path).map(|_| Some(std::mem::take(&mut read)));
+            }
+            let FsData { data } = payload(&message)?;
+            if read.len() + data.len() > len {
+                return Err(protocol_error(format!(
+                    "the agent sent more of {path} than was asked for"
+                )));
+            }
+            if read.is_empty() {
+                read = data;
+            } else {
+                read.extend(data);
+            }
+            Ok(None)
+        };
+        answer(
+            &self.client,
+            self.client
+                .request(|frames| request(frames, op), on_message),
+        )
+    }
+
+    /// `data` must fit in a frame, and must not be empty.
+    fn write(&self, offset: u64, data: Vec<u8>, permit: Permit) -> Answer<()> {
+        let op = FsOp::Write {
+            handle: self.handle,
+            offset,
+            len: Some(data.len() as u64),
+        };
+        let frames = |frames| {
+            request(frames, op)?
+                .add(MessageType::FsData, &FsData { data })?
+                .add(MessageType::FsData, &FsData { data: Vec::new() })
+        };
+        let path = self.path.clone();
+        let on_message = move |message| {
+            let _until_answered = &permit;
+            response(&message, &path).map(|_| Some(()))
+        };
+        answer(&self.client, self.client.request(frames, on_message))
+    }
+}
+
+impl Drop for RemoteFile {
+    /// Nobody waits for the answer, since each write was flushed and has reported its own errors.
+    fn drop(&mut self) {
+        let op = FsOp::CloseHandle {
+            handle: self.handle,
+        };
+        drop(ask(&self.client, &self.path, op));
+    }
+}
+
+fn fs_error(path: &str, problem: &str) -> Error {
+    Error::guest_file(path, None, problem)
+}
+
+fn attributes(mode: Option<u32>, owner: Option<Owner>) -> FsSetAttrs {
+    FsSetAttrs {
+        mode,
+        uid: owner.map(|owner| owner.uid),
+        gid: owner.map(|owner| owner.gid),
+        ..FsSetAttrs::default()
+    }
+}

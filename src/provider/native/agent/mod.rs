@@ -1,0 +1,106 @@
+//! A connection to a guest's agent, which both backends use.
+
+mod capture;
+mod client;
+pub mod dial;
+mod exec;
+mod file_requests;
+mod files;
+mod messages;
+mod process;
+mod splitter;
+#[cfg(test)]
+mod tests;
+pub mod wire;
+
+use std::sync::{Arc, Once};
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use microsandbox::SandboxConfig;
+use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
+
+use self::client::Client;
+use self::exec::Commands;
+use self::files::Files;
+use crate::error::Result;
+use crate::provider::{
+    Agent, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold, Identity,
+};
+
+pub struct AgentConnection {
+    client: Arc<Client>,
+    files: Files,
+    commands: Commands,
+    identity: Identity,
+    agent: Agent,
+    streams_linked: Once,
+}
+
+impl AgentConnection {
+    pub fn new(
+        client: Arc<Client>,
+        defaults: Arc<ExecDefaults>,
+        identity: Identity,
+        born: Option<DateTime<Utc>>,
+        is_local: bool,
+    ) -> Self {
+        // A local id is only a row number, which another home would use too.
+        let origin = format!("{} {born:?}", identity.as_deref().unwrap_or_default());
+        let agent = Agent {
+            fingerprint: hex::encode(&Sha256::digest(origin)[..16]),
+            workdir: OnceCell::new_with(defaults.workdir.clone()),
+            ..Agent::default()
+        };
+        let commands = Commands::new(client.clone(), defaults, is_local);
+        Self {
+            files: Files::new(client.clone(), commands.clone(), is_local),
+            commands,
+            client,
+            identity,
+            agent,
+            streams_linked: Once::new(),
+        }
+    }
+}
+
+pub fn exec_defaults_of(config: &SandboxConfig) -> ExecDefaults {
+    let spec = &config.spec;
+    ExecDefaults {
+        env: (spec.env.iter())
+            .map(|var| (var.key.clone(), var.value.clone()))
+            .collect(),
+        workdir: spec.runtime.workdir.clone(),
+        user: spec.runtime.user.clone(),
+    }
+}
+
+#[async_trait]
+impl Connection for AgentConnection {
+    async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
+        self.streams_linked
+            .call_once(|| file_requests::link_standard_streams(&self.client));
+        self.commands.run(request).await
+    }
+
+    fn files(&self) -> &dyn FileSystem {
+        &self.files
+    }
+
+    fn agent(&self) -> Option<&Agent> {
+        Some(&self.agent)
+    }
+
+    fn identity(&self) -> Identity {
+        self.identity.clone()
+    }
+
+    fn is_open(&self, keep: bool) -> bool {
+        self.client.is_open(keep)
+    }
+
+    fn hold(&self) -> Option<Hold> {
+        Some(Box::new(self.client.hold()))
+    }
+}

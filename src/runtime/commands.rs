@@ -1,0 +1,151 @@
+//! Running a command and waiting for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use tokio::time::timeout;
+
+use super::connections::Connections;
+use super::staging::{MAX_ARGUMENT_BYTES, check_command_size, stage};
+use crate::budget::Budget;
+use crate::error::{Error, Result};
+use crate::provider::{
+    ExecOutput, ExecRequest, MAX_INLINE_STDIN_BYTES, OnOutput, Pairs, Role, new_tag,
+};
+use crate::text::{keep_tail, lossy};
+
+const LATE_SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_OUTPUT_BYTES: usize = 64 << 20;
+/// Two streams of this size, joined, still fit in a JavaScript string.
+pub const MAX_OUTPUT_BYTES: usize = 255 << 20;
+pub const MAX_STDIN_BYTES: usize = 256 << 20;
+
+#[derive(Default)]
+pub struct Command {
+    pub text: String,
+    pub cwd: Option<String>,
+    pub env: Pairs,
+    pub timeout: Option<Budget>,
+    pub stdin: Option<Bytes>,
+    pub max_output_bytes: Option<usize>,
+    /// Whether the caller gave a signal, and so expects an abort to kill the command.
+    pub is_abortable: bool,
+    /// With the name of an option that asked for it.
+    pub on_output: Option<(&'static str, OnOutput)>,
+}
+
+pub struct CommandResult {
+    pub stdout: String,
+    pub stderr: String,
+    pub exit_code: Option<i64>,
+    pub truncated: bool,
+}
+
+impl CommandResult {
+    /// Both streams, with a line break between them unless one is there.
+    pub fn output(&self) -> String {
+        let (stdout, stderr) = (self.stdout.as_str(), self.stderr.as_str());
+        let is_parted = stdout.is_empty()
+            || stderr.is_empty()
+            || stdout.ends_with('\n')
+            || stderr.starts_with('\n');
+        [stdout, if is_parted { "" } else { "\n" }, stderr].concat()
+    }
+}
+
+pub struct Commands(pub(super) Arc<Connections>);
+
+impl Commands {
+    /// Like `run_script`, for callers whose result has no room for a missing exit code.
+    pub async fn exec(&self, name: &str, command: Command) -> Result<(i64, CommandResult)> {
+        let result = self.run_script(name, command).await?;
+        let name = name.to_owned();
+        Ok((
+            result.exit_code.ok_or(Error::UnknownOutcome { name })?,
+            result,
+        ))
+    }
+
+    /// The command is sent once. If its outcome is lost, so is the call.
+    pub async fn run_script(&self, name: &str, command: Command) -> Result<CommandResult> {
+        check_command_size(&command.text)?;
+        let (connections, context) = (&self.0, &self.0.context);
+        let feature = (command.is_abortable.then_some("signal"))
+            .or(command.stdin.as_ref().map(|_| "stdin"))
+            .or(command.on_output.as_ref().map(|(option, _)| *option));
+        if let Some(feature) = feature {
+            context.provider.require_agent(feature)?;
+        }
+        let connection = connections.connect(name).await?;
+
+        // Each staged file is removed by the shell that has it open, before the command runs.
+        let mut staged = Vec::new();
+        let mut text = command.text;
+        let mut stdin = command.stdin.unwrap_or_default();
+        if stdin.len() > MAX_INLINE_STDIN_BYTES {
+            let file = stage(connections, &connection, |_| std::mem::take(&mut stdin)).await?;
+            text = format!("exec <{} || exit; {}\n{text}", file.path(), file.removal());
+            staged.push(file);
+        }
+        if text.len() > MAX_ARGUMENT_BYTES {
+            let script = |removal: &str| format!("{removal}\n{text}").into();
+            let file = stage(connections, &connection, script).await?;
+            text = format!(". {}", file.path());
+            staged.push(file);
+        }
+
+        let max_output_bytes = command
+            .max_output_bytes
+            .or(context.settings.max_output_bytes);
+        let may_be_cut_short =
+            command.timeout.is_some() || command.is_abortable || command.on_output.is_some();
+        let request = ExecRequest {
+            program: context.settings.shell.clone(),
+            args: vec!["-c".to_owned(), text],
+            cwd: command.cwd,
+            env: command.env,
+            timeout: command.timeout,
+            role: Role::Command,
+            tag: may_be_cut_short.then(new_tag),
+            sweep_with: Some(context.spawn.clone()),
+            stdin,
+            max_output_bytes: Some(max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES)),
+            on_output: command.on_output.map(|(_, on_output)| on_output),
+            ..ExecRequest::default()
+        };
+        let tag = request.tag;
+        let output = connection.exec(request).await.inspect_err(|error| {
+            if let (Some(tag), Error::ConnectionLost { .. }) = (tag, error) {
+                self.sweep_later(name, tag);
+            }
+        })?;
+        staged.into_iter().for_each(|file| file.forget());
+        Ok(result_of(output, max_output_bytes))
+    }
+
+    /// When a connection drops, the guest kills only the process groups of its commands.
+    fn sweep_later(&self, name: &str, tag: u64) {
+        let (connections, name) = (self.0.clone(), name.to_owned());
+        let sweep = async move {
+            let connection = connections.connect(&name).await?;
+            connection.exec(ExecRequest::sweep(tag)).await
+        };
+        (self.0.context.spawn)(timeout(LATE_SWEEP_TIMEOUT, sweep).map(drop).boxed());
+    }
+}
+
+fn result_of(mut output: ExecOutput, max_output_bytes: Option<usize>) -> CommandResult {
+    // An injected SDK hands over everything, so an explicit limit is applied here.
+    if let Some(limit) = max_output_bytes {
+        output.truncated |= keep_tail(&mut output.stdout, limit);
+        output.truncated |= keep_tail(&mut output.stderr, limit);
+    }
+    CommandResult {
+        stdout: lossy(output.stdout),
+        stderr: lossy(output.stderr),
+        exit_code: output.code,
+        truncated: output.truncated,
+    }
+}

@@ -1,0 +1,127 @@
+//! One file call's view of its sandbox: where its paths start, and who owns what it makes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::directories::upload::mode_of;
+use crate::error::{Error, Result};
+use crate::provider::{
+    AgentAccess, BundleFile, Connection, Content, FileOwner, Hold, Owner, blocking, join,
+};
+use crate::runtime::connections::Connections;
+use crate::runtime::context::Context;
+use crate::runtime::scripts::never_started;
+
+/// The sandbox of a file call.
+pub struct Target {
+    pub name: String,
+    /// The handle's.
+    pub workdir: Option<String>,
+}
+
+pub struct Upload {
+    pub content: Content,
+    pub destination: String,
+    pub mode: Option<u32>,
+    /// A name, a uid or `uid:gid`.
+    pub owner: Option<String>,
+}
+
+/// Its connection stays open while the call waits for the host.
+pub(super) struct FileCall<'a> {
+    context: &'a Context,
+    target: &'a Target,
+    /// With `filesAsUser`.
+    as_user: Option<AgentAccess>,
+    pub connection: Arc<dyn Connection>,
+    _hold: Option<Hold>,
+}
+
+impl<'a> FileCall<'a> {
+    /// `feature` is whatever the caller asked for that needs the agent.
+    pub async fn open(
+        connections: &'a Arc<Connections>,
+        target: &'a Target,
+        feature: Option<&'static str>,
+    ) -> Result<Self> {
+        let context = &connections.context;
+        let require = |feature| context.provider.require_agent(feature);
+        feature.map(require).transpose()?;
+        let as_user = context.settings.files_as_user.then_some("filesAsUser");
+        let as_user = as_user.map(require).transpose()?;
+        let connection = connections.connect(&target.name).await?;
+        Ok(Self {
+            context,
+            target,
+            as_user,
+            _hold: connection.hold(),
+            connection,
+        })
+    }
+
+    /// The path as the agent must be given it, which starts a relative one at `/`.
+    pub async fn resolve(&self, path: &str) -> Result<String> {
+        let is_relative = !path.is_empty() && !path.starts_with('/');
+        let start = match (self.as_user.filter(|_| is_relative), &self.target.workdir) {
+            (None, _) => "",
+            (Some(_), Some(workdir)) => workdir,
+            (Some(access), None) => self.context.workdir(&*self.connection, access).await?,
+        };
+        Ok(join(start, path))
+    }
+
+    pub async fn command_user(&self, access: AgentAccess) -> Result<Owner> {
+        self.context.command_user(&*self.connection, access).await
+    }
+
+    async fn ids_of(&self, owner: &str) -> Result<Owner> {
+        match self.context.ids_of(&*self.connection, Some(owner)).await {
+            Err(error) if never_started(&error) => Err(Error::invalid(
+                "owner",
+                format!("could not be looked up in the sandbox: {error}"),
+            )),
+            ids => ids,
+        }
+    }
+
+    pub async fn prepare(&self, mut uploads: Vec<Upload>) -> Result<Vec<BundleFile>> {
+        if self.as_user.is_some() {
+            uploads =
+                blocking(move || Ok(uploads.into_iter().map(with_host_mode).collect())).await?;
+        }
+        let (mut files, mut named) = (Vec::new(), HashMap::new());
+        for upload in uploads {
+            let owner = match (upload.owner, self.as_user) {
+                (Some(name), _) => {
+                    let ids = match named.get(&name) {
+                        Some(&ids) => ids,
+                        None => self.ids_of(&name).await?,
+                    };
+                    named.insert(name, ids);
+                    Some(FileOwner::Always(ids))
+                }
+                (None, Some(access)) => Some(FileOwner::IfNew(self.command_user(access).await?)),
+                (None, None) => None,
+            };
+            files.push(BundleFile {
+                destination: self.resolve(&upload.destination).await?,
+                content: upload.content,
+                mode: upload.mode,
+                owner,
+            });
+        }
+        Ok(files)
+    }
+}
+
+/// A source that cannot be read fails later, in its turn.
+fn with_host_mode(mut upload: Upload) -> Upload {
+    if let (None, Content::HostFile(path)) = (upload.mode, &upload.content) {
+        let metadata = std::fs::metadata(path).ok();
+        upload.mode = metadata
+            .filter(|found| found.is_file())
+            .as_ref()
+            .map(mode_of);
+    }
+    upload
+}

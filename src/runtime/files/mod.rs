@@ -1,0 +1,138 @@
+//! Moving files and folders in and out of a sandbox.
+
+mod call;
+pub mod directories;
+mod queue;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use call::{Target, Upload};
+
+use self::call::FileCall;
+use self::directories::{DownloadOptions, Report, Transfer, download, upload};
+use self::queue::{Queue, Ticket};
+use super::connections::Connections;
+use crate::error::Result;
+use crate::provider::BundleFile;
+
+pub struct Files {
+    connections: Arc<Connections>,
+    /// By sandbox: uploads that have yet to learn their paths.
+    arrivals: Queue<String>,
+    /// By sandbox and path. It keeps uploads to one path in the order of their calls.
+    paths: Queue<(String, String)>,
+}
+
+impl Files {
+    pub(super) fn new(connections: &Arc<Connections>) -> Arc<Self> {
+        Arc::new(Self {
+            connections: connections.clone(),
+            arrivals: Queue::default(),
+            paths: Queue::default(),
+        })
+    }
+
+    /// Writes the files in order, and stops at the first that fails. Of two uploads to one path,
+    /// the one for which this was called later is written later.
+    pub fn upload(
+        self: Arc<Self>,
+        target: Target,
+        uploads: Vec<Upload>,
+    ) -> impl Future<Output = Result<()>> {
+        let arrival = self.arrivals.join(vec![target.name.clone()]);
+        async move { self.upload_in_turn(&target, uploads, arrival).await }
+    }
+
+    async fn upload_in_turn(
+        &self,
+        target: &Target,
+        uploads: Vec<Upload>,
+        arrival: Ticket<String>,
+    ) -> Result<()> {
+        if uploads.is_empty() {
+            return Ok(());
+        }
+        let feature = uploads.iter().find_map(|upload| {
+            (upload.mode.map(|_| "mode")).or(upload.owner.as_ref().map(|_| "owner"))
+        });
+        let call = FileCall::open(&self.connections, target, feature).await?;
+        let files = call.prepare(uploads).await?;
+        let key = |file: &BundleFile| (target.name.clone(), normalize(&file.destination));
+        arrival.turn().await;
+        let ticket = self.paths.join(files.iter().map(key).collect());
+        drop(arrival);
+        ticket.turn().await;
+        let written = call.connection.files().write_files(&files).await;
+        written.map_err(|error| error.blame("destination"))
+    }
+
+    pub async fn read(
+        &self,
+        target: &Target,
+        source: &str,
+        max_bytes: Option<u64>,
+    ) -> Result<Vec<u8>> {
+        let call =
+            FileCall::open(&self.connections, target, max_bytes.and(Some("maxBytes"))).await?;
+        let (files, source) = (call.connection.files(), call.resolve(source).await?);
+        let read = files.read_file(&source, max_bytes).await;
+        read.map_err(|error| error.blame("source"))
+    }
+
+    pub async fn download(
+        &self,
+        target: &Target,
+        source: &str,
+        to: &Path,
+        max_bytes: Option<u64>,
+    ) -> Result<()> {
+        let call =
+            FileCall::open(&self.connections, target, max_bytes.and(Some("maxBytes"))).await?;
+        let (files, source) = (call.connection.files(), call.resolve(source).await?);
+        let written = files.download_file(&source, to, max_bytes).await;
+        written.map_err(|error| error.blame("source"))
+    }
+
+    pub async fn upload_directory(
+        &self,
+        target: &Target,
+        host_dir: &Path,
+        guest_dir: &str,
+        transfer: Transfer,
+    ) -> Result<Report> {
+        let access = (self.connections.context.provider).require_agent("uploadDirectory")?;
+        let call = FileCall::open(&self.connections, target, None).await?;
+        let (files, guest_dir) = (call.connection.files(), call.resolve(guest_dir).await?);
+        let owner = call.command_user(access).await?;
+        upload::run(files, host_dir, &guest_dir, owner, &transfer).await?;
+        Ok(transfer.report())
+    }
+
+    pub async fn download_directory(
+        &self,
+        target: &Target,
+        guest_dir: &str,
+        host_dir: &Path,
+        options: DownloadOptions,
+        transfer: Transfer,
+    ) -> Result<Report> {
+        let call = FileCall::open(&self.connections, target, Some("downloadDirectory")).await?;
+        let (files, guest_dir) = (call.connection.files(), call.resolve(guest_dir).await?);
+        download::run(files, &guest_dir, host_dir, options, &transfer).await?;
+        Ok(transfer.report())
+    }
+}
+
+/// One spelling for each path, as far as can be told without following links.
+fn normalize(path: &str) -> String {
+    let mut names = Vec::new();
+    for name in path.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => drop(names.pop()),
+            name => names.push(name),
+        }
+    }
+    names.join("/")
+}

@@ -1,0 +1,33 @@
+//! A runtime's sandboxes: launching, finding, stopping and saving them.
+
+mod drain;
+mod launch;
+mod lifecycle;
+mod lookup;
+mod reclaim;
+mod snapshots;
+
+use std::sync::Arc;
+
+pub use launch::{Launch, Launcher};
+pub use lookup::{Lookup, States};
+
+use super::connections::Connections;
+use super::context::Context;
+use super::ownership::Ownership;
+
+pub struct Sandboxes {
+    context: Arc<Context>,
+    pub(super) ownership: Arc<Ownership>,
+    connections: Arc<Connections>,
+}
+
+impl Sandboxes {
+    pub(super) fn new(connections: &Arc<Connections>, ownership: &Arc<Ownership>) -> Arc<Self> {
+        Arc::new(Self {
+            context: connections.context.clone(),
+            ownership: ownership.clone(),
+            connections: connections.clone(),
+        })
+    }
+}

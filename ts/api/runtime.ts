@@ -1,0 +1,285 @@
+import type { Buffer } from "node:buffer";
+import { Core } from "../bridge/core";
+import { HiddenField } from "./hidden";
+import { HeldLease } from "./lease";
+import { DurableRun } from "./run";
+import type {
+  AbortOptions,
+  CommandOptions,
+  DirectoryOptions,
+  DownloadDirectoryOptions,
+  DownloadFileOptions,
+  DurableRunOptions,
+  LeaseOptions,
+  MicrosandboxLaunchOptions,
+  MicrosandboxRuntimeOptions,
+  TransferResult,
+  UploadBundleOptions,
+  UploadFileOptions,
+} from "./types/options";
+import type {
+  AsyncExecStartResult,
+  AsyncExecStatus,
+  AsyncRunStartResult,
+  AsyncRunStatus,
+  ExecResult,
+  GetByIdOptions,
+  RunScriptResult,
+  RuntimeCapabilities,
+  RuntimeHandle,
+  SandboxCountOptions,
+  SandboxLookupOptions,
+  SandboxRuntime,
+  WorkflowRuntime,
+} from "./types/original";
+import type { Lease, Run, RunInfo, SandboxMetrics, SnapshotInfo } from "./types/results";
+import type { SdkModule } from "./types/sdk";
+
+const core = new HiddenField<Core>();
+
+/**
+ * Runs commands in microsandbox microVMs, local or cloud.
+ *
+ * A runtime owns the sandboxes that it launched, and those that it looked up with `owned: true`.
+ * `start`, `stop` and `destroy` leave every other sandbox alone.
+ */
+export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, AsyncDisposable {
+  readonly id = "microsandbox";
+  /** Snapshots and `"strong"` isolation are claimed for the local backend only. */
+  readonly capabilities: RuntimeCapabilities;
+  readonly declaredCapabilities: { readonly warmLease: true; readonly lifecycle: true };
+
+  /** Takes the npm SDK's module as `sdk`, which has more statuses than `MicrosandboxSdk` lists. */
+  constructor(options: Omit<MicrosandboxRuntimeOptions, "sdk"> & { sdk: SdkModule<string> });
+  /** Loads no native code and does no I/O. */
+  constructor(options: MicrosandboxRuntimeOptions);
+  constructor(options: Omit<MicrosandboxRuntimeOptions, "sdk">) {
+    const isLocal = options.backend === "local";
+    if (!options.image && !options.snapshot) {
+      throw badOption("image", "MicrosandboxRuntime requires either `image` or `snapshot` to boot from");
+    }
+    if (options.image && options.snapshot) {
+      throw badOption("snapshot", "MicrosandboxRuntime takes `image` or `snapshot`, not both");
+    }
+    if (options.snapshot && !isLocal) {
+      throw badOption(
+        "snapshot",
+        'A `snapshot` is host-local, so a cloud backend cannot boot it. Use `backend: "local"`, or give an `image` instead',
+      );
+    }
+    this.capabilities = {
+      pty: false,
+      snapshots: isLocal,
+      isolation: isLocal ? "strong" : "unknown",
+      persistentHandle: true,
+      streamingLogs: false,
+    };
+    this.declaredCapabilities = { warmLease: true, lifecycle: true };
+    core.set(this, new Core(options));
+  }
+
+  /** Boots a sandbox. A local one lives until it is stopped or destroyed, or this process ends. */
+  async launch(options: MicrosandboxLaunchOptions = {}): Promise<RuntimeHandle> {
+    return withHomeDirKey(await core.of(this).runtime.launch({ options }));
+  }
+
+  /** Boots a sandbox that outlives this process. */
+  async launchDetached(options: MicrosandboxLaunchOptions = {}): Promise<RuntimeHandle> {
+    return withHomeDirKey(await core.of(this).runtime.launchDetached({ options }));
+  }
+
+  /** The first sandbox that has all of these labels. */
+  async findByLabels(
+    labels: Record<string, string>,
+    options: SandboxLookupOptions & AbortOptions = {},
+  ): Promise<RuntimeHandle | null> {
+    return await core.of(this).runtime.findByLabels({ labels, options });
+  }
+
+  /** Every sandbox that has all of these labels, or an error: never a part of the list. */
+  async findAllByLabels(
+    labels: Record<string, string>,
+    options: SandboxLookupOptions & AbortOptions = {},
+  ): Promise<RuntimeHandle[]> {
+    return await core.of(this).runtime.findAllByLabels({ labels, options });
+  }
+
+  async countByLabels(labels: Record<string, string>, options: SandboxCountOptions & AbortOptions = {}): Promise<number> {
+    return await core.of(this).runtime.countByLabels({ labels, options });
+  }
+
+  async getById(id: string, options: GetByIdOptions & AbortOptions = {}): Promise<RuntimeHandle | null> {
+    return await core.of(this).runtime.getById({ id, options });
+  }
+
+  /** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
+  async acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null> {
+    const grant = await core.of(this).runtime.acquireLease({ labels, options });
+    return grant && new HeldLease(core.of(this), grant);
+  }
+
+  /** Runs a shell command. A non-zero exit is a result, not an error. */
+  async exec(handle: RuntimeHandle, command: string, options: CommandOptions = {}): Promise<ExecResult> {
+    return await core.of(this).runtime.exec({ handle, command, options });
+  }
+
+  /** Like `exec`, with stdout and stderr apart as well. `sessionId` has no effect. */
+  async runScript(
+    handle: RuntimeHandle,
+    options: CommandOptions & { command: string; sessionId?: string },
+  ): Promise<RunScriptResult> {
+    return await core.of(this).runtime.runScript({ handle, options });
+  }
+
+  /** Submits a durable run, whose command runs at most once for its session id. `suppressInputEcho` has no effect. */
+  async startScript(
+    handle: RuntimeHandle,
+    options: DurableRunOptions & { command: string; suppressInputEcho?: boolean },
+  ): Promise<AsyncRunStartResult> {
+    return withGivenSessionId(options?.sessionId, await core.of(this).runtime.startScript({ handle, options }));
+  }
+
+  /** `startScript`, with the command as an argument. */
+  async startExec(handle: RuntimeHandle, command: string, options: DurableRunOptions = {}): Promise<AsyncExecStartResult> {
+    return withGivenSessionId(options?.sessionId, await core.of(this).runtime.startExec({ handle, command, options }));
+  }
+
+  async getScriptStatus(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncRunStatus> {
+    return await core.of(this).runtime.getScriptStatus({ handle, sessionId, commandId });
+  }
+
+  async getExecStatus(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncExecStatus> {
+    return await core.of(this).runtime.getExecStatus({ handle, sessionId, commandId });
+  }
+
+  /** The last 200,000 bytes of a run's output so far. `exitCode` is always `null`. */
+  async getScriptLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<RunScriptResult> {
+    return await core.of(this).runtime.getScriptLogs({ handle, sessionId, commandId });
+  }
+
+  /** The exit code and the last 200,000 bytes of a run that has ended. */
+  async getExecLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<ExecResult> {
+    return await core.of(this).runtime.getExecLogs({ handle, sessionId, commandId });
+  }
+
+  /** A durable run, to await, follow, kill or remove. This does no I/O. */
+  getRun(handle: RuntimeHandle, sessionId: string): Run {
+    return new DurableRun(core.of(this), handle, sessionId);
+  }
+
+  async listRuns(handle: RuntimeHandle, options: AbortOptions = {}): Promise<RunInfo[]> {
+    return await core.of(this).runtime.listRuns({ handle, options });
+  }
+
+  /** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
+  async uploadFile(
+    handle: RuntimeHandle,
+    source: string | Buffer,
+    destination: string,
+    options: UploadFileOptions = {},
+  ): Promise<void> {
+    await core.of(this).runtime.uploadFile({ handle, source, destination, options });
+  }
+
+  /** Has the effect of `uploadFile` on each file in turn, up to the first that fails. */
+  async uploadBundle(handle: RuntimeHandle, options: UploadBundleOptions): Promise<void> {
+    await core.of(this).runtime.uploadBundle({ handle, options });
+  }
+
+  /** Gives the file as a Buffer, or writes it to `destination` on the host. */
+  downloadFile(handle: RuntimeHandle, source: string, destination?: undefined, options?: DownloadFileOptions): Promise<Buffer>;
+  downloadFile(handle: RuntimeHandle, source: string, destination?: string, options?: DownloadFileOptions): Promise<Buffer | void>;
+  async downloadFile(
+    handle: RuntimeHandle,
+    source: string,
+    destination?: string,
+    options: DownloadFileOptions = {},
+  ): Promise<Buffer | void> {
+    return await core.of(this).runtime.downloadFile({ handle, source, destination, options });
+  }
+
+  /** Copies a folder's contents into `guestDir`, keeping modes, links and empty folders. */
+  async uploadDirectory(
+    handle: RuntimeHandle,
+    hostDir: string,
+    guestDir: string,
+    options: DirectoryOptions = {},
+  ): Promise<TransferResult> {
+    return await core.of(this).runtime.uploadDirectory({ handle, hostDir, guestDir, options });
+  }
+
+  /** Copies a folder's contents into `hostDir`. Whatever the guest sends, nothing is written outside it. */
+  async downloadDirectory(
+    handle: RuntimeHandle,
+    guestDir: string,
+    hostDir: string,
+    options: DownloadDirectoryOptions = {},
+  ): Promise<TransferResult> {
+    return await core.of(this).runtime.downloadDirectory({ handle, guestDir, hostDir, options });
+  }
+
+  /** The handle's `homeDir`, else the runtime's. */
+  async getHomeDir(handle: RuntimeHandle): Promise<string> {
+    return (await core.of(this).runtime.getHomeDir({ handle })) as string;
+  }
+
+  async getLabels(handle: RuntimeHandle): Promise<Record<string, string>> {
+    return Object.fromEntries(await core.of(this).runtime.getLabels({ handle }));
+  }
+
+  /** Local only. */
+  async getMetrics(handle: RuntimeHandle): Promise<SandboxMetrics> {
+    return await core.of(this).runtime.getMetrics({ handle });
+  }
+
+  /** Boots an owned sandbox again. */
+  async start(handle: RuntimeHandle): Promise<RuntimeHandle> {
+    return (await core.of(this).runtime.start({ handle })) ? { ...handle, state: "STARTED" } : handle;
+  }
+
+  /** Shuts an owned sandbox down, and keeps its disk. */
+  async stop(handle: RuntimeHandle): Promise<void> {
+    await core.of(this).runtime.stop({ handle });
+  }
+
+  /** Stops and removes an owned sandbox. If this fails the sandbox stays owned, so call it again. */
+  async destroy(handle: RuntimeHandle): Promise<void> {
+    await core.of(this).runtime.destroy({ handle });
+  }
+
+  /** Saves the disk of an owned, stopped, local sandbox. */
+  async createSnapshot(handle: RuntimeHandle, name: string): Promise<SnapshotInfo> {
+    return await core.of(this).runtime.createSnapshot({ handle, name });
+  }
+
+  async listSnapshots(): Promise<SnapshotInfo[]> {
+    return await core.of(this).runtime.listSnapshots({});
+  }
+
+  async removeSnapshot(name: string): Promise<void> {
+    await core.of(this).runtime.removeSnapshot({ name });
+  }
+
+  /** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */
+  async close(): Promise<void> {
+    await core.of(this).runtime.close({});
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.close();
+  }
+}
+
+function badOption(field: string, message: string): Error {
+  return Object.assign(new Error(message), { code: "invalidArgument", field });
+}
+
+/** A launch's handle has this key even if the runtime was given no `homeDir`. */
+function withHomeDirKey({ id, state, homeDir, ...rest }: RuntimeHandle): RuntimeHandle {
+  return { id, state, homeDir, ...rest };
+}
+
+/** The core sees a lone surrogate as U+FFFD, and the caller's id must come back as it was. */
+function withGivenSessionId(sessionId: string | undefined, started: AsyncRunStartResult): AsyncRunStartResult {
+  return { ...started, sessionId: sessionId ?? started.sessionId };
+}

@@ -1,0 +1,180 @@
+import type { Buffer } from "node:buffer";
+import type { BundleFile, ExecOptions, LaunchOptions } from "./original";
+import type { MicrosandboxBackend, MicrosandboxSdk } from "./sdk";
+
+export interface AbortOptions {
+  /** Aborting rejects the call with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+/** `"none"` gives no network interface. `allow` lists domains, `*.` suffixes and CIDRs, and denies the rest. */
+export type NetworkPolicy = "none" | { allow: readonly string[] };
+
+/** The guest sees a placeholder in `env`. The value replaces it only in requests to `hosts`. */
+export interface SandboxSecret {
+  env: string;
+  value: string;
+  /** Domains and `*.` suffixes. */
+  hosts: readonly string[];
+}
+
+/** Settings of a runtime that a launch may replace. */
+export interface SandboxSettings {
+  /** An OCI image. */
+  image?: string;
+  workdir?: string;
+  cpus?: number;
+  memoryMiB?: number;
+  /** The size of the writable disk. Defaults to 4096. */
+  diskMiB?: number;
+  /** Who runs commands: a name, a uid or `uid:gid`. Defaults to the image's user. */
+  user?: string;
+  /** Credentials for pulling `image` from a private registry. */
+  registryAuth?: { username: string; password: string };
+  /** Unset, the guest reaches the public internet but no private address. */
+  network?: NetworkPolicy;
+  secrets?: readonly SandboxSecret[];
+}
+
+export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSettings> & {
+  backend: MicrosandboxBackend;
+  /** A local snapshot to boot, in place of `image`. One of the two is required. */
+  snapshot?: string;
+  /** microsandbox's folder on this machine, for the local backend. Defaults to `MSB_HOME`, else `~/.microsandbox`. */
+  home?: string;
+  /** The home directory in the guest, which `getHomeDir` reports and `~` in a guest path stands for. */
+  homeDir: string;
+  idleTimeoutSeconds?: number;
+  maxDurationSeconds?: number;
+  /** Lets a launch destroy whichever sandbox holds its name. Local only. Defaults to `false`. */
+  replaceExisting?: boolean;
+  /** Starts each generated name. */
+  namePrefix?: string;
+  /** The guest folder for the records of durable runs. Defaults to `/tmp/microsandbox-run`. */
+  runStateDir?: string;
+  /** Defaults to `/bin/sh`. */
+  shell?: string;
+  /** Defaults to 10,000. */
+  connectTimeoutMs?: number;
+  /** For a whole label lookup. Defaults to 10,000. */
+  lookupTimeoutMs?: number;
+  /** Defaults to 100, which is also the most. */
+  listPageSize?: number;
+  /** With an injected `sdk`, how long a call waits for another backend's calls. Defaults to 30,000. */
+  backendQueueTimeoutMs?: number;
+  /** How much of the end of each stream a command returns. Defaults to 64 MiB. */
+  maxOutputBytes?: number;
+  /** The `maxLogBytes` of a durable run that gives none. Unset, a log may fill the disk. */
+  maxLogBytes?: number;
+  /**
+   * Makes file calls match commands: what they make belongs to the user who runs the commands, a
+   * host file keeps its mode, and a relative guest path starts at the workdir. Defaults to `false`.
+   */
+  filesAsUser?: boolean;
+  /** A double or a wrapper of the npm SDK, called in place of the built-in provider. */
+  sdk?: MicrosandboxSdk;
+  /** Hears of a sandbox that no caller received, and that may still exist. What it throws is ignored. */
+  onReclaimFailure?: (sandboxName: string, error: unknown) => void;
+  /** Receives this runtime's log records. What it throws is ignored. */
+  logger?: (record: LogRecord) => void;
+};
+
+/** Never holds a command, an env value or a key. */
+export interface LogRecord {
+  level: "trace" | "debug" | "info" | "warn" | "error";
+  message: string;
+  /** The method whose call caused the record. */
+  operation?: string;
+  sandbox?: string;
+  durationMs?: number;
+}
+
+export interface MicrosandboxLaunchOptions extends LaunchOptions, SandboxSettings, AbortOptions {
+  /** If it throws before the sandbox is ready, the launch is aborted with that error. */
+  onProgress?: (progress: LaunchProgress) => void;
+}
+
+/** The first three stages come only when the local backend has to pull the image. */
+export interface LaunchProgress {
+  stage: "resolving" | "pulling" | "unpacking" | "booting" | "ready";
+  /** While pulling, over all layers, as is `totalBytes` if the registry gives it. */
+  downloadedBytes?: number;
+  totalBytes?: number;
+}
+
+export interface CommandOptions extends ExecOptions, AbortOptions {
+  /** At most 256 MiB, followed by end of file. */
+  stdin?: string | Buffer;
+  /** Gets output as it arrives, never splitting a character. If it throws, the command is killed and the call rejects. */
+  onStdout?: (text: string) => void;
+  onStderr?: (text: string) => void;
+  /** Replaces the runtime's value. */
+  maxOutputBytes?: number;
+}
+
+/** Aborting stops the wait for the submission. The run may have started, so submit again to find out. */
+export interface DurableRunOptions extends ExecOptions, AbortOptions {
+  /** Submitting the same command under the same id adopts the run rather than starting another. */
+  sessionId?: string;
+  /** The guest kills the run's process tree after this long, with no client connected. */
+  killAfterMs?: number;
+  /** The guest kills a run that prints more than this. Replaces the runtime's value, and `Infinity` lifts that. */
+  maxLogBytes?: number;
+  /** Holds off `idleTimeoutSeconds` until the run ends, for as long as this process lives. */
+  keepAwake?: boolean;
+}
+
+export interface FileAccess {
+  /** Permission bits, such as `0o755` or `"755"`. Unset, a file that exists keeps its own. */
+  mode?: number | string;
+  /** A name, a uid or `uid:gid`. It gets the file, and the folders that are made for it. */
+  owner?: string | number;
+}
+
+export interface UploadFileOptions extends FileAccess, AbortOptions {}
+
+/** Its `mode` and `owner` are for the files that give none. */
+export interface UploadBundleOptions extends FileAccess, AbortOptions {
+  files: Array<BundleFile & FileAccess>;
+}
+
+export interface DownloadFileOptions extends AbortOptions {
+  /** Rejects rather than take a larger file. */
+  maxBytes?: number;
+}
+
+export interface DirectoryOptions extends AbortOptions {
+  /** Globs. One without a `/` matches a name at any depth; one with a `/`, a path from the top folder. */
+  exclude?: readonly string[];
+  /** Gives each file and folder the times of its source, in whole seconds. */
+  preserveTimestamps?: boolean;
+  /** Leaves out and reports an entry that is gone by the time that it is read, rather than reject. */
+  skipVanished?: boolean;
+  /** If it throws, the transfer stops and the call rejects. */
+  onProgress?: (progress: TransferProgress) => void;
+}
+
+export interface DownloadDirectoryOptions extends DirectoryOptions {
+  /** Rejects rather than write more than this. Defaults to 4 GiB. */
+  maxBytes?: number;
+  /** Rejects rather than take more files, links and folders than this. Defaults to 100,000. */
+  maxEntries?: number;
+  /** `"inside"` leaves out and reports each link that leads out of the folder. Defaults to `"all"`. */
+  links?: "all" | "inside";
+}
+
+export interface TransferProgress {
+  /** Files, links and folders so far. */
+  entries: number;
+  bytes: number;
+}
+
+export interface TransferResult extends TransferProgress {
+  /** What was left out, by path from the top folder. Present with `skipVanished` or `links: "inside"`. */
+  skipped?: Array<{ path: string; reason: "vanished" | "outside-link" }>;
+}
+
+export interface LeaseOptions extends AbortOptions {
+  /** How long the lease lasts, from its grant and from each renewal, on the guest's clock. */
+  ttlMs: number;
+}

@@ -1,0 +1,87 @@
+/// <reference lib="esnext.disposable" />
+import type { Buffer } from "node:buffer";
+import type { AbortOptions } from "./options";
+import type { RuntimeHandle } from "./original";
+
+/** A durable run. It holds no state, so any process can make one with `getRun`. */
+export interface Run {
+  readonly sessionId: string;
+  /** The run's stdout and stderr, as one stream. At most 1 MiB is read ahead of the consumer. */
+  output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
+  /** Like `output`, as text that never splits a character. Offsets are still bytes. */
+  text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined>;
+  /** Rejects with `MicrosandboxRunLostError` if the run can give no outcome. Aborting leaves the run alone. */
+  wait(options?: AbortOptions): Promise<RunOutcome>;
+  /** Sends TERM to the run's process tree, then KILL after `graceMs`, and resolves once the tree is gone. */
+  kill(options?: { graceMs?: number }): Promise<void>;
+  /**
+   * Deletes the run's record, which frees its session id. `kill: true` first ends the run and whatever
+   * it left running, as `kill` does. Without that, a live run is refused.
+   */
+  remove(options?: { kill?: boolean; graceMs?: number }): Promise<void>;
+}
+
+export interface RunOutputOptions extends AbortOptions {
+  /** A byte offset, such as an earlier chunk's `nextOffset`. Defaults to 0. */
+  from?: number;
+  /** Goes on until the run has ended and all of its output is delivered. */
+  follow?: boolean;
+}
+
+export interface RunChunk<Data> {
+  data: Data;
+  /** Where to resume, in this process or another. */
+  nextOffset: number;
+}
+
+export interface RunOutcome {
+  exitCode: number;
+  /** `"log-limit"` comes only with `maxLogBytes`. */
+  reason: "exited" | "killed" | "timed-out" | "log-limit";
+}
+
+export interface RunInfo {
+  /** `null` for a long id whose record, written by `@agent-relay/sandbox`, holds only its hash. */
+  sessionId: string | null;
+  commandId: string;
+  state: "running" | "exited" | "killed" | "timed-out" | "log-limit" | "lost";
+  exitCode: number | null;
+}
+
+/** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
+export interface Lease extends AsyncDisposable {
+  readonly handle: RuntimeHandle;
+  /** Rises with each holder of this sandbox. */
+  readonly token: number;
+  /** ISO 8601, on this machine's clock, and never later than the guest's own expiry. `renew` moves it. */
+  readonly expiresAt: string;
+  /** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
+  renew(): Promise<void>;
+  /** Harmless if this is no longer the holder. */
+  release(): Promise<void>;
+}
+
+/** Counters run from the sandbox's last boot. */
+export interface SandboxMetrics {
+  sampledAt: string;
+  uptimeMs: number;
+  cpuPercent: number;
+  cpuTimeMs: number;
+  memoryBytes: number;
+  memoryLimitBytes: number;
+  diskReadBytes: number;
+  diskWriteBytes: number;
+  /** Of the writable disk, if the guest reports it, as is `diskFreeBytes`. */
+  diskUsedBytes?: number;
+  diskFreeBytes?: number;
+  networkReceivedBytes: number;
+  networkSentBytes: number;
+}
+
+export interface SnapshotInfo {
+  /** Usable as the `snapshot` option. */
+  name: string;
+  image: string;
+  createdAt: string;
+  sizeBytes?: number;
+}

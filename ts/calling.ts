@@ -1,9 +1,0 @@
-// Everything that only a call needs. It is evaluated at the first call, so that importing stays cheap.
-
-import { tracingChannel } from "node:diagnostics_channel";
-
-export { Call } from "./call";
-export { loadAddon, locateMsb } from "./loader";
-export { reviewCall, reviewRuntime } from "./warnings";
-
-export const channel = tracingChannel("@agent-relay/microsandbox");
