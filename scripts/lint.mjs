@@ -16,12 +16,12 @@ function files(...patterns) {
   return listed.split("\0").filter((file) => file && existsSync(join(checkout, file)));
 }
 
-const rustSteps = files("Cargo.toml", "*/Cargo.toml").flatMap((manifest) => {
+const rustSteps = files("Cargo.toml", "*/Cargo.toml", ":!macros").flatMap((manifest) => {
   const crate = ["--manifest-path", manifest];
   // The fuzz crate includes the main crate's sources, whose tests need that crate's dependencies.
-  const targets = manifest.startsWith("fuzz/") ? ["--lib", "--bins"] : ["--all-targets"];
+  const targets = manifest.startsWith("fuzz/") ? ["--lib", "--bins"] : ["--workspace", "--all-targets"];
   return [
-    { name: `rustfmt ${manifest}`, command: ["cargo", "fmt", ...crate, "--check"] },
+    { name: `rustfmt ${manifest}`, command: ["cargo", "fmt", ...crate, "--all", "--check"] },
     {
       name: `clippy ${manifest}`,
       command: ["cargo", "clippy", ...crate, "--target-dir", "target", "--locked", ...targets, "--quiet", "--", "-D", "warnings"],
@@ -29,8 +29,10 @@ const rustSteps = files("Cargo.toml", "*/Cargo.toml").flatMap((manifest) => {
   ];
 });
 
-await runLanes(rustSteps, [
-  { name: "tsc", command: tool("typescript/bin/tsc") },
+// The build runs tsc, against the declarations that it generates.
+const tsc = { name: "tsc", command: [process.execPath, "scripts/build.mjs", "--debug", "--out", "target/lint.node"] };
+
+await runLanes([tsc, ...rustSteps], [
   { name: "oxlint", command: tool("oxlint/bin/oxlint", "--deny-warnings") },
   { name: "shellcheck", command: ["shellcheck", ...files("*.sh", ".ci/run")] },
 ]);

@@ -1,4 +1,4 @@
-// Runs cargo-mutants on the gate, the registry, the drain and the guest protocol:
+// Runs cargo-mutants on the gate, ownership, the drain and the guest protocol:
 //   node scripts/mutants.mjs [GROUP [cargo-mutants options]]
 // Needs `cargo install cargo-mutants`. Each group is copied, with only the modules that it needs,
 // into a small crate under target/mutants, so that a mutant builds in seconds.
@@ -7,16 +7,16 @@ import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-/** @type {Record<string, { modules: string[], mutate: string[] }>} */
+/** Modules are paths in src/, and become top-level ones. @type {Record<string, { modules: string[], mutate: string[] }>} */
 const GROUPS = {
   guest: { modules: ["guest"], mutate: ["src/guest/*.rs"] },
-  gate: { modules: ["budget", "error", "gate"], mutate: ["src/gate.rs"] },
+  gate: { modules: ["budget", "data", "error", "provider/injected/gate"], mutate: ["src/gate.rs"] },
   listings: {
-    modules: ["budget", "drain", "egress", "error", "provider", "registry"],
-    mutate: ["src/drain.rs", "src/registry.rs"],
+    modules: ["backoff", "budget", "data", "egress", "error", "guest", "provider", "runtime", "text"],
+    mutate: ["src/runtime/sandboxes/drain.rs", "src/runtime/ownership.rs"],
   },
 };
-const UNNEEDED = /^(cap-std|chrono|globset|microsandbox|napi|percent|rustls|serde|tempfile|tokio-tung|crate-type)/;
+const UNNEEDED = /^(microsandbox|napi|percent|rustls|serde|tokio-tung|crate-type)/;
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const work = process.env.MUTANTS_DIR ?? join(root, "target", "mutants");
@@ -31,14 +31,18 @@ function generate(crate, modules) {
   cpSync(join(root, "src"), join(crate, "src"), { recursive: true });
   cpSync(join(root, "Cargo.lock"), join(crate, "Cargo.lock"));
 
+  cpSync(join(root, "macros"), join(crate, "macros"), { recursive: true });
   const [manifest] = readFileSync(join(root, "Cargo.toml"), "utf8").split("[profile.release]");
   const kept = manifest.split("\n").filter((line) => !UNNEEDED.test(line));
   // The groups share a target folder, so each needs a name of its own.
   const renamed = kept.join("\n").replace(/^name = .*/m, `name = "${basename(crate)}"`);
-  writeFileSync(join(crate, "Cargo.toml"), `${renamed}\n[workspace]\n`);
-  const declarations = modules.map((name) => `mod ${name};\n`).join("");
+  writeFileSync(join(crate, "Cargo.toml"), renamed);
+  for (const path of modules.filter((name) => name.includes("/"))) {
+    for (const end of [".rs", ""]) cpSync(join(root, "src", path + end), join(crate, "src", basename(path) + end), { recursive: true });
+  }
+  const declarations = modules.map((path) => `mod ${basename(path)};\n`).join("");
   writeFileSync(join(crate, "src/lib.rs"), `#![allow(unused)]\n${declarations}`);
-  for (const file of ["native/mod.rs", "injected.rs"]) {
+  for (const file of ["native/mod.rs", "injected/mod.rs"]) {
     writeFileSync(join(crate, "src/provider", file), "");
   }
 }

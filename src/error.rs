@@ -1,13 +1,15 @@
-//! Every way that a call can fail. The binding turns each variant into its JavaScript class.
+//! Every way that a call can fail. `ts/bridge/error-data.ts` gives each variant its JavaScript class.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use crate::data::{Declare, ToJs, Types, Value, declare};
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A variant with a JavaScript class of its own gets its full message from that class.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, ToJs)]
 pub enum Error {
     /// `TypeError`. The problem never quotes the value, which may be a secret.
     #[error("`{field}` {problem}")]
@@ -119,14 +121,14 @@ pub enum Error {
     Aborted,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ToJs)]
 pub enum ProbeFailure {
     Transport,
     Unrecognized,
 }
 
 /// An error's `name` and `code`, which are the npm SDK's where it has them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ToJs)]
 pub struct SdkClass {
     pub name: &'static str,
     pub code: &'static str,
@@ -187,6 +189,33 @@ pub struct Thrown {
     pub code: Option<String>,
     pub name: Option<String>,
     pub message: String,
+}
+
+declare!("number": Arc<Thrown>);
+
+impl ToJs for Arc<Thrown> {
+    fn to_js(self) -> Value {
+        self.value.id().to_js()
+    }
+}
+
+#[derive(ToJs)]
+struct ErrorData {
+    message: String,
+    detail: Error,
+}
+
+impl Declare for Box<Error> {
+    fn declare(types: &mut Types) -> String {
+        ErrorData::declare(types)
+    }
+}
+
+impl ToJs for Box<Error> {
+    fn to_js(self) -> Value {
+        let (message, detail) = (self.to_string(), *self);
+        ErrorData { message, detail }.to_js()
+    }
 }
 
 impl Error {

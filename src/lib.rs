@@ -3,6 +3,7 @@
 mod backoff;
 mod binding;
 mod budget;
+mod data;
 mod egress;
 mod error;
 mod guest;

@@ -66,7 +66,7 @@ test("the scripts and the gate hooks are exported from the internal subpath only
 
 test("the reference lists every code that the source can give", () => {
   const read = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8");
-  const sources = ["src/error.rs", "src/binding/error.rs", "src/provider/native/errors.rs", ...readdirSync("ts").filter((name) => name.endsWith(".ts")).map((name) => `ts/${name}`)];
+  const sources = ["src/error.rs", "src/provider/native/errors.rs", ...readdirSync("ts", { recursive: true }).filter((name) => name.endsWith(".ts")).map((name) => `ts/${name}`)];
   const codes = sources.flatMap((path) => [...read(path).matchAll(/(?:(?:new|class)\("\w+", |\bcode"?(?::| =) )"(\w+)"/g)].map(([, code]) => code));
   codes.push(...Object.entries(exported).filter(([name]) => name.endsWith("Error")).map(([, type]) => type.prototype.code));
   expect(codes).toEqual(expect.arrayContaining(["diskFull", "cloudHttp", "runLost", "leaseLost", "addonUnavailable"]));

@@ -3,17 +3,16 @@
 use heck::ToKebabCase;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use syn::{Attribute, DeriveInput, Expr, Fields, Ident, ItemStruct, Result, Type};
+use syn::{Attribute, DeriveInput, Expr, Fields, Ident, ItemStruct, LitStr, Result};
 
 use crate::js_name;
 
 #[derive(Default)]
 struct Settings {
-    options: bool,
     flatten: bool,
     read: Option<Expr>,
     ts: Option<Expr>,
-    reply: Option<Type>,
+    tag: Option<LitStr>,
 }
 
 fn settings(attributes: &[Attribute]) -> Result<Settings> {
@@ -21,11 +20,10 @@ fn settings(attributes: &[Attribute]) -> Result<Settings> {
     for attribute in attributes.iter().filter(|each| each.path().is_ident("js")) {
         attribute.parse_nested_meta(|meta| {
             match meta.path.require_ident()?.to_string().as_str() {
-                "options" => found.options = true,
                 "flatten" => found.flatten = true,
                 "read" => found.read = Some(meta.value()?.parse()?),
                 "ts" => found.ts = Some(meta.value()?.parse()?),
-                "reply" => found.reply = Some(meta.value()?.parse()?),
+                "tag" => found.tag = Some(meta.value()?.parse()?),
                 _ => return Err(meta.error("no such setting")),
             }
             Ok(())
@@ -50,9 +48,7 @@ fn object_type(fields: &Fields) -> Result<TokenStream> {
 /// `impls` and the `Declare` of `name`, in a scope that has what they use.
 fn declared(name: &Ident, ts: TokenStream, impls: TokenStream) -> TokenStream {
     quote!(const _: () = {
-        use crate::binding::declare::{Declare, Signature, Types, object_type};
- use crate::binding::input::{FromJs, Input};
- use crate::binding::value::{ToJs, Value};
+        use crate::data::{Declare, ToJs, Types, Value, object_type};
         impl Declare for #name {
             fn declare(types: &mut Types) -> String {
                 types.define(stringify!(#name), |types| #ts)
@@ -62,7 +58,7 @@ fn declared(name: &Ident, ts: TokenStream, impls: TokenStream) -> TokenStream {
     };)
 }
 
-pub fn from_js(item: &ItemStruct) -> Result<TokenStream> {
+pub fn from_js(item: &ItemStruct, is_options: bool) -> Result<TokenStream> {
     let (name, mut reads, mut keys) = (&item.ident, Vec::new(), Vec::new());
     for field in &item.fields {
         let (own, ident, ty) = (settings(&field.attrs)?, &field.ident, &field.ty);
@@ -76,8 +72,8 @@ pub fn from_js(item: &ItemStruct) -> Result<TokenStream> {
             keys.push(quote!(vec![#key]));
         }
     }
-    let is_options = settings(&item.attrs)?.options;
-    let impls = quote!(impl FromJs for #name {
+    let impls = quote!(use crate::binding::input::{FromJs, Input};
+    impl FromJs for #name {
         fn read(input: &Input) -> crate::error::Result<Self> {
             if #is_options { input.options() } else { Self::read_fields(input) }
         }
@@ -112,6 +108,9 @@ pub fn to_js(item: &DeriveInput) -> Result<TokenStream> {
             ));
         }
     };
+    let key = settings(&item.attrs)?
+        .tag
+        .map_or("type".to_owned(), |tag| tag.value());
     let is_words = variants.iter().all(|(_, fields)| fields.is_empty());
     for (variant, fields) in variants {
         if let Some(variant) = variant.filter(|_| is_words) {
@@ -137,19 +136,10 @@ pub fn to_js(item: &DeriveInput) -> Result<TokenStream> {
             (quote!(#((#keys, #values.to_js())),*), object_type(fields)?)
         };
         let (tag, variant) = (Vec::from_iter(variant.map(js_name)), variant.iter());
-        arms.push(quote!(Self #(::#variant)* { #(#members: #values),* } => Value::Object(vec![#(("type", #tag.to_js()),)* #entries])));
-        types.push(quote!(#(format!("{{ type: {:?} }} & ", #tag) + &)* #ts));
+        arms.push(quote!(Self #(::#variant)* { #(#members: #values),* } => Value::Object(vec![#((#key, #tag.to_js()),)* #entries])));
+        types.push(quote!(#(format!("{{ {}: {:?} }} & ", #key, #tag) + &)* #ts));
     }
-    let (reply, op) = (settings(&item.attrs)?.reply.into_iter(), js_name(name));
-    let impls = quote! {
-        impl ToJs for #name {
-            fn to_js(self) -> Value { match self { #(#arms),* } }
-        }
-        #(impl crate::binding::sdk::Request for #name {
-            const OP: &str = #op;
-            type Reply = #reply;
-        }
-        inventory::submit!(Signature { of: "sdk", name: #op, types: |types| [#name::declare(types), <#reply>::declare(types)] });)*
-    };
+    let impls =
+        quote!(impl ToJs for #name { fn to_js(self) -> Value { match self { #(#arms),* } } });
     Ok(declared(name, quote!([#(#types),*].join(" | ")), impls))
 }

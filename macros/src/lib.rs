@@ -7,16 +7,23 @@ mod method;
 use proc_macro::TokenStream;
 use syn::{Error, parse_macro_input};
 
-/// On the struct, `#[js(options)]` warns of keys that it lacks. On a field, `#[js(read = f)]` names
-/// its reader, `#[js(ts = "…")]` its declared type, and `#[js(flatten)]` takes in another struct.
+/// On a field, `#[js(read = f)]` names its reader, `#[js(ts = "…")]` its declared type,
+/// and `#[js(flatten)]` takes in another struct.
 #[proc_macro_derive(FromJs, attributes(js))]
 pub fn from_js(item: TokenStream) -> TokenStream {
-    let code = derive::from_js(&parse_macro_input!(item));
+    let code = derive::from_js(&parse_macro_input!(item), false);
+    code.unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// `FromJs` for a bag of options, which warns of keys that the struct lacks.
+#[proc_macro_derive(Options, attributes(js))]
+pub fn options(item: TokenStream) -> TokenStream {
+    let code = derive::from_js(&parse_macro_input!(item), true);
     code.unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// An enum of bare names gives `"kebab-case"` words; any other, `{ type, ...fields }` or
-/// `{ type, values }`. `#[js(reply = T)]` makes a struct a request to an injected SDK.
+/// `{ type, values }`. `#[js(tag = "…")]` renames `type`.
 #[proc_macro_derive(ToJs, attributes(js))]
 pub fn to_js(item: TokenStream) -> TokenStream {
     let code = derive::to_js(&parse_macro_input!(item));

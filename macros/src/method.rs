@@ -39,13 +39,13 @@ pub fn expand(settings: TokenStream, mut function: ItemFn) -> Result<TokenStream
 
         mod #ident {
             use super::*;
-            use crate::binding::{bridge, call, declare, value};
+            use crate::binding::{bridge, call};
 
             #[derive(relay_macros::FromJs)]
             struct #args { #(#fields),* }
 
             fn begin(call: Call, #args { #(#names),* }: #args)
-                -> Result<impl Future<Output = Result<impl value::ToJs>> + Send + 'static> {
+                -> Result<impl Future<Output = Result<impl crate::data::ToJs>> + Send + 'static> {
                 #wrap(super::#ident(call, #(#names),*))
             }
 
@@ -55,7 +55,7 @@ pub fn expand(settings: TokenStream, mut function: ItemFn) -> Result<TokenStream
                 core.start((#of, #name, call::Mode::#mode), id, args, callbacks, begin);
             }
 
-            inventory::submit!(declare::Signature { of: #of, name: #name, types: |types| declare::types_of(begin, types) });
+            inventory::submit!(crate::data::Signature { of: #of, name: #name, types: |types| call::types_of(begin, types) });
         }
     })
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use relay_macros::FromJs;
+use relay_macros::{FromJs, Options};
 
-use super::declare::declare;
 use super::input::{FromJs, Given, Input, optional};
 use super::warnings;
 use crate::budget::Budget;
+use crate::data::declare;
 use crate::error::{Error, Result};
 use crate::provider::Pairs;
 use crate::runtime::Runtime;
@@ -72,8 +72,7 @@ impl GuestPath {
     }
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 pub struct AbortOptions {
     _signal: Given,
 }

@@ -18,15 +18,15 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{self, ActiveCall, Call, Caller, Mode};
-use super::declare::Declare;
 use super::executor::{self, JsThread};
 use super::input::{FromJs, Input, Origin};
+use super::logging;
 use super::mailbox::{Event, Mailbox};
 use super::options::Opening;
 use super::resources::Resources;
 use super::sdk::{JsSdk, Requests, ThrownValue};
-use super::value::{ToJs, Value};
-use super::{declare, logging};
+use crate::data::Declare;
+use crate::data::{ToJs, Value};
 use crate::error::{Error, Result};
 use crate::provider::Spawner;
 use crate::provider::injected::InjectedProvider;
@@ -41,7 +41,7 @@ type Aborts = Arc<Mutex<HashMap<u32, CancellationToken>>>;
 /// The build writes these to `ts/bridge/generated.d.ts`.
 #[napi]
 pub fn declarations() -> String {
-    declare::declarations(&[Event::declare, Opening::declare, ThrownValue::declare])
+    crate::data::declarations(&[Event::declare, Opening::declare, ThrownValue::declare])
 }
 
 #[napi]

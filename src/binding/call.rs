@@ -12,13 +12,13 @@ use futures::future::BoxFuture;
 use napi::ValueType;
 use napi::bindgen_prelude::JsObjectValue;
 use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::declare::declare;
-use super::error::{ErrorData, describe};
 use super::input::{FromJs, Input};
-use super::mailbox::{Backlog, CallEvent, Envelope, Event, IfLost, Mailbox};
+use super::mailbox::{CallEvent, Envelope, Event, IfLost, Mailbox};
 use super::resources::Resources;
-use super::value::{ToJs, Value};
+use crate::data::{Declare, Types, declare};
+use crate::data::{ToJs, Value};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::Spawner;
 use crate::runtime::Runtime;
@@ -38,6 +38,13 @@ pub enum Mode {
     Uninterruptible,
     /// It works on a runtime that is closed, or whose options were refused.
     Closing,
+}
+
+pub fn types_of<Args: Declare, Output: Declare, Work: Future<Output = Result<Output>>>(
+    _: fn(Call, Args) -> Result<Work>,
+    types: &mut Types,
+) -> [String; 2] {
+    [Args::declare(types), Output::declare(types)]
 }
 
 /// What a method works on.
@@ -80,8 +87,8 @@ impl Caller {
         self.mailbox.post(self.envelope(event));
     }
 
-    pub fn post_error(&self, error: Error, event: impl FnOnce(ErrorData) -> CallEvent) {
-        let mut envelope = self.envelope(event(describe(&error)));
+    pub fn post_error(&self, error: Error, event: impl FnOnce(Box<Error>) -> CallEvent) {
+        let mut envelope = self.envelope(event(Box::new(error.clone())));
         envelope.mentions = Some(error);
         self.mailbox.post(envelope);
     }
@@ -107,7 +114,8 @@ impl<T: ToJs> FromJs for Callback<T> {
 }
 
 impl<T: ToJs> Callback<T> {
-    pub fn post(&self, value: T, backlog: Option<Backlog>) {
+    /// `backlog` is held until JavaScript has taken the value.
+    pub fn post(&self, value: T, backlog: Option<OwnedSemaphorePermit>) {
         let (Self(caller, index, _), value) = (self, value.to_js());
         let envelope = caller.envelope(CallEvent::Callback {
             index: *index,

@@ -8,9 +8,9 @@ use napi::bindgen_prelude::{
 use napi::{JsValue, Unknown, ValueType, sys};
 
 use super::call::Caller;
-use super::declare::{Declare, declare};
 use super::warnings;
 use crate::budget::{Budget, floor_to_u64};
+use crate::data::{Declare, declare};
 use crate::error::{Error, Result};
 use crate::provider::Pairs;
 
@@ -32,6 +32,8 @@ pub trait FromJs: Declare + Sized {
 /// An option that only JavaScript acts on, or nobody: whether it was given.
 pub struct Given(pub bool);
 
+declare!("number": Budget);
+declare!("{}": Result<T>);
 declare!("unknown | undefined": Given);
 
 macro_rules! read_with {

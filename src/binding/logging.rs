@@ -9,7 +9,7 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
 use super::call::ActiveCall;
-use super::mailbox::{self, CallEvent, Level};
+use super::mailbox::{self, CallEvent};
 
 /// The default is global to this library alone, not to other addons in the process.
 pub fn install() {
@@ -40,13 +40,7 @@ impl Subscriber for ToLogger {
                 .post(mailbox::Event::Warning { code, message });
         }
         call.caller.post(CallEvent::Log {
-            level: match *event.metadata().level() {
-                tracing::Level::TRACE => Level::Trace,
-                tracing::Level::DEBUG => Level::Debug,
-                tracing::Level::INFO => Level::Info,
-                tracing::Level::WARN => Level::Warn,
-                tracing::Level::ERROR => Level::Error,
-            },
+            level: event.metadata().level().as_str().to_ascii_lowercase(),
             message: fields.message,
             sandbox: fields.sandbox,
             duration_ms: fields.duration_ms,

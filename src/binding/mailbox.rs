@@ -1,18 +1,15 @@
 //! Events on their way to one JavaScript environment, in the order in which they happened.
 
 use std::mem;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use napi::Status;
 use napi::threadsafe_function::{
     ThreadsafeFunction, ThreadsafeFunctionCallMode, UnknownReturnValue,
 };
 use parking_lot::Mutex;
-use relay_macros::ToJs;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::error::ErrorData;
-use super::value::{ToJs, Value};
+use crate::data::{ToJs, Value};
 use crate::error::Error;
 
 #[derive(ToJs)]
@@ -43,7 +40,7 @@ pub enum CallEvent {
         resource: u32,
     },
     Rejected {
-        error: ErrorData,
+        error: Box<Error>,
     },
     /// A call's last event. A reclamation can put it long after the call has settled.
     Finished,
@@ -60,23 +57,15 @@ pub enum CallEvent {
     },
     ReclaimFailed {
         name: String,
-        error: ErrorData,
+        error: Box<Error>,
     },
     Log {
-        level: Level,
+        #[js(ts = r#""trace" | "debug" | "info" | "warn" | "error""#)]
+        level: String,
         message: String,
         sandbox: Option<String>,
         duration_ms: Option<f64>,
     },
-}
-
-#[derive(ToJs)]
-pub enum Level {
-    Trace,
-    Debug,
-    Info,
-    Warn,
-    Error,
 }
 
 /// Tells JavaScript that there are events. It keeps the event loop alive only while the bridge says so.
@@ -100,33 +89,12 @@ pub struct Envelope {
     pub value: Value,
     /// An error whose JavaScript values the event refers to. They are released after it.
     pub mentions: Option<Error>,
-    pub backlog: Option<Backlog>,
+    pub backlog: Option<OwnedSemaphorePermit>,
     /// Runs if the environment ends without taking the event.
     pub if_lost: Option<IfLost>,
 }
 
 pub type IfLost = Box<dyn FnOnce() + Send>;
-
-/// Counts bytes as undelivered until it is dropped.
-pub struct Backlog {
-    total: Arc<AtomicUsize>,
-    bytes: usize,
-}
-
-impl Backlog {
-    /// `None` if more than `limit` bytes are waiting already.
-    pub fn add(total: &Arc<AtomicUsize>, bytes: usize, limit: usize) -> Option<Self> {
-        let waiting = total.fetch_add(bytes, Ordering::Relaxed);
-        let total = total.clone();
-        Some(Self { total, bytes }).filter(|_| waiting <= limit)
-    }
-}
-
-impl Drop for Backlog {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
 
 impl From<Event> for Envelope {
     fn from(event: Event) -> Self {

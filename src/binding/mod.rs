@@ -6,8 +6,6 @@
 mod arguments;
 mod bridge;
 mod call;
-mod declare;
-mod error;
 mod executor;
 mod input;
 mod logging;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use napi::ValueType;
-use relay_macros::FromJs;
+use relay_macros::{FromJs, Options};
 
 use super::arguments::GuestPath;
-use super::declare::declare;
 use super::input::{FromJs, Given, Input, optional};
 use super::warnings;
 use crate::budget::{Budget, floor_to_u64};
+use crate::data::declare;
 use crate::egress::{Destination, Egress, Network, Secret};
 use crate::error::{Error, Result};
 use crate::provider::injected::InjectedProvider;
@@ -36,8 +36,7 @@ struct Msb {
     install_command: String,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct RuntimeOptions {
     backend: Result<BackendConfig>,
     #[js(flatten)]
@@ -111,8 +110,7 @@ struct SecretOptions {
     hosts: Vec<Destination>,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct CloudOptions {
     profile: Option<String>,
     url: Result<Option<String>>,

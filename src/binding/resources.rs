@@ -14,8 +14,8 @@ use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::declare::declare;
-use super::value::{ToJs, Value};
+use crate::data::declare;
+use crate::data::{ToJs, Value};
 use crate::error::{Error, Result};
 
 pub type Writer = Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>;

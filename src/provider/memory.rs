@@ -98,6 +98,8 @@ pub struct State {
     pub lacks_kill: bool,
     /// Decides the fates that have not been planned.
     pub weather: Option<Box<dyn FnMut(Op) -> Fate + Send>>,
+    /// Answers commands and file calls in place of each sandbox's own model.
+    pub stand_in: Option<Arc<dyn Connection>>,
     planned: VecDeque<(Op, Fate)>,
     connections: Vec<Weak<dyn Connection>>,
 }

@@ -19,6 +19,7 @@ pub use file_system::*;
 pub use spec::*;
 
 use crate::budget::Budget;
+use crate::data::ToJs;
 use crate::error::{Error, Result, SdkClass};
 
 /// String pairs in the caller's order.
@@ -213,11 +214,12 @@ pub enum Cursor {
     NotAString,
 }
 
+#[derive(ToJs)]
 pub struct Metrics {
     pub sampled_at: String,
-    pub uptime: Duration,
+    pub uptime_ms: Duration,
     pub cpu_percent: f64,
-    pub cpu_time: Duration,
+    pub cpu_time_ms: Duration,
     pub memory_bytes: u64,
     pub memory_limit_bytes: u64,
     pub disk_read_bytes: u64,
@@ -228,6 +230,7 @@ pub struct Metrics {
     pub network_sent_bytes: u64,
 }
 
+#[derive(ToJs)]
 pub struct SnapshotInfo {
     pub name: String,
     pub image: String,

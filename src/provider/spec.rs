@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Pairs;
+use crate::data::ToJs;
 use crate::egress::Egress;
 
 /// Marks the sandbox of one create, since a create that fails returns no id.
@@ -79,7 +80,8 @@ pub struct RegistryAuth {
 
 pub type OnLaunchProgress = Arc<dyn Fn(LaunchStage) + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ToJs)]
+#[js(tag = "stage")]
 pub enum LaunchStage {
     Resolving,
     Pulling {

@@ -256,18 +256,16 @@ impl Call<'_> {
         let outcome = self.host.runtime.runs.submit(self.name, submission).await;
         let is_true = |id, vm: &Vm| match &outcome {
             Ok(submitted) => {
-                let run = vm
-                    .runs
-                    .get(submitted.run.command_id.parse::<usize>().unwrap());
+                let run = vm.runs.get(submitted.command_id.parse::<usize>().unwrap());
                 run.is_some_and(|run| run.command == command)
-                    && (submitted.reconciled || !before.contains(&id))
+                    && (submitted.reconciled.0 || !before.contains(&id))
             }
             _ => (vm.executed.iter()).any(|text| text.starts_with(&session) && *text != command),
         };
         if matches!(outcome, Ok(_) | Err(Error::SessionConflict { .. })) {
             assert!(!self.vms(is_true).is_empty(), "promise 2: {outcome:?}");
         }
-        if outcome?.reconciled {
+        if outcome?.reconciled.0 {
             self.record("was reconciled");
         }
         Ok(())

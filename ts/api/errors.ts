@@ -224,7 +224,7 @@ export class MicrosandboxLeaseLostError extends Error {
   }
 }
 
-export const ERROR_CLASSES = {
+const ERROR_CLASSES = {
   MicrosandboxBackendBusyError,
   MicrosandboxBackendPoisonedError,
   MicrosandboxCreateTimeoutError,

@@ -7,7 +7,7 @@ import type { AbortOptions, LogRecord, MicrosandboxRuntimeOptions } from "../api
 import { carryOut, type Injection } from "../injected/sdk-calls";
 import type { NativeCore, NativeMethod } from "./addon";
 import type { Bridge, CallListener } from "./bridge";
-import { errorFrom } from "./error-data";
+import { type CallSite, errorFrom } from "./error-data";
 import type { CallEvent } from "./generated";
 
 export interface CallArgs {
@@ -20,8 +20,7 @@ export interface CallArgs {
 export interface Trace {
   operation: string;
   sandbox: unknown;
-  /** Holds the stack of whoever made the call. */
-  site: { stack?: string };
+  site: CallSite;
 }
 
 /** What a call needs from its runtime. */

@@ -45,7 +45,7 @@ const OPTION_NAMES: Record<keyof MicrosandboxRuntimeOptions, true> = {
   workdir: true,
 };
 
-const CLOSED: ErrorData = { type: "builtIn", class: "plain", message: "This MicrosandboxRuntime is closed", fields: { code: "runtimeClosed" } };
+const CLOSED: ErrorData = { message: "This MicrosandboxRuntime is closed", detail: { type: "closed" } };
 
 export class Core {
   readonly runtime = this.#methodsOf("runtime");

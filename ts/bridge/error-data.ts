@@ -1,25 +1,53 @@
-import { ERROR_CLASSES } from "../api/errors";
+// Gives each of the core's errors its JavaScript class.
+
+import * as errors from "../api/errors";
 import type { ErrorData } from "./generated";
 import { keptValue } from "./kept";
 
-const BUILT_IN = { plain: Error, type: TypeError, range: RangeError };
+/** Holds the stack of the call, since the error is built long after its caller's frame has gone. */
+export type CallSite = { stack?: string };
 
-type ClassName<Type extends string> = `Microsandbox${Capitalize<Type>}Error`;
-type Constructors = { [Data in Extract<ErrorData, { values: unknown }> as ClassName<Data["type"]>]: new (...values: Data["values"]) => Error };
-
-/** `site` holds the stack of the call, since the error is built long after its caller's frame has gone. */
-export function errorFrom(data: ErrorData, site: { stack?: string }): unknown {
-  if (data.type === "thrown") return keptValue(data.kept);
-  const error = construct(data, site);
+export function errorFrom(data: ErrorData, site: CallSite): unknown {
+  if (data.detail.type === "thrown") return keptValue(data.detail.values[0]);
+  const error = construct(data.message, data.detail, (cause) => cause && errorFrom(cause, site));
   const frames = typeof site.stack === "string" ? site.stack.replace(/^.*/, "") : "";
   error.stack = `${error.name}: ${error.message}${frames}`;
   return error;
 }
 
-function construct(data: Exclude<ErrorData, { type: "thrown" }>, site: { stack?: string }): Error {
-  if (data.type === "builtIn") return Object.assign(new BUILT_IN[data.class](data.message), data.fields);
-  const name = `Microsandbox${data.type.replace(/^./, (first) => first.toUpperCase())}Error` as ClassName<typeof data.type>;
-  // The only objects among the values are causes.
-  const values = data.values.map((value) => (typeof value === "object" ? errorFrom(value, site) : value));
-  return Reflect.construct((ERROR_CLASSES satisfies Constructors)[name], values) as Error;
+function construct(message: string, e: Exclude<ErrorData["detail"], { type: "thrown" }>, causeOf: (cause?: ErrorData) => unknown): Error {
+  const withFields = (fields: object, type: ErrorConstructor = Error): Error =>
+    Object.assign(new type(message), Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)));
+  switch (e.type) {
+    case "nameTooLong": return new errors.MicrosandboxNameTooLongError(e.name, new TextEncoder().encode(e.name).length);
+    case "createTimeout": return new errors.MicrosandboxCreateTimeoutError(e.name, e.timeoutMs);
+    case "lookupTimeout": return new errors.MicrosandboxLookupTimeoutError(e.timeoutMs, e.description);
+    case "pagination": return new errors.MicrosandboxPaginationError(e.pages, e.detail);
+    case "backendBusy": return new errors.MicrosandboxBackendBusyError(e.waitedMs);
+    case "backendPoisoned": return new errors.MicrosandboxBackendPoisonedError(causeOf(e.cause));
+    case "sessionConflict": return new errors.MicrosandboxSessionConflictError(e.sessionId);
+    case "runLost": return new errors.MicrosandboxRunLostError(e.sessionId, e.commandId, e.reason);
+    case "runNotFinished": return new errors.MicrosandboxRunNotFinishedError(e.sessionId, e.commandId);
+    case "unknownOutcome": return new errors.MicrosandboxUnknownOutcomeError(e.name);
+    case "statusProbe": return new errors.MicrosandboxStatusProbeError(e.sessionId, e.commandId, e.reason, e.detail, causeOf(e.cause));
+    case "logRead": return new errors.MicrosandboxLogReadError(e.sessionId, e.path, e.detail, causeOf(e.cause));
+    case "runTimeoutUnsupported": return new errors.MicrosandboxRunTimeoutUnsupportedError(e.sessionId, e.timeoutMs);
+    case "leaseLost": return new errors.MicrosandboxLeaseLostError(e.name, e.token);
+    case "unsupported": return new errors.MicrosandboxUnsupportedError(e.feature, e.reason);
+
+    case "invalidArgument": return withFields({ code: "invalidArgument", field: e.field }, TypeError);
+    case "tooLarge": return withFields({ code: "invalidArgument", field: e.field }, RangeError);
+    case "sdk": return withFields({ name: e.class.name === "Error" ? undefined : e.class.name, code: e.class.code });
+    case "file": return withFields({ ...e.class, errno: e.errno });
+    case "connectionLost":
+    case "connectionSilent": return withFields({ name: "RuntimeError", code: "runtime" });
+    case "execTimeout": {
+      const { timeoutMs, stdout, stderr, truncated } = e;
+      return withFields({ name: "ExecTimeoutError", code: "execTimeout", timeoutMs, stdout, stderr, truncated: truncated || undefined });
+    }
+    case "suspended": return withFields({ name: "SandboxNotRunningError", code: "sandboxNotRunning" });
+    case "noLongerAvailable": return withFields({ code: "sandboxNotFound" });
+    case "closed": return withFields({ code: "runtimeClosed" });
+    case "aborted": return withFields({ code: "internal" });
+  }
 }

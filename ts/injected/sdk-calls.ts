@@ -35,9 +35,9 @@ const scopeOf = ({ target }: Target): Scope => keptValue(target) as Scope;
 
 // A builder may be a Proxy with a `then`, so none is ever awaited or returned from here.
 const OPERATIONS: Operations = {
-  backend: async ({ backend }) => ({ backend }),
+  Backend: async ({ backend }) => ({ backend }),
 
-  openScope: ({ sdk, backend, keeper }) =>
+  OpenScope: ({ sdk, backend, keeper }) =>
     new Promise((resolve, reject) => {
       let hasEntered = false;
       let isUsable = true;
@@ -69,15 +69,15 @@ const OPERATIONS: Operations = {
       );
     }),
 
-  async endScope(_, args) {
+  async EndScope(_, args) {
     const scope = scopeOf(args);
     if (args.step === "release") scope.release();
     else await scope.settled.finally(scope.release);
   },
 
-  async nextTurn() {},
+  async NextTurn() {},
 
-  async create(injection, args) {
+  async Create(injection, args) {
     let builder = injection.sdk.Sandbox.builder(args.name);
     builder = args.isSnapshot ? builder.fromSnapshot(args.source) : builder.image(args.source);
     if (args.cpus !== undefined) builder = builder.cpus(args.cpus);
@@ -94,12 +94,12 @@ const OPERATIONS: Operations = {
     return keep(sandbox, injection.keeper);
   },
 
-  async get({ sdk, keeper }, { name }) {
+  async Get({ sdk, keeper }, { name }) {
     const handle = await sdk.Sandbox.get(name);
     return handle === null || handle === undefined ? undefined : { ...entryOf(handle), kept: keep(handle, keeper) };
   },
 
-  async listPage({ sdk }, args) {
+  async ListPage({ sdk }, args) {
     const page = await sdk.Sandbox.listWith((first) => {
       let builder = first.limit(args.limit);
       if (args.labels.length > 0) builder = builder.labels(Object.fromEntries(args.labels));
@@ -110,22 +110,22 @@ const OPERATIONS: Operations = {
     return { sandboxes, nextCursor: page.nextCursor };
   },
 
-  async connect({ keeper }, args) {
+  async Connect({ keeper }, args) {
     return keep(await handleOf(args).connectWithTimeout(args.timeoutMs), keeper);
   },
 
-  async start(injection, args) {
+  async Start(injection, args) {
     const sandbox = await handleOf(args).start();
     attach(injection, args.name, sandbox);
     return keep(sandbox, injection.keeper);
   },
 
-  async halt({ sdk, backend }, args) {
+  async Halt({ sdk, backend }, args) {
     await handleOf(args)[args.how]();
     if (backend === "local") attached.get(sdk)?.delete(args.name);
   },
 
-  async exec(_, args) {
+  async Exec(_, args) {
     const output = await sandboxOf(args).execWith(args.program, (first) => {
       let builder = first.args(args.args);
       if (args.cwd !== undefined) builder = builder.cwd(args.cwd);
@@ -135,7 +135,7 @@ const OPERATIONS: Operations = {
     return { code: output.code, stdout: output.stdout(), stderr: output.stderr() };
   },
 
-  async writeFile(_, args) {
+  async WriteFile(_, args) {
     const { parent, path, source } = args;
     const fs = sandboxOf(args).fs();
     try {
@@ -147,12 +147,12 @@ const OPERATIONS: Operations = {
     else await fs.write(path, new Uint8Array(source.buffer, source.byteOffset, source.byteLength));
   },
 
-  async readFile(_, args) {
+  async ReadFile(_, args) {
     const content = await sandboxOf(args).fs().read(args.path);
     return { content: ArrayBuffer.isView(content) ? content : Buffer.from(content) };
   },
 
-  async downloadFile(_, args) {
+  async DownloadFile(_, args) {
     await sandboxOf(args).fs().copyToHost(args.path, args.destination);
   },
 };

@@ -1,14 +1,13 @@
 //! `exec` and `runScript`.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 
 use super::prelude::*;
-use crate::binding::declare::declare;
-use crate::binding::mailbox::Backlog;
 use crate::binding::options::max_output_bytes;
+use crate::data::declare;
 use crate::error::SdkClass;
 use crate::provider::{OnOutput, Stream};
 use crate::runtime::commands::{Command, MAX_STDIN_BYTES};
@@ -18,8 +17,7 @@ const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// What an event costs beyond its data, so that a flood of tiny frames is bounded too.
 const EVENT_OVERHEAD_BYTES: usize = 256;
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct CommandOptions {
     #[js(flatten)]
     exec: ExecOptions,
@@ -31,8 +29,7 @@ struct CommandOptions {
     on_stderr: Option<Callback<Text>>,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct ScriptOptions {
     #[js(read = command)]
     command: String,
@@ -119,13 +116,13 @@ impl CommandOptions {
 }
 
 fn on_output(listeners: [Option<(&'static str, Callback<Text>)>; 2]) -> OnOutput {
-    let undelivered = Arc::new(AtomicUsize::new(0));
+    let room = Arc::new(Semaphore::new(MAX_BACKLOG_BYTES));
     Arc::new(move |stream, data| {
         let Some((option, callback)) = &listeners[usize::from(stream == Stream::Stderr)] else {
             return Ok(());
         };
-        let bytes = data.len() + EVENT_OVERHEAD_BYTES;
-        let backlog = Backlog::add(&undelivered, bytes, MAX_BACKLOG_BYTES).ok_or_else(|| {
+        let bytes = u32::try_from(data.len() + EVENT_OVERHEAD_BYTES).unwrap_or(u32::MAX);
+        let backlog = room.clone().try_acquire_many_owned(bytes).map_err(|_| {
             SdkClass::LIMIT_EXCEEDED.error(format!(
                 "`{option}` fell more than 64 MiB behind the command's output, so the command was killed. Use a durable run and `output()`, which waits for its reader"
             ))

@@ -2,18 +2,17 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use napi::ValueType;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::prelude::*;
-use crate::binding::mailbox::Backlog;
 use crate::binding::warnings;
 use crate::provider::Content;
-use crate::runtime::files::directories::{self, Exclude, Progress, Report, Skip, Transfer};
+use crate::runtime::files::directories::{self, Exclude, Progress, Report, Transfer};
 use crate::runtime::files::{Target, Upload};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
@@ -27,24 +26,21 @@ struct Access {
     owner: Option<String>,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct UploadOptions {
     #[js(flatten)]
     access: Access,
     _signal: Given,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct BundleOptions {
     #[js(flatten)]
     shared: UploadOptions,
     files: Vec<BundleFile>,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct BundleFile {
     #[js(flatten)]
     file: File,
@@ -54,13 +50,12 @@ struct BundleFile {
 
 #[derive(FromJs)]
 struct File {
-    #[js(read = content, ts = "string | Buffer")]
+    #[js(read = content)]
     source: Content,
     destination: GuestPath,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct DownloadOptions {
     #[js(read = optional(Input::limit))]
     max_bytes: Option<u64>,
@@ -75,19 +70,17 @@ struct Folders {
     guest_dir: GuestPath,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct DirectoryOptions {
     #[js(read = optional(|globs| globs.list(Input::filled_string)))]
     exclude: Option<Vec<String>>,
     preserve_timestamps: bool,
     skip_vanished: bool,
-    on_progress: Option<Callback<TransferProgress>>,
+    on_progress: Option<Callback<Progress>>,
     _signal: Given,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct DownloadDirectoryOptions {
     #[js(flatten)]
     rest: DirectoryOptions,
@@ -97,31 +90,6 @@ struct DownloadDirectoryOptions {
     max_entries: Option<u64>,
     #[js(read = optional(is_inside_only), ts = r#""all" | "inside" | undefined"#)]
     links: Option<bool>,
-}
-
-#[derive(ToJs)]
-struct TransferProgress {
-    entries: u64,
-    bytes: u64,
-}
-
-#[derive(ToJs)]
-struct TransferResult {
-    entries: u64,
-    bytes: u64,
-    skipped: Option<Vec<Skipped>>,
-}
-
-#[derive(ToJs)]
-struct Skipped {
-    path: String,
-    reason: SkipReason,
-}
-
-#[derive(ToJs)]
-enum SkipReason {
-    Vanished,
-    OutsideLink,
 }
 
 #[method]
@@ -186,7 +154,7 @@ async fn upload_directory(
     handle: Handle,
     #[js(flatten)] folders: Folders,
     options: DirectoryOptions,
-) -> Result<TransferResult> {
+) -> Result<Report> {
     let (target, to) = (
         target(&call, &handle),
         handle.resolve(&call, folders.guest_dir)?,
@@ -195,7 +163,7 @@ async fn upload_directory(
         call.files
             .upload_directory(&target, &folders.host_dir, &to, transfer)
     };
-    options.transfer(false, copy).await
+    options.transfer(copy).await
 }
 
 #[method]
@@ -204,7 +172,7 @@ async fn download_directory(
     handle: Handle,
     #[js(flatten)] folders: Folders,
     options: DownloadDirectoryOptions,
-) -> Result<TransferResult> {
+) -> Result<Report> {
     let (target, from) = (
         target(&call, &handle),
         handle.resolve(&call, folders.guest_dir)?,
@@ -217,7 +185,7 @@ async fn download_directory(
         call.files
             .download_directory(&target, &from, &folders.host_dir, limits, transfer)
     };
-    options.rest.transfer(limits.inside_links_only, copy).await
+    options.rest.transfer(copy).await
 }
 
 fn target(call: &Call, handle: &Handle) -> Target {
@@ -244,46 +212,30 @@ impl DirectoryOptions {
     /// The total is always the last.
     async fn transfer<Copy: Future<Output = Result<Report>>>(
         self,
-        skips_links: bool,
         copy: impl FnOnce(Transfer) -> Copy,
-    ) -> Result<TransferResult> {
+    ) -> Result<Report> {
         let options = directories::TransferOptions {
             exclude: Exclude::new(&self.exclude.unwrap_or_default())?,
             preserve_timestamps: self.preserve_timestamps,
             skip_vanished: self.skip_vanished,
         };
         let callback = self.on_progress.map(Arc::new);
-        let (listener, due, undelivered) = (
-            callback.clone(),
-            Mutex::new(Instant::now()),
-            Arc::new(AtomicUsize::new(0)),
-        );
-        let on_progress = Box::new(move |Progress { entries, bytes }| {
+        let listener = callback.clone();
+        let (due, room) = (Mutex::new(Instant::now()), Arc::new(Semaphore::new(1)));
+        let on_progress = Box::new(move |progress| {
             let (mut due, now) = (due.lock(), Instant::now());
             if let Some(listener) = listener.as_ref().filter(|_| now >= *due)
-                && let Some(backlog) = Backlog::add(&undelivered, 1, 0)
+                && let Ok(backlog) = room.clone().try_acquire_owned()
             {
                 *due = now + PROGRESS_EVERY;
-                listener.post(TransferProgress { entries, bytes }, Some(backlog));
+                listener.post(progress, Some(backlog));
             }
         });
         let report = copy(Transfer::new(options, on_progress)).await;
-        let Report { total, skipped } = report.map_err(|error| error.blame("guestDir"))?;
-        let Progress { entries, bytes } = total;
-        callback.inspect(|callback| callback.post(TransferProgress { entries, bytes }, None));
-        let skipped = skipped.into_iter().map(|(path, why)| Skipped {
-            path,
-            reason: match why {
-                Skip::Vanished => SkipReason::Vanished,
-                Skip::OutsideLink => SkipReason::OutsideLink,
-            },
-        });
-        let skipped = (skips_links || self.skip_vanished).then(|| skipped.collect());
-        Ok(TransferResult {
-            entries,
-            bytes,
-            skipped,
-        })
+        let report @ Report { entries, bytes, .. } =
+            report.map_err(|error| error.blame("guestDir"))?;
+        callback.inspect(|callback| callback.post(Progress { entries, bytes }, None));
+        Ok(report)
     }
 }
 

@@ -8,11 +8,10 @@ use crate::binding::call::ActiveCall;
 use crate::binding::mailbox::CallEvent;
 use crate::binding::options::MachineOptions;
 use crate::budget::Budget;
-use crate::provider::{LaunchStage, OnLaunchProgress, Pairs};
+use crate::provider::{LaunchStage, Pairs};
 use crate::runtime::sandboxes::Launch;
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct LaunchOptions {
     name: Option<String>,
     #[js(read = optional(Input::filled_string))]
@@ -25,24 +24,8 @@ struct LaunchOptions {
     #[js(read = Input::pairs, ts = STRINGS)]
     labels: Pairs,
     create_timeout_seconds: Option<f64>,
-    on_progress: Option<Callback<LaunchProgress>>,
+    on_progress: Option<Callback<LaunchStage>>,
     _signal: Given,
-}
-
-#[derive(ToJs)]
-struct LaunchProgress {
-    stage: Stage,
-    downloaded_bytes: Option<u64>,
-    total_bytes: Option<u64>,
-}
-
-#[derive(ToJs)]
-enum Stage {
-    Resolving,
-    Pulling,
-    Unpacking,
-    Booting,
-    Ready,
 }
 
 #[method]
@@ -80,7 +63,9 @@ fn begin_launch(
         labels: options.labels,
         detached,
         timeout: seconds.map(|seconds| Budget::from_ms(seconds * 1000.0)),
-        on_progress: options.on_progress.map(on_progress),
+        on_progress: options
+            .on_progress
+            .map(|callback| Arc::new(move |stage| callback.post(stage, None)) as _),
         on_reclaim_failure: Some(Arc::new(|name, error| {
             let name = name.to_owned();
             if let Some(call) = ActiveCall::current() {
@@ -100,28 +85,5 @@ fn begin_launch(
             workdir: launched.workdir,
             ..RuntimeHandle::default()
         })
-    })
-}
-
-fn on_progress(callback: Callback<LaunchProgress>) -> OnLaunchProgress {
-    Arc::new(move |stage| {
-        let (stage, downloaded_bytes, total_bytes) = match stage {
-            LaunchStage::Resolving => (Stage::Resolving, None, None),
-            LaunchStage::Pulling {
-                downloaded_bytes,
-                total_bytes,
-            } => (Stage::Pulling, Some(downloaded_bytes), total_bytes),
-            LaunchStage::Unpacking => (Stage::Unpacking, None, None),
-            LaunchStage::Booting => (Stage::Booting, None, None),
-            LaunchStage::Ready => (Stage::Ready, None, None),
-        };
-        callback.post(
-            LaunchProgress {
-                stage,
-                downloaded_bytes,
-                total_bytes,
-            },
-            None,
-        );
     })
 }

@@ -9,8 +9,7 @@ use crate::provider::native::iso_time;
 use crate::runtime::leases::Holder;
 use crate::runtime::sandboxes::Lookup;
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct LeaseOptions {
     #[js(read = positive_time)]
     ttl_ms: Duration,

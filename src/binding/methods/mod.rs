@@ -10,11 +10,11 @@ mod sandboxes;
 
 /// What nearly every method needs.
 mod prelude {
-    pub use relay_macros::{FromJs, ToJs, method};
+    pub use relay_macros::{FromJs, Options, method};
 
     pub use crate::binding::arguments::*;
     pub use crate::binding::call::{Call, Callback};
     pub use crate::binding::input::{FromJs, Given, Input, optional};
-    pub use crate::binding::value::{IfTrue, OrNull, ToJs, Value};
+    pub use crate::data::{IfTrue, OrNull, ToJs, Value};
     pub use crate::error::Result;
 }

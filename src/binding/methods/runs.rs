@@ -10,13 +10,12 @@ use super::prelude::*;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
 use crate::guest::verdict::{Ending, Status};
-use crate::runtime::runs::{Chunk, Reading, RunRef, Submission};
+use crate::runtime::runs::{Chunk, Outcome, Reading, RunRef, Submission, Submitted};
 use crate::text::lossy;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct RunOptions {
     #[js(read = exec_only)]
     _stdin: (),
@@ -35,8 +34,7 @@ struct RunOptions {
     keep_awake: bool,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct StartScriptOptions {
     #[js(read = command)]
     command: String,
@@ -61,34 +59,24 @@ struct PolledRun {
     command_id: Option<String>,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct OutputOptions {
     from: Option<u64>,
     follow: bool,
     _signal: Given,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct KillOptions {
     #[js(read = optional(grace))]
     grace_ms: Option<Duration>,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct RemoveOptions {
     #[js(flatten)]
     rest: KillOptions,
     kill: bool,
-}
-
-#[derive(ToJs)]
-struct Started {
-    session_id: String,
-    command_id: String,
-    reconciled: IfTrue,
 }
 
 #[derive(ToJs)]
@@ -108,16 +96,9 @@ struct RunLog {
 struct RunInfo {
     session_id: OrNull<String>,
     command_id: String,
-    #[js(ts = endings() + r#" | "running" | "lost""#)]
+    #[js(ts = Ending::declare(types) + r#" | "running" | "lost""#)]
     state: &'static str,
     exit_code: OrNull<i64>,
-}
-
-#[derive(ToJs)]
-struct RunOutcome {
-    exit_code: i64,
-    #[js(ts = endings())]
-    reason: &'static str,
 }
 
 #[derive(ToJs)]
@@ -133,7 +114,11 @@ struct TextChunk {
 }
 
 #[method]
-async fn start_script(call: Call, handle: Handle, options: StartScriptOptions) -> Result<Started> {
+async fn start_script(
+    call: Call,
+    handle: Handle,
+    options: StartScriptOptions,
+) -> Result<Submitted> {
     start_exec(call, handle, options.command, options.rest).await
 }
 
@@ -143,7 +128,7 @@ async fn start_exec(
     handle: Handle,
     #[js(read = command)] command: String,
     options: RunOptions,
-) -> Result<Started> {
+) -> Result<Submitted> {
     let submission = Submission {
         command,
         session_id: options.session_id,
@@ -154,12 +139,7 @@ async fn start_exec(
         max_log_bytes: options.max_log_bytes,
         keep_awake: options.keep_awake,
     };
-    let submitted = call.runs.submit(&handle.id, submission).await?;
-    Ok(Started {
-        session_id: submitted.run.session_id,
-        command_id: submitted.run.command_id,
-        reconciled: IfTrue(submitted.reconciled),
-    })
+    call.runs.submit(&handle.id, submission).await
 }
 
 #[method]
@@ -245,12 +225,8 @@ async fn text(
 }
 
 #[method(of = "run")]
-async fn wait(call: Call, #[js(flatten)] run: Run, _options: AbortOptions) -> Result<RunOutcome> {
-    let outcome = call.runs.wait(&run.into()).await?;
-    Ok(RunOutcome {
-        exit_code: outcome.exit_code,
-        reason: outcome.ending.word(),
-    })
+async fn wait(call: Call, #[js(flatten)] run: Run, _options: AbortOptions) -> Result<Outcome> {
+    call.runs.wait(&run.into()).await
 }
 
 #[method(of = "run")]
@@ -316,10 +292,4 @@ fn grace(ms: &Input) -> Result<Duration> {
     grace
         .map(Budget::duration)
         .ok_or_else(|| ms.invalid("must be 0 or more"))
-}
-
-fn endings() -> String {
-    Ending::ALL
-        .map(|ending| format!("{:?}", ending.word()))
-        .join(" | ")
 }

@@ -1,13 +1,11 @@
 //! Lookups, the lifecycle, snapshots, and the facts of a sandbox.
 
-use std::time::Duration;
-
 use napi::ValueType;
 
 use super::prelude::*;
 use crate::binding::warnings;
 use crate::budget::floor_to_u64;
-use crate::provider::{self, Entry, Pairs};
+use crate::provider::{Entry, Metrics, Pairs, SnapshotInfo};
 use crate::runtime::sandboxes::{Lookup, States};
 
 const STATES: &str = "Array<string> | null | undefined";
@@ -29,8 +27,7 @@ struct ListOptions {
     _signal: Given,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct FindOptions {
     #[js(flatten)]
     list: ListOptions,
@@ -39,8 +36,7 @@ struct FindOptions {
     owned: bool,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct CountOptions {
     #[js(flatten)]
     list: ListOptions,
@@ -48,8 +44,7 @@ struct CountOptions {
     max_count: Option<f64>,
 }
 
-#[derive(FromJs)]
-#[js(options)]
+#[derive(Options)]
 struct GetByIdOptions {
     #[js(read = states, ts = STATES)]
     states: Option<States>,
@@ -68,30 +63,6 @@ pub struct RuntimeHandle {
     pub updated_at: Option<String>,
     pub home_dir: Option<String>,
     pub workdir: Option<String>,
-}
-
-#[derive(ToJs)]
-struct Metrics {
-    sampled_at: String,
-    uptime_ms: Duration,
-    cpu_percent: f64,
-    cpu_time_ms: Duration,
-    memory_bytes: u64,
-    memory_limit_bytes: u64,
-    disk_read_bytes: u64,
-    disk_write_bytes: u64,
-    disk_used_bytes: Option<u64>,
-    disk_free_bytes: Option<u64>,
-    network_received_bytes: u64,
-    network_sent_bytes: u64,
-}
-
-#[derive(ToJs)]
-struct SnapshotInfo {
-    name: String,
-    image: String,
-    created_at: String,
-    size_bytes: Option<u64>,
 }
 
 #[method]
@@ -158,21 +129,7 @@ async fn get_labels(call: Call, handle: Handle) -> Result<Pairs> {
 
 #[method]
 async fn get_metrics(call: Call, handle: Handle) -> Result<Metrics> {
-    let metrics = call.sandboxes.metrics(&handle.id).await?;
-    Ok(Metrics {
-        sampled_at: metrics.sampled_at,
-        uptime_ms: metrics.uptime,
-        cpu_percent: metrics.cpu_percent,
-        cpu_time_ms: metrics.cpu_time,
-        memory_bytes: metrics.memory_bytes,
-        memory_limit_bytes: metrics.memory_limit_bytes,
-        disk_read_bytes: metrics.disk_read_bytes,
-        disk_write_bytes: metrics.disk_write_bytes,
-        disk_used_bytes: metrics.disk_used_bytes,
-        disk_free_bytes: metrics.disk_free_bytes,
-        network_received_bytes: metrics.network_received_bytes,
-        network_sent_bytes: metrics.network_sent_bytes,
-    })
+    call.sandboxes.metrics(&handle.id).await
 }
 
 #[method(mode = Uninterruptible)]
@@ -192,17 +149,12 @@ async fn destroy(call: Call, handle: Handle) -> Result<()> {
 
 #[method(mode = Uninterruptible)]
 async fn create_snapshot(call: Call, handle: Handle, name: String) -> Result<SnapshotInfo> {
-    Ok(call
-        .sandboxes
-        .create_snapshot(&handle.id, &name)
-        .await?
-        .into())
+    call.sandboxes.create_snapshot(&handle.id, &name).await
 }
 
 #[method]
 async fn list_snapshots(call: Call) -> Result<Vec<SnapshotInfo>> {
-    let snapshots = call.sandboxes.list_snapshots().await?;
-    Ok(snapshots.into_iter().map(Into::into).collect())
+    call.sandboxes.list_snapshots().await
 }
 
 #[method(mode = Uninterruptible)]
@@ -264,17 +216,6 @@ impl From<Entry> for RuntimeHandle {
             created_at: entry.created_at,
             updated_at: entry.updated_at,
             ..Self::default()
-        }
-    }
-}
-
-impl From<provider::SnapshotInfo> for SnapshotInfo {
-    fn from(snapshot: provider::SnapshotInfo) -> Self {
-        Self {
-            name: snapshot.name,
-            image: snapshot.image,
-            created_at: snapshot.created_at,
-            size_bytes: snapshot.size_bytes,
         }
     }
 }

@@ -15,14 +15,13 @@ use tokio::sync::oneshot;
 pub use statics::JsSdk;
 
 use super::call::ActiveCall;
-use super::declare::declare;
 use super::input::{FromJs, Input};
 use super::mailbox::{CallEvent, Event, Mailbox};
-use super::value::ToJs;
+use crate::data::ToJs;
+use crate::data::declare;
 use crate::error::{Error, Foreign, Result, Thrown};
 use crate::provider::injected::SdkCall;
 
-/// Derived by `#[js(reply = …)]`.
 pub trait Request: ToJs {
     const OP: &str;
     type Reply: FromJs + Send + 'static;

@@ -9,14 +9,13 @@ use futures::{FutureExt, TryFutureExt};
 
 use super::requests::{self, HaltMethod};
 use super::{Kept, Request, Requests};
-use crate::binding::value::ToJs;
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::guest::calls;
 use crate::provider::injected::SdkCall;
 use crate::provider::{
-    BundleFile, Connection, Content, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem,
-    Role, Sandbox, parent_of,
+    BundleFile, Connection, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Role,
+    Sandbox, parent_of,
 };
 
 /// The SDK takes its milliseconds as 32 bits, and would wrap a larger number.
@@ -134,10 +133,7 @@ impl FileSystem for JsConnection {
                 target: self.kept.id,
                 parent: parent_of(&file.destination).map(str::to_owned),
                 path: file.destination.clone(),
-                source: match &file.content {
-                    Content::Bytes(bytes) => bytes.clone().to_js(),
-                    Content::HostFile(path) => path.display().to_string().to_js(),
-                },
+                source: file.content.clone(),
             };
             self.requests.ask(request).await?;
         }

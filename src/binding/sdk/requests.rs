@@ -1,120 +1,61 @@
 //! What the core asks of an injected SDK, and what comes back. A `target` is a kept value's id.
 
 use bytes::Bytes;
-use relay_macros::{FromJs, ToJs};
+use relay_macros::FromJs;
 
-use super::{Kept, if_string};
+use super::{Kept, Request, if_string};
 use crate::binding::input::{FromJs, Input, optional};
-use crate::binding::value::Value;
+use crate::data::{Declare, Signature, ToJs, Value, declare};
 use crate::error::Result;
-use crate::provider::{BackendConfig, Pairs};
+use crate::provider::{BackendConfig, Content, Pairs};
 
-#[derive(ToJs)]
-#[js(reply = BackendReply)]
-pub struct Backend;
+macro_rules! requests {
+    ($($name:ident { $($field:ident: $type:ty),* } -> $reply:ty;)*) => {$(
+        #[derive(ToJs)]
+        pub struct $name { $(pub $field: $type),* }
 
-#[derive(ToJs)]
-#[js(reply = ScopeReply)]
-pub struct OpenScope;
+        impl Request for $name {
+            const OP: &str = stringify!($name);
+            type Reply = $reply;
+        }
 
-#[derive(ToJs)]
-#[js(reply = ())]
-pub struct EndScope {
-    pub target: u32,
-    pub step: ScopeStep,
+        inventory::submit!(Signature { of: "sdk", name: $name::OP, types: |types| [$name::declare(types), <$reply>::declare(types)] });
+    )*};
 }
 
-#[derive(ToJs)]
-#[js(reply = ())]
-pub struct NextTurn;
-
-#[derive(ToJs)]
-#[js(reply = Kept)]
-pub struct Create {
-    pub name: String,
-    pub source: String,
-    pub is_snapshot: bool,
-    pub cpus: Option<u8>,
-    pub memory_mib: Option<u32>,
-    pub idle_timeout_seconds: Option<u32>,
-    pub max_duration_seconds: Option<u32>,
-    pub workdir: Option<String>,
-    pub env: Pairs,
-    pub labels: Pairs,
-    pub detached: bool,
-    pub replace: bool,
+requests! {
+    Backend {} -> BackendReply;
+    OpenScope {} -> ScopeReply;
+    EndScope { target: u32, step: ScopeStep } -> ();
+    NextTurn {} -> ();
+    Create {
+        name: String, source: String, is_snapshot: bool, cpus: Option<u8>, memory_mib: Option<u32>,
+        idle_timeout_seconds: Option<u32>, max_duration_seconds: Option<u32>,
+        workdir: Option<String>, env: Pairs, labels: Pairs, detached: bool, replace: bool
+    } -> Kept;
+    Get { name: String } -> Option<FoundReply>;
+    ListPage { limit: f64, labels: Pairs, cursor: Option<String> } -> Option<PageReply>;
+    Connect { target: u32, timeout_ms: f64 } -> Kept;
+    Start { target: u32, name: String } -> Kept;
+    Halt { target: u32, name: String, how: HaltMethod } -> ();
+    Exec {
+        target: u32, program: String, args: Vec<String>, cwd: Option<String>, env: Pairs,
+        timeout_ms: Option<f64>
+    } -> ExecReply;
+    WriteFile { target: u32, parent: Option<String>, path: String, source: Content } -> ();
+    ReadFile { target: u32, path: String } -> FileReply;
+    DownloadFile { target: u32, path: String, destination: String } -> ();
 }
 
-#[derive(ToJs)]
-#[js(reply = Option<FoundReply>)]
-pub struct Get {
-    pub name: String,
-}
+declare!("string | Buffer": Content);
 
-#[derive(ToJs)]
-#[js(reply = Option<PageReply>)]
-pub struct ListPage {
-    pub limit: f64,
-    pub labels: Pairs,
-    pub cursor: Option<String>,
-}
-
-#[derive(ToJs)]
-#[js(reply = Kept)]
-pub struct Connect {
-    pub target: u32,
-    pub timeout_ms: f64,
-}
-
-#[derive(ToJs)]
-#[js(reply = Kept)]
-pub struct Start {
-    pub target: u32,
-    pub name: String,
-}
-
-#[derive(ToJs)]
-#[js(reply = ())]
-pub struct Halt {
-    pub target: u32,
-    pub name: String,
-    pub how: HaltMethod,
-}
-
-#[derive(ToJs)]
-#[js(reply = ExecReply)]
-pub struct Exec {
-    pub target: u32,
-    pub program: String,
-    pub args: Vec<String>,
-    pub cwd: Option<String>,
-    pub env: Pairs,
-    pub timeout_ms: Option<f64>,
-}
-
-#[derive(ToJs)]
-#[js(reply = ())]
-pub struct WriteFile {
-    pub target: u32,
-    pub parent: Option<String>,
-    pub path: String,
-    #[js(ts = "string | Buffer")]
-    pub source: Value,
-}
-
-#[derive(ToJs)]
-#[js(reply = FileReply)]
-pub struct ReadFile {
-    pub target: u32,
-    pub path: String,
-}
-
-#[derive(ToJs)]
-#[js(reply = ())]
-pub struct DownloadFile {
-    pub target: u32,
-    pub path: String,
-    pub destination: String,
+impl ToJs for Content {
+    fn to_js(self) -> Value {
+        match self {
+            Self::Bytes(bytes) => bytes.to_js(),
+            Self::HostFile(path) => path.display().to_string().to_js(),
+        }
+    }
 }
 
 #[derive(ToJs)]

@@ -17,7 +17,7 @@ pub struct JsSdk(pub Arc<Requests>);
 impl Sdk for JsSdk {
     fn backend(&self) -> SdkCall<BackendConfig> {
         self.0
-            .ask(requests::Backend)
+            .ask(requests::Backend {})
             .map_ok(|reply| reply.backend)
             .boxed()
     }
@@ -37,11 +37,11 @@ impl Sdk for JsSdk {
                 settled,
             }
         };
-        self.0.ask(requests::OpenScope).map_ok(opened).boxed()
+        self.0.ask(requests::OpenScope {}).map_ok(opened).boxed()
     }
 
     fn next_turn(&self) -> SdkCall<()> {
-        self.0.ask(requests::NextTurn)
+        self.0.ask(requests::NextTurn {})
     }
 
     fn create(&self, spec: &CreateSpec) -> SdkCall<Arc<dyn Connection>> {

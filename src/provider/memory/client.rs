@@ -100,6 +100,7 @@ impl Client {
                 ..Agent::default()
             },
             is_cut: AtomicBool::new(false),
+            stand_in: state.stand_in.clone(),
         });
         state.connections.push(Arc::downgrade(&connection));
         connection
@@ -319,6 +320,7 @@ struct FakeConnection {
     boot: u32,
     agent: Agent,
     is_cut: AtomicBool,
+    stand_in: Option<Arc<dyn Connection>>,
 }
 
 impl FileSystem for FakeConnection {}
@@ -338,14 +340,17 @@ impl Connection for FakeConnection {
             }
             Ok(output)
         };
-        let outcome = self.client.request(Op::Exec, serve).await;
+        let outcome = match &self.stand_in {
+            Some(stand_in) => stand_in.exec(request.clone()).await,
+            None => self.client.request(Op::Exec, serve).await,
+        };
         let is_cut = outcome.as_ref().is_err_and(Error::is_connection_lost);
         self.is_cut.fetch_or(is_cut, Ordering::SeqCst);
         outcome
     }
 
     fn files(&self) -> &dyn FileSystem {
-        self
+        self.stand_in.as_ref().map_or(self, |other| other.files())
     }
 
     fn agent(&self) -> Option<&Agent> {

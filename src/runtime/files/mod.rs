@@ -106,7 +106,7 @@ impl Files {
         let (files, guest_dir) = (call.connection.files(), call.resolve(guest_dir).await?);
         let owner = call.command_user(access).await?;
         upload::run(files, host_dir, &guest_dir, owner, &transfer).await?;
-        Ok(transfer.report())
+        Ok(transfer.report(false))
     }
 
     pub async fn download_directory(
@@ -120,7 +120,7 @@ impl Files {
         let call = FileCall::open(&self.connections, target, Some("downloadDirectory")).await?;
         let (files, guest_dir) = (call.connection.files(), call.resolve(guest_dir).await?);
         download::run(files, &guest_dir, host_dir, options, &transfer).await?;
-        Ok(transfer.report())
+        Ok(transfer.report(options.inside_links_only))
     }
 }
 

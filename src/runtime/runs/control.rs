@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use super::Runs;
 use super::record::{RunRef, check_session_id};
 use crate::budget::within;
+use crate::data::{Declare, ToJs, Types, Value};
 use crate::error::{Error, Result, SdkClass};
 use crate::guest::calls;
 use crate::guest::verdict::{self, Ending, Observation, Stamp, Status, lost};
@@ -17,10 +18,24 @@ use crate::runtime::scripts::SCRIPT_TIMEOUT;
 /// Nobody is waiting for the answer, so the guest need not look often.
 const AWAKE_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, ToJs)]
 pub struct Outcome {
     pub exit_code: i64,
-    pub ending: Ending,
+    pub reason: Ending,
+}
+
+impl Declare for Ending {
+    fn declare(_: &mut Types) -> String {
+        Self::ALL
+            .map(|ending| format!("{:?}", ending.word()))
+            .join(" | ")
+    }
+}
+
+impl ToJs for Ending {
+    fn to_js(self) -> Value {
+        self.word().to_js()
+    }
 }
 
 /// The answer of a script that either acts on a run or says what state kept it from doing so.
@@ -177,7 +192,7 @@ impl Runs {
             if let Some(exit_code) = seen.exit_code(state.status)? {
                 return Ok(Outcome {
                     exit_code,
-                    ending: state.ending,
+                    reason: state.ending,
                 });
             }
         }

@@ -13,9 +13,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use control::Outcome;
 pub use output::{Chunk, Reading};
 pub use record::RunRef;
-pub use submit::Submission;
+pub use submit::{Submission, Submitted};
 
 use super::connections::Connections;
 use super::context::Context;

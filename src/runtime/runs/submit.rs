@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::Runs;
 use super::record::{RunRef, check_session_id, state_dir, unusable_folder};
 use crate::budget::Budget;
+use crate::data::{IfTrue, ToJs};
 use crate::error::{Error, Result};
 use crate::guest::calls::{self, AdmitOptions, CommandSource};
 use crate::guest::session::MAX_ID_BYTES;
@@ -31,11 +32,12 @@ pub struct Submission {
     pub keep_awake: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, ToJs)]
 pub struct Submitted {
-    pub run: RunRef,
+    pub session_id: String,
+    pub command_id: String,
     /// Whether the run was there already.
-    pub reconciled: bool,
+    pub reconciled: IfTrue,
 }
 
 impl Runs {
@@ -133,7 +135,11 @@ impl Runs {
         if submission.keep_awake {
             self.keep_awake(run.clone());
         }
-        Ok(Submitted { run, reconciled })
+        Ok(Submitted {
+            session_id: run.session_id,
+            command_id: run.command_id,
+            reconciled: IfTrue(reconciled),
+        })
     }
 
     fn check_submission(&self, session_id: &str, submission: &Submission) -> Result<()> {

@@ -179,9 +179,9 @@ impl Sandbox for LocalSandbox {
         };
         Ok(Metrics {
             sampled_at: iso_time(sample.timestamp),
-            uptime: sample.uptime,
+            uptime_ms: sample.uptime,
             cpu_percent: sample.cpu_percent.into(),
-            cpu_time: Duration::from_nanos(sample.vcpu_time_ns),
+            cpu_time_ms: Duration::from_nanos(sample.vcpu_time_ns),
             memory_bytes: sample.memory_bytes,
             memory_limit_bytes: sample.memory_limit_bytes,
             disk_read_bytes: sample.disk_read_bytes,

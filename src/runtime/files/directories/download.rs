@@ -117,8 +117,9 @@ pub async fn run(
     if options.inside_links_only {
         let outside = download.draft.drop_outside_links().await?;
         transfer.progress.lock().entries -= outside.len() as u64;
-        let skipped = outside.into_iter().map(|path| (path, Skip::OutsideLink));
-        transfer.skipped.lock().extend(skipped);
+        for path in outside {
+            transfer.skip(path, Skip::OutsideLink);
+        }
     }
     download.draft.commit().await
 }

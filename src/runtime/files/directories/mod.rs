@@ -11,4 +11,4 @@ pub(super) mod upload;
 
 pub use download::DownloadOptions;
 pub use exclude::Exclude;
-pub use transfer::{Progress, Report, Skip, Transfer, TransferOptions};
+pub use transfer::{Progress, Report, Transfer, TransferOptions};

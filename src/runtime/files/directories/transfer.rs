@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::exclude::Exclude;
+use crate::data::ToJs;
 use crate::error::{Error, Result};
 use crate::provider::{Node, Times};
 
@@ -14,7 +15,7 @@ pub(super) const ENTRIES_AT_ONCE: usize = 96;
 /// How much of their content may be in memory. A large file streams, and counts for half of it.
 const BYTES_AT_ONCE: u32 = 8 << 20;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ToJs)]
 pub struct Progress {
     /// Files, links and folders beneath the top folder.
     pub entries: u64,
@@ -25,16 +26,25 @@ pub struct Progress {
 pub type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 
 /// Why an entry that was listed has not been copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToJs)]
 pub enum Skip {
     Vanished,
     OutsideLink,
 }
 
+#[derive(ToJs)]
 pub struct Report {
-    pub total: Progress,
-    /// By path from the top folder, in order.
-    pub skipped: Vec<(String, Skip)>,
+    pub entries: u64,
+    pub bytes: u64,
+    /// In order. `None` unless the options let something be left out.
+    pub skipped: Option<Vec<Skipped>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, ToJs)]
+pub struct Skipped {
+    /// From the top folder.
+    path: String,
+    reason: Skip,
 }
 
 #[derive(Default)]
@@ -49,7 +59,7 @@ pub struct Transfer {
     pub(super) options: TransferOptions,
     on_progress: OnProgress,
     pub(super) progress: Mutex<Progress>,
-    pub(super) skipped: Mutex<Vec<(String, Skip)>>,
+    skipped: Mutex<Vec<Skipped>>,
     memory: Semaphore,
 }
 
@@ -71,13 +81,20 @@ impl Transfer {
         }
     }
 
-    pub fn report(self) -> Report {
+    pub fn report(self, skips_links: bool) -> Report {
+        let Progress { entries, bytes } = self.progress.into_inner();
         let mut skipped = self.skipped.into_inner();
         skipped.sort();
+        let skipped = (skips_links || self.options.skip_vanished).then_some(skipped);
         Report {
-            total: self.progress.into_inner(),
+            entries,
+            bytes,
             skipped,
         }
+    }
+
+    pub(super) fn skip(&self, path: String, reason: Skip) {
+        self.skipped.lock().push(Skipped { path, reason });
     }
 
     /// `None` if reading the source's entry at `path` failed because it has gone, and that is allowed.
@@ -87,7 +104,7 @@ impl Transfer {
                 if self.options.skip_vanished
                     && matches!(error.errno(), Some("ENOENT" | "ENOTDIR")) =>
             {
-                self.skipped.lock().push((path.to_owned(), Skip::Vanished));
+                self.skip(path.to_owned(), Skip::Vanished);
                 Ok(None)
             }
             read => read.map(Some),

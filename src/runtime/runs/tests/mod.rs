@@ -17,7 +17,7 @@ use crate::runtime::Runtime;
 use crate::runtime::sandboxes::Lookup;
 use scripted::{DROP, Reply, Scripted, say};
 
-const LINKED_DIR: &str = "/var/tmp/microsandbox-f1/microsandbox-run/job";
+const LINKED_DIR: &str = "/var/tmp/microsandbox-0/microsandbox-run/job";
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn job() -> RunRef {
@@ -92,7 +92,7 @@ async fn nothing_is_submitted_without_a_lasting_folder() {
     guest.0.lock().link_answer = "";
     let error = runtime.runs.submit("a", submission()).await.unwrap_err();
     assert!(
-        error.to_string().contains("/var/tmp/microsandbox-f1"),
+        error.to_string().contains("/var/tmp/microsandbox-0"),
         "{error}"
     );
     assert!(guest.calls("msb-admit").is_empty());
@@ -144,7 +144,7 @@ async fn a_wait_survives_any_number_of_drops() {
         runtime.runs.wait(&job()).await.unwrap(),
         Outcome {
             exit_code: 143,
-            ending: Ending::Killed
+            reason: Ending::Killed
         }
     );
 }
@@ -174,9 +174,12 @@ async fn a_wait_takes_no_result_from_another_run_or_sandbox() {
         assert!(matches!(outcome, Err(Error::RunLost { .. })), "{same_pid}");
     }
 
-    let (runtime, _) = Scripted::start([Reply::Vanish(Some("two")), say("0 7 exited EXIT 0")]);
+    let (runtime, _) = Scripted::start([
+        Reply::Vanish { is_replaced: true },
+        say("0 7 exited EXIT 0"),
+    ]);
     assert!(runtime.runs.wait(&job()).await.unwrap_err().is_gone());
-    let (runtime, _) = Scripted::start([Reply::Vanish(None)]);
+    let (runtime, _) = Scripted::start([Reply::Vanish { is_replaced: false }]);
     assert!(matches!(
         runtime.runs.wait(&job()).await,
         Err(Error::NoLongerAvailable { .. })
@@ -332,8 +335,9 @@ proptest! {
 
 #[tokio::test(start_paused = true)]
 async fn a_lease_is_sought_in_turn_and_none_means_all_were_asked() {
-    let acquire = async |replies: [&str; 2]| {
-        let lease = Scripted::start(replies.map(say))
+    let acquire = async |[first, second]: [&str; 2]| {
+        // After an odd answer, the request that gives the lease back takes a reply too.
+        let lease = Scripted::start([first, second, second].map(say))
             .0
             .leases
             .acquire(Lookup::new(Vec::new()), MINUTE)
@@ -360,7 +364,7 @@ async fn a_holder_is_known_through_drops_until_it_is_stale() {
         say("HELD 4"),
         say("LOST"),
         say("LOST"),
-        Reply::Vanish(None),
+        Reply::Vanish { is_replaced: false },
     ]);
     let holder = runtime
         .leases

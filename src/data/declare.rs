@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::Result;
-
-const HEADER: &str = r#"// Generated from src/binding by the build.
+const HEADER: &str = r#"// Generated from src/ by the build.
 import type { Buffer } from "node:buffer";
 import type { Resource } from "./resource";
 "#;
@@ -17,31 +15,29 @@ pub trait Declare {
 /// `declare!("number": f64, u32)`, or `declare!("Array<{}>": Vec<T>)`.
 macro_rules! declare {
     ($ts:literal: $generic:ident<T>) => {
-        impl<T: $crate::binding::declare::Declare> $crate::binding::declare::Declare for $generic<T> {
-            fn declare(types: &mut $crate::binding::declare::Types) -> String {
+        impl<T: $crate::data::Declare> $crate::data::Declare for $generic<T> {
+            fn declare(types: &mut $crate::data::Types) -> String {
                 format!($ts, T::declare(types))
             }
         }
     };
     ($ts:literal: $($type:ty),+) => {
-        $(impl $crate::binding::declare::Declare for $type {
-            fn declare(_: &mut $crate::binding::declare::Types) -> String {
+        $(impl $crate::data::Declare for $type {
+            fn declare(_: &mut $crate::data::Types) -> String {
                 $ts.to_owned()
             }
         })+
     };
 }
-pub(super) use declare;
+pub(crate) use declare;
 
 declare!("undefined": ());
 declare!("boolean | undefined": bool);
-declare!("number": f64, u8, u32, u64, i64, usize, std::time::Duration, crate::budget::Budget);
+declare!("number": f64, u8, u32, u64, i64, usize, std::time::Duration);
 declare!("string": String, &str, std::path::PathBuf);
 declare!("Buffer": bytes::Bytes);
 declare!("{} | undefined": Option<T>);
 declare!("Array<{}>": Vec<T>);
-declare!("{}": Box<T>);
-declare!("{}": Result<T>);
 
 #[derive(Default)]
 pub struct Types(BTreeMap<&'static str, String>);
@@ -82,13 +78,6 @@ pub struct Signature {
 }
 
 inventory::collect!(Signature);
-
-pub fn types_of<Call, Args: Declare, Output: Declare, Work: Future<Output = Result<Output>>>(
-    _: fn(Call, Args) -> Result<Work>,
-    types: &mut Types,
-) -> [String; 2] {
-    [Args::declare(types), Output::declare(types)]
-}
 
 /// `roots` declare what belongs to no signature.
 pub fn declarations(roots: &[fn(&mut Types) -> String]) -> String {
