@@ -10,7 +10,7 @@ const TREE = `(sleep 301 >/dev/null 2>&1 &); busybox setsid sleep 302 >/dev/null
 const isUp = (guest: Guest, id: string) => until(() => expect(guest.read(id, "out")).toContain("up\n"));
 const isIdle = (guest: Guest) => until(async () => expect(await guest.processes()).toEqual([]));
 const sleepers = async (guest: Guest) => (await guest.processes()).filter((line) => /^sleep 30\d$/.test(line));
-const remove = (guest: Guest, id: string, script = SCRIPTS.remove) => guest.say(script, [guest.dir(id), "/proc", "-"]);
+const remove = (guest: Guest, id: string, script = SCRIPTS.remove) => guest.say(script, [guest.dir(id), "/proc"]);
 const killAfter = (cs: number) => ({ extra: ["", "", String(cs), SCRIPTS.kill] });
 
 describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
@@ -126,6 +126,13 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
     expect(await guest.admit("a", "true")).toMatch(/^ADMITTED/);
   });
 
+  test("a remover whose lock kept another from deleting the record deletes it", async () => {
+    const guest = await startGuest(flavour);
+    guest.record("a", { exit: "0" });
+    expect(await remove(guest, "a", faultBefore(SCRIPTS.remove, "lock 2>/dev/null", 'mv "$1" "$1.gone1"'))).toBe("MISSING");
+    expect(readdirSync(guest.stateDir)).toEqual([]);
+  });
+
   test("a slow remover leaves alone the run that took the id since", async () => {
     const guest = await startGuest(flavour);
     guest.record("a", { exit: "0" });
@@ -142,7 +149,7 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
 
   test("the list has each record, and nothing else in the folder", async () => {
     const guest = await startGuest(flavour);
-    const list = () => guest.say(SCRIPTS.list, [guest.stateDir, "/proc", "-"]);
+    const list = () => guest.say(SCRIPTS.list, [guest.stateDir, "/proc"]);
     expect(await list()).toBe("END");
     const hashed = `.${"a".repeat(64)}`;
     const done = pidOf(await guest.admit(hashed, "exit 1", { extra: ["long%20id"] }));

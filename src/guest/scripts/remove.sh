@@ -3,12 +3,14 @@
 . ./lib/common.sh
 case $1 in /*) dir=$1 ;; *) dir=$PWD/$1 ;; esac
 cd -P "$dir" 2>/dev/null || { state "$dir" "$2"; echo "$status"; exit; }
-real=$PWD
+real=${PWD%/*}/${dir##*/}
+# The lock of a second remover can keep the first from deleting the record, so each does.
+delete() { cd / && rm -rf "$real".gone* 2>/dev/null; }
 # Without the lock, a slow remover could take away the record that replaced the one it judged.
 lock 2>/dev/null
 state "$dir" "$2"
 [ . -ef "$dir" ] || status=MISSING
-case $status in EXIT* | LOST*) ;; *) unlock; echo "$status"; exit ;; esac
+case $status in EXIT* | LOST*) ;; *) unlock; delete; echo "$status"; exit ;; esac
 get start
 cgroup=${2%/proc}/sys/fs/cgroup/msb-run-$pid-$value
 [ ! -d "$cgroup" ] || restarted . "$2" || rmdir "$cgroup" 2>/dev/null
@@ -16,6 +18,6 @@ cgroup=${2%/proc}/sys/fs/cgroup/msb-run-$pid-$value
 mv "$real" "$real.gone$$" 2>/dev/null || { rm -f out; mv "$real" "$real.gone$$"; } || exit
 [ ! -h "$dir" ] || rm -f "$dir"
 for stage in "$real".[0-9]*; do kill -0 "${stage##*.}" 2>/dev/null || rm -rf "$stage"; done
-cd / && rm -rf "$real".gone* 2>/dev/null
+delete
 sync "${real%/*}/" 2>/dev/null || sync
 echo REMOVED
