@@ -1,20 +1,21 @@
 import { defineConfig } from "vitest/config";
 
 // TESTBED_PROVIDER picks the provider that __test__/suite runs on. Without it, the tests that
-// bring their own doubles and servers run. `npm test` goes through them all.
+// bring their own doubles and servers run. scripts/test.mjs goes through them all.
 const provider = process.env.TESTBED_PROVIDER;
 
 const providerTests: Record<string, string[]> = {
-  microvm: ["suite", "microvm"],
+  microvm: ["suite", "microvm", "smoke"],
   cloud: ["suite", "cloud"],
   sdk: ["suite"],
 };
-const folders = provider ? providerTests[provider] : ["contract", "guest", "process", "package", "testbed"];
+const folders = provider ? providerTests[provider] : ["contract", "guest", "process", "package", "testbed", "emulated-host"];
 if (!folders) throw new Error(`TESTBED_PROVIDER must be one of ${Object.keys(providerTests).join(", ")}`);
 
 export default defineConfig({
   test: {
     include: folders.map((folder) => `__test__/${folder}/**/*.test.ts`),
+    tags: [{ name: "microvm" }],
     // Node itself loads the package, as it does for users.
     server: { deps: { external: [/\/dist\/[a-z]+\.m?js$/] } },
     testTimeout: provider ? 300_000 : 120_000,

@@ -32,7 +32,8 @@ const rustSteps = files("Cargo.toml", "*/Cargo.toml", ":!macros").flatMap((manif
 // The build runs tsc, against the declarations that it generates.
 const tsc = { name: "tsc", command: [process.execPath, "scripts/build.mjs", "--debug", "--out", "target/lint.node"] };
 
-await runLanes([tsc, ...rustSteps], [
+const quickSteps = [
   { name: "oxlint", command: tool("oxlint/bin/oxlint", "--deny-warnings") },
   { name: "shellcheck", command: ["shellcheck", ...files("*.sh", ".ci/run")] },
-]);
+];
+await runLanes([[tsc, ...rustSteps], quickSteps]);

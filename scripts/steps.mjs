@@ -5,8 +5,9 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
 /** @typedef {{ name: string, command: string[], env?: Record<string, string> }} Step */
-/** @typedef {{ name: string, passed: boolean, seconds: number }} Outcome */
+/** @typedef {{ name: string, passed: boolean, seconds: number, lines: string[] }} Outcome */
 
+const FAILURE_LINES = 40;
 const cwd = fileURLToPath(new URL("..", import.meta.url));
 
 /** A program from a dev dependency. @param {string} script @param {string[]} args @returns {string[]} */
@@ -16,21 +17,32 @@ export const tool = (script, ...args) => [process.execPath, `node_modules/${scri
 async function run({ name, command: [program, ...args], env }) {
   const start = performance.now();
   const child = spawn(program, args, { cwd, env: { ...process.env, ...env }, stdio: ["ignore", "pipe", "pipe"] });
-  for (const input of [child.stdout, child.stderr]) createInterface({ input }).on("line", (line) => console.log(`[${name}] ${line}`));
-  child.on("error", (error) => console.log(`[${name}] ${error.message}`));
+  /** @type {string[]} */
+  const lines = [];
+  /** @param {string} line */
+  const print = (line) => console.log((lines[lines.length] = `[${name}] ${line}`));
+  for (const input of [child.stdout, child.stderr]) createInterface({ input }).on("line", print);
+  child.on("error", (error) => print(error.message));
   const code = await new Promise((resolve) => child.on("close", resolve));
-  return { name, passed: code === 0, seconds: Math.round((performance.now() - start) / 1000) };
+  return { name, passed: code === 0, seconds: Math.round((performance.now() - start) / 1000), lines };
 }
 
-/** Lanes run side by side, and a lane's steps in order. A failure stops nothing. @param {Step[][]} lanes @returns {Promise<void>} */
-export async function runLanes(...lanes) {
+/** Rounds run in order, a round's lanes side by side, and a lane's steps in order. A failure stops nothing. @param {Step[][][]} rounds @returns {Promise<void>} */
+export async function runLanes(...rounds) {
   /** @type {Outcome[]} */
   const outcomes = [];
-  await Promise.all(
-    lanes.map(async (steps) => {
-      for (const step of steps) outcomes.push(await run(step));
-    }),
-  );
+  for (const lanes of rounds) {
+    await Promise.all(
+      lanes.map(async (steps) => {
+        for (const step of steps) outcomes.push(await run(step));
+      }),
+    );
+  }
+  // Once more, since other steps' output has buried it.
+  for (const { lines } of outcomes.filter(({ passed }) => !passed)) {
+    const first = lines.findIndex((line) => / FAIL |^\S+ failures:/.test(line));
+    console.log(`\n${(first < 0 ? lines.slice(-FAILURE_LINES) : lines.slice(first, first + FAILURE_LINES)).join("\n")}`);
+  }
   console.log();
   for (const { name, passed, seconds } of outcomes) console.log(`${passed ? "ok    " : "FAILED"} ${name} (${seconds} s)`);
   const failed = outcomes.filter((outcome) => !outcome.passed).length;

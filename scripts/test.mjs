@@ -1,42 +1,56 @@
-// npm test [-- STEP...]: sets up, builds the debug addon, and runs every suite or the named ones.
+// npm test [-- STEP...]: sets up, builds the debug addon, and runs the quick steps or the named ones.
+// --all runs every step, and --rest those that are not quick.
 
 import { execFileSync } from "node:child_process";
-import { DEBIAN } from "../testbed/images.mjs";
+import { parseArgs } from "node:util";
+import { BUSYBOX_NONROOT, DEBIAN } from "../testbed/images.mjs";
 import { checkout, ensureDebianPackages, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
 import { ensureNodeModules } from "./bootstrap.mjs";
 import { runLanes, tool } from "./steps.mjs";
 
 const node = process.execPath;
 const vitest = tool("vitest/vitest.mjs", "run");
-/** @param {string} name */
-const onProvider = (name) => ({ name, command: vitest, env: { TESTBED_PROVIDER: name } });
-/** @param {string} name @param {string} folder */
-const onMicroVms = (name, folder) => ({ ...onProvider("microvm"), name, command: [node, "testbed/microvm.mjs", ...vitest, folder] });
+/** @param {string} name @param {string} provider @param {string[]} args */
+const on = (name, provider, ...args) => ({ name, command: [...vitest, ...args], env: { TESTBED_PROVIDER: provider }, needsLinux: true });
+/** @param {string} name @param {string[]} hostArgs @param {string[]} args */
+const onMicroVms = (name, hostArgs, ...args) => ({ name, command: [node, "testbed/microvm.mjs", ...hostArgs, ...vitest, ...args], env: { TESTBED_PROVIDER: "microvm" } });
 
 const COMMANDS_RUNS_AND_FILES = ["abort", "bundle", "commands", "directories", "files", "run", "streams"].map((start) => `__test__/suite/${start}`);
+/** These sit out real timeouts, and use little processor time. */
+const WAITS = ["connection", "faults-waits", "lost-create", "pauses", "service"].map((name) => `__test__/cloud/${name}.test.ts`);
+const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 
-const portableSteps = [
-  { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] },
-  { name: "types", command: [node, "__test__/types/check.mjs"] },
+// Lanes run side by side. Two keep a core busy each, since an emulated host uses one.
+const QUICK = [
+  [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }],
+  [on("cloud", "cloud", ...WAITS.flatMap((file) => ["--exclude", file]))],
+  [on("cloud-waits", "cloud", ...WAITS), onMicroVms("smoke", ["--images", BUSYBOX_NONROOT], "__test__/smoke/")],
 ];
-const quickLinuxSteps = [
-  { name: "host", command: vitest },
-  { name: "debian", command: [...vitest, ...COMMANDS_RUNS_AND_FILES], env: { TESTBED_PROVIDER: "cloud", TESTBED_IMAGE: DEBIAN } },
+// The tests that boot most have a host of their own, since each of the suite's idle shared sandboxes would slow those boots.
+const REST = [
+  [onMicroVms("microvm", [], "__test__/suite/", "--tagsFilter", "microvm"), on("sdk", "sdk")],
+  [
+    onMicroVms("microvm-only", [], "__test__/microvm/"),
+    on("emulated-host", "", "__test__/emulated-host/"),
+    { ...debian, env: { ...debian.env, TESTBED_IMAGE: DEBIAN } },
+    { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"], needsLinux: true },
+  ],
 ];
-const slowLinuxSteps = [onProvider("cloud"), onProvider("sdk"), { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"] }];
-const linuxSteps = [...quickLinuxSteps, ...slowLinuxSteps];
+
+const { values, positionals: named } = parseArgs({ options: { all: { type: "boolean" }, rest: { type: "boolean" } }, allowPositionals: true });
+const names = [...QUICK, ...REST].flat().map((step) => step.name);
+const unknown = named.find((name) => !names.includes(name));
+if (unknown) throw new Error(`There is no step "${unknown}". Choose from ${names.join(", ")}`);
 const isLinux = process.platform === "linux";
-// An emulated host uses one core, so there are two lanes of about equal length. The tests that boot
-// most have a host of their own, since each of the suite's idle shared sandboxes would slow those boots.
-const lanes = [
-  [onMicroVms("microvm", "__test__/suite/"), ...(isLinux ? quickLinuxSteps : [])],
-  [...portableSteps, ...(isLinux ? slowLinuxSteps : []), onMicroVms("microvm-only", "__test__/microvm/")],
-];
-
-const chosen = process.argv.slice(2);
-const names = lanes.flat().map((step) => step.name);
-const unknown = chosen.find((name) => !names.includes(name));
-if (unknown) throw new Error(`There is no step "${unknown}" here. Choose from ${names.join(", ")}`);
+const rounds = (values.all || named.length > 0 ? [QUICK, REST] : [values.rest ? REST : QUICK]).map((lanes) =>
+  lanes.map((steps) =>
+    steps.filter((step) => {
+      if (named.length > 0 && !named.includes(step.name)) return false;
+      if (step.needsLinux && !isLinux) console.log(`Not run, since the loopback cloud needs Linux: ${step.name}`);
+      return isLinux || !step.needsLinux;
+    }),
+  ),
+);
 
 await ensureNodeModules();
 ensureMsb();
@@ -46,12 +60,10 @@ if (isLinux) {
   ensureDebianPackages(["bash", "busybox-static", "dash", "git", "iproute2", "openssl", "procps", "python3"]);
   prepare("testbed/setup.mjs");
   prepare("testbed/cloud/agent-binary.mjs");
-  // Both lanes need the images and the emulated host's kernel, and would fight over apt's lock.
+  // Several lanes need the images and the emulated host's kernel, and would fight over apt's lock.
   prepare("testbed/images.mjs");
   if (!hasHardwareVirtualization()) (await import("../testbed/emulated-host/boot-files.mjs")).ensureBootFiles();
-} else {
-  console.log(`Not run, since the loopback cloud needs Linux: ${linuxSteps.map((step) => step.name).join(", ")}`);
 }
 prepare("scripts/build.mjs", "--debug");
 
-await runLanes(...lanes.map((steps) => steps.filter((step) => chosen.length === 0 || chosen.includes(step.name))));
+await runLanes(...rounds);

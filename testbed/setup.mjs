@@ -4,6 +4,7 @@ import { cpSync, existsSync, mkdtempSync, readFileSync, realpathSync, rmSync } f
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { PLATFORM } from "../scripts/platform.mjs";
 
 export const checkout = fileURLToPath(new URL("..", import.meta.url));
 
@@ -27,8 +28,7 @@ export function isMain(url) {
  * @returns {string} the path of `msb`
  */
 export function ensureMsb() {
-  const abi = windows ? "-msvc" : process.platform === "linux" ? "-gnu" : "";
-  const name = `@superradcompany/microsandbox-${process.platform}-${process.arch}${abi}`;
+  const name = `@superradcompany/microsandbox-${PLATFORM}`;
   const folder = join(checkout, "node_modules", name);
   const msb = join(folder, "bin", windows ? "msb.exe" : "msb");
   if (existsSync(msb)) return msb;

@@ -85,7 +85,7 @@ jobs:
         run: |
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           sudo -E env "PATH=$PATH" node scripts/check-package.mjs --packed
-          sudo -E env "PATH=$PATH" npm test
+          sudo -E env "PATH=$PATH" npm run test:all
 
   publish:
     if: github.event_name == 'workflow_dispatch'

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { eventually, hangNoting, linksTo, MIB, outputOf, processesNotedIn, recordOf, requestsTo, stagedFolders } from "../support/observe";
+import { eventually, hangNoting, connectionsTo, MIB, outputOf, processesNotedIn, recordOf, requestsTo, stagedFolders } from "../support/observe";
 import { privateSandbox } from "../support/private-cloud";
 import { cloudControls, inAnotherProcess, rejectionOf, sharedSandbox } from "../support/sandboxes";
 
@@ -22,7 +22,7 @@ describe.concurrent("a kept connection", () => {
     const began = performance.now();
     await outputOf(sandbox, "true");
     const { frames } = await cloud.requests();
-    await eventually(() => linksTo(cloud, handle.id)).toBe(0);
+    await eventually(() => connectionsTo(cloud, handle.id)).toBe(0);
     expect(performance.now() - began).toBeGreaterThanOrEqual(15_000);
     expect((await cloud.requests()).frames).toEqual(frames);
     expect(await outputOf(sandbox, "echo again")).toBe("again\n");
@@ -48,7 +48,7 @@ describe.concurrent("a kept connection", () => {
     await work();
     expect((await cloud.requests()).http).toEqual([]);
     await runtime.close();
-    await eventually(() => linksTo(cloud, handle.id), 10_000).toBe(0);
+    await eventually(() => connectionsTo(cloud, handle.id), 10_000).toBe(0);
   });
 
   test("does not keep its sandbox awake", async (context) => {

@@ -1,7 +1,8 @@
 // What a launch leaves in the cloud when its process is killed, and that another can clear it away.
 
 import { describe, expect, test } from "vitest";
-import { eventually, killProcess } from "../support/faults";
+import { killProcess } from "../support/faults";
+import { eventually } from "../support/observe";
 import { cloudControls, newRuntime, startProcess, unique } from "../support/sandboxes";
 
 const STAGES = [
@@ -32,11 +33,8 @@ describe("a launcher that is killed", () => {
       process.stdin.resume();`,
       { methods: METHODS, names, labels },
     );
-    await eventually(async () => {
-      if (fault) expect((await cloud.faults()).map(({ fired }) => fired)).toEqual([1, 1]);
-      expect(launcher.output.stdout).toBe(fault ? "" : "launched\n");
-      expect(await statuses()).toEqual([left, left]);
-    });
+    await eventually(async () => (await cloud.faults()).map(({ fired }) => fired)).toEqual(fault ? [1, 1] : []);
+    await eventually(async () => [launcher.output.stdout, await statuses()]).toEqual([fault ? "" : "launched\n", [left, left]]);
     await killProcess(launcher);
     expect(await statuses()).toEqual([left, left]);
 

@@ -84,7 +84,7 @@ async function silentCloud() {
     destroyTwice("delete", "stopped"),
     isLong && expectFailure("start", 95, /timed out/, () => runtime.start(unstarted)),
     // What may have taken effect fails, and a question is asked again on a new connection.
-    expectFailure("exec on a stalled link", 45, silence, () => runtime.exec(handle, "true")),
+    expectFailure("exec on a stalled connection", 45, silence, () => runtime.exec(handle, "true")),
     expectFailure("a submission on it", 45, silence, () => runtime.startScript(handle, { command: "true" })),
     expectFailure("a download on it", 45, silence, () => runtime.downloadFile(handle, "/etc/passwd")),
     expect(runtime.getScriptStatus(handle, "s", commandId)).resolves.toEqual({ exitCode: 3 }),
@@ -133,6 +133,6 @@ async function unhelpfulGuests() {
   expect(grewMiB).toBeLessThan(160);
 }
 
-test("every call on a silent server, a silent link or a guest that stalls ends within its bound", TIME_LIMIT, async () => {
+test("every call on a silent server, a silent connection or a guest that stalls ends within its bound", TIME_LIMIT, async () => {
   await Promise.all([silentServer(), silentCloud(), unhelpfulGuests()]);
 });

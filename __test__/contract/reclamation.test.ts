@@ -84,7 +84,7 @@ describe("a late create", () => {
     expect(double.names).toStrictEqual(["get", "kill", "stop", "remove"]);
   });
 
-  test("leaves the registry as it is", async () => {
+  test("leaves ownership as it is", async () => {
     const context = await timedOut();
     const claim = context.runtime.getById("box", { owned: true });
     await until(() => context.double.names.includes("get"));

@@ -161,7 +161,7 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
     expect(await guest.original.status("a")).toBe("EXIT 5");
     expect(await guest.admit("a", flood)).toBe(`CLAIMED ${pid}`);
     expect(await guest.admit("b", PAY)).toBe("UNUSABLE");
-    expect(await guest.say(SCRIPTS.remove, [guest.dir("a"), "/proc", "-"])).toBe("REMOVED");
+    expect(await guest.say(SCRIPTS.remove, [guest.dir("a"), "/proc"])).toBe("REMOVED");
     expect(await guest.admit("b", PAY)).toMatch(/^ADMITTED/);
   });
 

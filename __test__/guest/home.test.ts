@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { FLAVOURS, SCRIPTS, faultBefore, startGuest, until, type Guest } from "./guest";
 
 const homeOf = (guest: Guest, sandbox: string) => join(guest.home, "var", sandbox);
-const link = (guest: Guest, sandbox: string) => guest.say(SCRIPTS.link, [guest.stateDir, homeOf(guest, sandbox), "-"]);
+const link = (guest: Guest, sandbox: string) => guest.say(SCRIPTS.link, [guest.stateDir, homeOf(guest, sandbox)]);
 const lease = (guest: Guest, action: string, holder: string, ttlCs = 60_000, script = SCRIPTS.lease) =>
   guest.say(script, [homeOf(guest, "one"), action, holder, String(ttlCs)]);
 
@@ -36,7 +36,7 @@ describe.each(FLAVOURS)("a sandbox's own folder under $name", (flavour) => {
     expect(await link(guest, "one")).toBe("DIRECTORY");
     await guest.settles("theirs", "EXIT 4");
     expect(await guest.admit("earlier", "exit 3")).toMatch(/^CLAIMED/);
-    expect(await guest.say(SCRIPTS.remove, [guest.dir("earlier"), "/proc", "-"])).toBe("REMOVED");
+    expect(await guest.say(SCRIPTS.remove, [guest.dir("earlier"), "/proc"])).toBe("REMOVED");
     await link(guest, "one");
     expect(readdirSync(guest.stateDir)).toEqual(["theirs"]);
   });
@@ -50,7 +50,7 @@ describe.each(FLAVOURS)("a sandbox's own folder under $name", (flavour) => {
 
   test("a chosen state folder starts empty in a copy of the sandbox", async () => {
     const guest = await startGuest(flavour);
-    const adopt = (owner: string) => guest.say(SCRIPTS.adopt, [guest.stateDir, owner, "-"]);
+    const adopt = (owner: string) => guest.say(SCRIPTS.adopt, [guest.stateDir, owner]);
     await finishRun(guest, "a");
     guest.record("notes", { keep: "me" });
     for (const owner of ["one", "one"]) expect(await adopt(owner)).toBe("DIRECTORY");

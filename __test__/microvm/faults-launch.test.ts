@@ -5,7 +5,8 @@ import { existsSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
-import { eventually, vmPids } from "../support/faults";
+import { vmPids } from "../support/faults";
+import { eventually } from "../support/observe";
 import { newRuntime, startProcess, unique } from "../support/sandboxes";
 
 const folderOf = (name) => join(process.env.MSB_HOME, "sandboxes", name);
@@ -63,7 +64,7 @@ describe("a launcher that is killed", () => {
   });
 
   test.each(["booting", "up"])("leaves an attached sandbox that was %s stopped, with its record", async (stage) => {
-    await eventually(() => expect(vmPids(names[stage])).toEqual([]));
+    await eventually(() => vmPids(names[stage])).toEqual([]);
     expect(await stateOf(names[stage])).toBe("STOPPED");
   });
 

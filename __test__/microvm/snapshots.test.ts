@@ -40,7 +40,7 @@ test("a snapshot boots at once, with its source's files and none of its runs or 
   await copy.runtime.startScript(copy.handle, job);
   await copy.runtime.getRun(copy.handle, "job").wait();
   expect((await copy.runtime.exec(copy.handle, "cat /root/log")).output).toBe("ran\nran\n");
-  expect((await copy.runtime.acquireLease(copyLabels, AN_HOUR))?.handle.id).toBe(copy.handle.id);
+  expect(await copy.runtime.acquireLease(copyLabels, AN_HOUR)).toMatchObject({ handle: { id: copy.handle.id }, token: 1 });
 });
 
 test("a missing snapshot is named in the error", async () => {

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { outputOf } from "../support/observe";
-import { IMAGE, isLocal, isNative, MINIMAL, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { IMAGE, isLocal, isNative, MINIMAL, naming, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 import { hostTree, smallFiles } from "../support/trees";
 
 const WHAT_IS_THERE = `mkdir dir dir/deep shared closed; echo old >old; echo old >program; echo old >readonly; echo old >twin; : >empty
@@ -56,39 +56,37 @@ async function outcomeOf(sandbox, upload) {
   return { error, listing: listing.split("\n").sort(), tree: hostTree(copy) };
 }
 
-if (isNative) {
-  test.each([IMAGE, NONROOT, MINIMAL].map((image, index) => [image, index * 8]))(
-    "a bundle leaves what single uploads leave, on %s",
-    async (image, firstSeed) => {
-      const sandbox = await sharedSandbox(image);
-      const { runtime, handle } = sandbox;
-      const hostFolder = tempFolder();
-      const seeds = Number(process.env.TESTBED_BUNDLE_SEEDS ?? (isLocal ? 2 : 8));
-      for (let seed = firstSeed; seed < firstSeed + seeds; seed++) {
-        const filesIn = randomBundle(seed, hostFolder);
-        const oneByOne = await outcomeOf(sandbox, async (top) => {
-          for (const { source, destination } of filesIn(top)) await runtime.uploadFile(handle, source, destination);
-        });
-        const batched = await outcomeOf(sandbox, (top) => runtime.uploadBundle(handle, { files: filesIn(top) }));
-        expect(batched, `seed ${seed}`).toEqual(oneByOne);
-      }
-    },
-  );
-
-  test("a FIFO fails a transfer at once, and the agent goes on answering", async () => {
-    const sandbox = await sharedSandbox();
+test.skipIf(!isNative).each([IMAGE, NONROOT, MINIMAL].map((image, index) => [image, index * 8]))(
+  "a bundle leaves what single uploads leave, on %s",
+  async (image, firstSeed) => {
+    const sandbox = await sharedSandbox(image);
     const { runtime, handle } = sandbox;
-    const top = `/var/tmp/${unique()}`;
-    const files = smallFiles(top, 5);
-    const fifo = files[2].destination;
-    await outputOf(sandbox, `mkdir -p ${top}/0 && mkfifo ${fifo}`);
-    expect((await rejectionOf(runtime.uploadBundle(handle, { files }))).message).toContain(fifo);
-    expect((await rejectionOf(runtime.downloadFile(handle, fifo))).message).toContain("FIFO");
-    expect(await outputOf(sandbox, `ls ${top}/0`)).toBe("0\n1\n2\n");
-  });
-}
+    const hostFolder = tempFolder();
+    const seeds = Number(process.env.TESTBED_BUNDLE_SEEDS ?? (isLocal ? 2 : 8));
+    for (let seed = firstSeed; seed < firstSeed + seeds; seed++) {
+      const filesIn = randomBundle(seed, hostFolder);
+      const oneByOne = await outcomeOf(sandbox, async (top) => {
+        for (const { source, destination } of filesIn(top)) await runtime.uploadFile(handle, source, destination);
+      });
+      const batched = await outcomeOf(sandbox, (top) => runtime.uploadBundle(handle, { files: filesIn(top) }));
+      expect(batched, `seed ${seed}`).toEqual(oneByOne);
+    }
+  },
+);
 
-test.each([IMAGE, MINIMAL])("a bundle keeps every byte value, and stops at a failure that it names, on %s", async (image) => {
+test.skipIf(!isNative)("a FIFO fails a transfer at once, and the agent goes on answering", async () => {
+  const sandbox = await sharedSandbox();
+  const { runtime, handle } = sandbox;
+  const top = `/var/tmp/${unique()}`;
+  const files = smallFiles(top, 5);
+  const fifo = files[2].destination;
+  await outputOf(sandbox, `mkdir -p ${top}/0 && mkfifo ${fifo}`);
+  expect((await rejectionOf(runtime.uploadBundle(handle, { files }))).message).toContain(fifo);
+  expect((await rejectionOf(runtime.downloadFile(handle, fifo))).message).toContain("FIFO");
+  expect(await outputOf(sandbox, `ls ${top}/0`)).toBe("0\n1\n2\n");
+});
+
+test.each([IMAGE, MINIMAL])("a bundle keeps every byte value, and stops at a failure, on %s", async (image) => {
   const sandbox = await sharedSandbox(image);
   const { runtime, handle } = sandbox;
   const top = `/var/tmp/${unique()}`;
@@ -96,8 +94,7 @@ test.each([IMAGE, MINIMAL])("a bundle keeps every byte value, and stops at a fai
   const files = ["first", "second", "third", "third/child", "later/file"].map((path) => ({ source: everyByte, destination: `${top}/${path}` }));
 
   const error = await rejectionOf(runtime.uploadBundle(handle, { files }));
-  expect(error).toMatchObject({ code: "sandboxFsOps", message: expect.stringContaining("Not a directory") });
-  if (isNative) expect(error.message).toContain(`${top}/third/child`);
+  expect(error).toMatchObject({ code: "sandboxFsOps", message: expect.stringMatching(naming(`${top}/third/child`, "Not a directory")) });
   expect(await outputOf(sandbox, `ls ${top}`)).toBe("first\nsecond\nthird\n");
   expect(await runtime.downloadFile(handle, `${top}/third`)).toEqual(everyByte);
 });

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { eventually, hangNoting, MIB, outputOf, processesNotedIn, sha256, stagedFolders, untilExists } from "../support/observe";
-import { BUSYBOX, isLocal, isNative, MINIMAL, newRuntime, NONROOT, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
+import { BUSYBOX, isLocal, isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
 
 describe("results", () => {
   test("exec joins the streams, and a non-zero exit is a result", async () => {
@@ -27,7 +27,7 @@ describe("results", () => {
 });
 
 describe("environment and working directory", () => {
-  test("a call's env goes over the sandbox's, for that call only, from any runtime", async () => {
+  test("a call's env goes over the sandbox's, for that call only, from any runtime", ON_MICROVM, async () => {
     const { runtime, handle } = await sharedSandbox();
     const command = 'echo "$FROM_LAUNCH,$FROM_CALL"';
     for (const each of [runtime, newRuntime()]) {
@@ -46,7 +46,7 @@ describe("environment and working directory", () => {
     expect(await outputOf({ runtime, handle }, "pwd")).toBe("/\n");
   });
 
-  test("an image's user, env and workdir apply, from any runtime", async () => {
+  test("an image's user, env and workdir apply, from any runtime", ON_MICROVM, async () => {
     const { runtime, handle } = await sharedSandbox(NONROOT);
     // A cloud record does not say what its image holds, so there the npm SDK asks for `/`.
     const expected = `1000 from-image launch ${isNative ? "/home/agent" : "/"}\n`;
@@ -70,14 +70,16 @@ describe("environment and working directory", () => {
     await expect(newRuntime({ shell: "/bin/nosh" }).exec(handle, "true")).rejects.toThrow("/bin/nosh");
   });
 
-  test.each([
+  test.for([
     ["command", "a\0b", {}],
     ["command", "\uD800", {}],
     ["cwd", "true", { cwd: 7 }],
     ["env", "true", { env: { KEY: "hunter2\0" } }],
     ["env", "true", { env: { "A=B": "hunter2" } }],
-    ...(isNative ? [["env", "true", { env: { KEY: "hunter2".repeat(20_000) } }], ["env", "true", { env: { KEY: "hunter2".repeat(MIB) } }]] : []),
-  ])("bad input %#: the error names `%s`, and the next command runs", async (field, command, options) => {
+    ["env", "true", { env: { KEY: "hunter2".repeat(20_000) } }, !isNative],
+    ["env", "true", { env: { KEY: "hunter2".repeat(MIB) } }, !isNative],
+  ])("bad input %#: the error names `%s`, and the next command runs", async ([field, command, options, isSkipped = false], { skip }) => {
+    skip(isSkipped, "an injected SDK gives its own error");
     const sandbox = await sharedSandbox();
     const { message } = await rejectionOf(sandbox.runtime.exec(sandbox.handle, command, options));
     expect(message).toContain(field);
@@ -151,12 +153,10 @@ describe("large commands", () => {
     await eventually(() => stagedFolders(sandbox)).toEqual([]);
   });
 
-  if (!isLocal) {
-    test("one runs under dash with only the basic tools", async () => {
-      const payload = "0123456789".repeat(30_000);
-      expect(sha256(await outputOf(await sharedSandbox(MINIMAL), `printf %s ${payload}`))).toBe(sha256(payload));
-    });
-  }
+  test.skipIf(isLocal)("one runs under dash with only the basic tools", async () => {
+    const payload = "0123456789".repeat(30_000);
+    expect(sha256(await outputOf(await sharedSandbox(MINIMAL), `printf %s ${payload}`))).toBe(sha256(payload));
+  });
 });
 
 describe("timeouts", () => {
@@ -164,9 +164,8 @@ describe("timeouts", () => {
     const sandbox = await sharedSandbox();
     const path = `/tmp/${unique()}`;
     const timeoutMs = isLocal ? 4000 : 2000;
-    const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, `echo partial; echo warning >&2; ${hangNoting(path)}`, { timeoutMs }));
+    const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, hangNoting(path), { timeoutMs }));
     expect(error).toMatchObject({ name: "ExecTimeoutError", code: "execTimeout" });
-    if (isNative) expect(error).toMatchObject({ stdout: "partial\n", stderr: "warning\n", timeoutMs });
     await eventually(await processesNotedIn(sandbox, path)).toBe(0);
   });
 
@@ -174,47 +173,44 @@ describe("timeouts", () => {
     expect(await outputOf(await sharedSandbox(), "sleep 0.1; echo done", { timeoutMs })).toBe("done\n");
   });
 
-  if (isNative) {
-    test("a timeout's error says when its output was cut", async () => {
-      const { runtime, handle } = await sharedSandbox();
-      const call = runtime.exec(handle, "printf 123456; sleep 600", { timeoutMs: isLocal ? 4000 : 1000, maxOutputBytes: 4 });
-      await expect(call).rejects.toMatchObject({ code: "execTimeout", stdout: "3456", truncated: true });
-    });
+  test.skipIf(!isNative)("a timeout's error has the output so far, and says when that was cut", async () => {
+    const { runtime, handle } = await sharedSandbox();
+    const timeoutMs = isLocal ? 4000 : 2000;
+    const call = runtime.exec(handle, "printf 123456; printf err >&2; sleep 600", { timeoutMs, maxOutputBytes: 4 });
+    await expect(call).rejects.toMatchObject({ code: "execTimeout", stdout: "3456", stderr: "err", timeoutMs, truncated: true });
+  });
 
-    test("a timeout does not wait for a process that has escaped with the pipe", async () => {
-      const { runtime, handle } = await sharedSandbox();
-      await runtime.exec(handle, "true");
-      const began = performance.now();
-      await expect(runtime.exec(handle, "setsid sleep 120 & wait", { timeoutMs: 1000 })).rejects.toMatchObject({ code: "execTimeout" });
-      // The npm SDK waits 5 s more. An emulated host can stall for that long by itself.
-      expect(performance.now() - began).toBeLessThan(isLocal ? 60_000 : 6000);
-    });
+  test.skipIf(!isNative)("a timeout does not wait for a process that has escaped with the pipe", async () => {
+    const { runtime, handle } = await sharedSandbox();
+    await runtime.exec(handle, "true");
+    const began = performance.now();
+    await expect(runtime.exec(handle, "setsid sleep 120 & wait", { timeoutMs: 1000 })).rejects.toMatchObject({ code: "execTimeout" });
+    // The npm SDK waits 5 s more. An emulated host can stall for that long by itself.
+    expect(performance.now() - began).toBeLessThan(isLocal ? 60_000 : 6000);
+  });
 
-    test("a timeout kills no other command on the connection", async () => {
-      const sandbox = await sharedSandbox();
-      const go = `/tmp/${unique()}`;
-      const other = outputOf(sandbox, `${untilExists(go)}; echo survived`);
-      await expect(sandbox.runtime.exec(sandbox.handle, "sleep 600", { timeoutMs: 300 })).rejects.toMatchObject({ code: "execTimeout" });
-      await outputOf(sandbox, `touch ${go}`);
-      expect(await other).toBe("survived\n");
-    });
-  }
+  test.skipIf(!isNative)("a timeout kills no other command on the connection", async () => {
+    const sandbox = await sharedSandbox();
+    const go = `/tmp/${unique()}`;
+    const other = outputOf(sandbox, `${untilExists(go)}; echo survived`);
+    await expect(sandbox.runtime.exec(sandbox.handle, "sleep 600", { timeoutMs: 300 })).rejects.toMatchObject({ code: "execTimeout" });
+    await outputOf(sandbox, `touch ${go}`);
+    expect(await other).toBe("survived\n");
+  });
 });
 
-if (isNative) {
-  describe("concurrency", () => {
-    test("commands on one handle overlap: none of these ends until all have begun", async () => {
-      const sandbox = await sharedSandbox();
-      const paths = [0, 1, 2, 3].map(() => `/tmp/${unique()}`);
-      const meet = (path) => outputOf(sandbox, `touch ${path}; ${paths.map(untilExists).join("; ")}; printf ${path}`);
-      expect(await Promise.all(paths.map(meet))).toEqual(paths);
-    });
-
-    test("more commands at once than a sandbox has connections or descriptors each get their own result", async () => {
-      const { runtime, handle } = await sharedSandbox();
-      const numbers = Array.from({ length: isLocal ? 140 : 600 }, (_, index) => index);
-      const results = await Promise.all(numbers.map((n) => runtime.exec(handle, `sleep 1; echo ${n}; exit ${n % 200}`)));
-      expect(results).toEqual(numbers.map((n) => ({ output: `${n}\n`, exitCode: n % 200 })));
-    });
+describe.skipIf(!isNative)("concurrency", () => {
+  test("commands on one handle overlap: none of these ends until all have begun", async () => {
+    const sandbox = await sharedSandbox();
+    const paths = [0, 1, 2, 3].map(() => `/tmp/${unique()}`);
+    const meet = (path) => outputOf(sandbox, `touch ${path}; ${paths.map(untilExists).join("; ")}; printf ${path}`);
+    expect(await Promise.all(paths.map(meet))).toEqual(paths);
   });
-}
+
+  test("more commands at once than a sandbox has connections or descriptors each get their own result", ON_MICROVM, async () => {
+    const { runtime, handle } = await sharedSandbox();
+    const numbers = Array.from({ length: isLocal ? 140 : 600 }, (_, index) => index);
+    const results = await Promise.all(numbers.map((n) => runtime.exec(handle, `sleep 1; echo ${n}; exit ${n % 200}`)));
+    expect(results).toEqual(numbers.map((n) => ({ output: `${n}\n`, exitCode: n % 200 })));
+  });
+});

@@ -61,22 +61,20 @@ const DUE = {
 };
 
 // An injected SDK reads the frames itself.
-if (isNative) {
-  test("a guest that floods or lies gets a marked tail or an error from each call, in bounded memory", async () => {
-    const { handle } = await sharedSandbox();
-    const { overrides, close } = await playGuests(handle.id, GUESTS);
-    onTestFinished(close);
-    const folder = tempFolder();
-    const destination = join(folder, "kept");
-    writeFileSync(destination, "as it was");
+test.skipIf(!isNative)("a guest that floods or lies gets a marked tail or an error from each call, in bounded memory", async () => {
+  const { handle } = await sharedSandbox();
+  const { overrides, close } = await playGuests(handle.id, GUESTS);
+  onTestFinished(close);
+  const folder = tempFolder();
+  const destination = join(folder, "kept");
+  writeFileSync(destination, "as it was");
 
-    const { ends, grewMiB } = JSON.parse(await inAnotherProcess(meetGuests, { handle, overrides, destination, calls: callsOf(DUE) }));
-    expectEnds(ends, DUE);
-    expect(grewMiB).toBeLessThan(BOUND_MIB);
-    expect(readdirSync(folder)).toEqual(["kept"]);
-    expect(readFileSync(destination, "utf8")).toBe("as it was");
-  });
-}
+  const { ends, grewMiB } = JSON.parse(await inAnotherProcess(meetGuests, { handle, overrides, destination, calls: callsOf(DUE) }));
+  expectEnds(ends, DUE);
+  expect(grewMiB).toBeLessThan(BOUND_MIB);
+  expect(readdirSync(folder)).toEqual(["kept"]);
+  expect(readFileSync(destination, "utf8")).toBe("as it was");
+});
 
 test.each([
   ["an endless device", "ln -s /dev/zero"],

@@ -1,9 +1,10 @@
 // A durable run's command runs once, whatever becomes of its submitter.
 
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
-import { countedRun, eventually, expectRanOnce, killProcess } from "../support/faults";
+import { countedRun, expectRanOnce, killProcess } from "../support/faults";
 import { agentProxy } from "../support/faults-proxy";
-import { isLocal, isNative, newRuntime, sharedSandbox, startProcess, unique } from "../support/sandboxes";
+import { eventually } from "../support/observe";
+import { isLocal, isNative, newRuntime, ON_MICROVM, sharedSandbox, startProcess, unique } from "../support/sandboxes";
 
 const FILE_SIZED = 200_000;
 const RACERS = 20;
@@ -49,89 +50,87 @@ test(`${RACERS} racers in ${RACERS / RACERS_PER_PROCESS} processes submit one se
   await expectRanOnce(sandbox, [sessionId]);
 });
 
-if (isNative) {
-  describe.each(isLocal ? [0] : [0, FILE_SIZED])("an admission with %i bytes of padding", (padding) => {
-    test.each([
-      ["toGuest", "lost", 4],
-      ["toGuest", "delivered", 4],
-      ["toClient", "lost", 7],
-      ["toClient", "delivered", 7],
-    ])("is cut at each frame %s, which is %s", async (direction, fate, fewestFrames) => {
-      const sandbox = await sharedSandbox();
-      const { runtime, handle } = sandbox;
-      let framesLeft = -1;
-      const proxy = await agentProxy(handle.id, (frame) => {
-        const isCutHere = frame.direction === direction && --framesLeft === 0;
-        if (!isCutHere || fate === "delivered") frame.forward();
-        if (isCutHere) frame.link.cut();
-      });
-      onTestFinished(proxy.close);
-
-      const sessionIds = [];
-      let unknownOutcomes = 0;
-      for (let isPastLastFrame = false; !isPastLastFrame; ) {
-        const run = countedRun(unique("cut"), padding);
-        const submitter = newRuntime(proxy.overrides);
-        framesLeft = sessionIds.push(run.sessionId);
-        const first = await submitter.startScript(handle, run).catch((error) => error);
-        await submitter.close();
-        isPastLastFrame = framesLeft > 0;
-        framesLeft = -1;
-
-        const second = await runtime.startScript(handle, run);
-        if (first instanceof Error) {
-          expect(first.message).toContain("the outcome is unknown");
-          unknownOutcomes++;
-        } else {
-          expect(first.reconciled).toBeUndefined();
-          expect(second).toEqual({ ...first, reconciled: true });
-        }
-      }
-      expect(sessionIds.length).toBeGreaterThan(fewestFrames);
-      expect(unknownOutcomes).toBeGreaterThan(0);
-      await expectRanOnce(sandbox, sessionIds);
-    });
-  });
-
-  test("a submitter is killed at each stage, and a resubmission starts or adopts the run", async () => {
+describe.skipIf(!isNative).each(isLocal ? [0] : [0, FILE_SIZED])("an admission with %i bytes of padding", (padding) => {
+  test.each([
+    ["toGuest", "lost", 4],
+    ["toGuest", "delivered", 4],
+    ["toClient", "lost", 7],
+    ["toClient", "delivered", 7],
+  ])("is cut at each frame %s, which is %s", async (direction, fate, fewestFrames) => {
     const sandbox = await sharedSandbox();
-    const has = (type, text = "") => (frame) => frame.type === type && frame.bytes.includes(text);
-    // Each stage is the frame at which its connection falls silent.
-    const stages = [
-      { name: "uploading", at: has("core.fs.data"), padding: FILE_SIZED, isAdopted: false },
-      { name: "unsent", at: has("core.exec.request", "msb-admit"), isAdopted: false },
-      { name: "unanswered", at: has("core.exec.stdout", "ADMITTED"), isAdopted: true },
-      { name: "half-answered", at: (frame) => frame.link.isAdmitted && has("core.exec.exited")(frame), isAdopted: true },
-      { name: "answered", at: () => false, isAdopted: true },
-    ].map((stage) => ({ ...stage, sessionId: unique(stage.name) }));
-
-    const held = new Set();
-    const proxy = await agentProxy(sandbox.handle.id, (frame) => {
-      const { link } = frame;
-      link.stage ??= stages.find(({ sessionId }) => frame.bytes.includes(sessionId));
-      link.isAdmitted ||= frame.bytes.includes("ADMITTED") && frame.direction === "toClient";
-      if (link.stage?.at(frame)) held.add(link.stage);
-      if (!held.has(link.stage)) frame.forward();
+    const { runtime, handle } = sandbox;
+    let framesLeft = -1;
+    const proxy = await agentProxy(handle.id, (frame) => {
+      const isCutHere = frame.direction === direction && --framesLeft === 0;
+      if (!isCutHere || fate === "delivered") frame.forward();
+      if (isCutHere) frame.connection.cut();
     });
     onTestFinished(proxy.close);
 
-    const submitter = startProcess(
-      `for (const { sessionId, command, padding } of input.runs) {
-        const run = { sessionId, command: command + "x".repeat(padding) };
-        newRuntime(input.overrides).startScript(input.handle, run).then(() => console.log(sessionId));
-      }
-      process.stdin.resume();`,
-      { ...proxy, handle: sandbox.handle, runs: stages.map(({ sessionId, padding = 0 }) => ({ ...countedRun(sessionId), padding })) },
-    );
-    await eventually(() => expect([held.size, submitter.output]).toEqual([4, { stdout: `${stages[4].sessionId}\n`, stderr: "" }]));
-    await killProcess(submitter);
-    // On a microVM our own next connection would go through the proxy too, and be held.
-    proxy.close();
+    const sessionIds = [];
+    let unknownOutcomes = 0;
+    for (let isPastLastFrame = false; !isPastLastFrame; ) {
+      const run = countedRun(unique("cut"), padding);
+      const submitter = newRuntime(proxy.overrides);
+      framesLeft = sessionIds.push(run.sessionId);
+      const first = await submitter.startScript(handle, run).catch((error) => error);
+      await submitter.close();
+      isPastLastFrame = framesLeft > 0;
+      framesLeft = -1;
 
-    for (const { name, sessionId, padding, isAdopted } of stages) {
-      const { reconciled = false } = await sandbox.runtime.startScript(sandbox.handle, countedRun(sessionId, padding));
-      expect(reconciled, name).toBe(isAdopted);
+      const second = await runtime.startScript(handle, run);
+      if (first instanceof Error) {
+        expect(first.message).toContain("the outcome is unknown");
+        unknownOutcomes++;
+      } else {
+        expect(first.reconciled).toBeUndefined();
+        expect(second).toEqual({ ...first, reconciled: true });
+      }
     }
-    await expectRanOnce(sandbox, stages.map(({ sessionId }) => sessionId));
+    expect(sessionIds.length).toBeGreaterThan(fewestFrames);
+    expect(unknownOutcomes).toBeGreaterThan(0);
+    await expectRanOnce(sandbox, sessionIds);
   });
-}
+});
+
+test.skipIf(!isNative)("a submitter is killed at each stage, and a resubmission starts or adopts the run", ON_MICROVM, async () => {
+  const sandbox = await sharedSandbox();
+  const has = (type, text = "") => (frame) => frame.type === type && frame.bytes.includes(text);
+  // Each stage is the frame at which its connection falls silent.
+  const stages = [
+    { name: "uploading", at: has("core.fs.data"), padding: FILE_SIZED, isAdopted: false },
+    { name: "unsent", at: has("core.exec.request", "msb-admit"), isAdopted: false },
+    { name: "unanswered", at: has("core.exec.stdout", "ADMITTED"), isAdopted: true },
+    { name: "half-answered", at: (frame) => frame.connection.isAdmitted && has("core.exec.exited")(frame), isAdopted: true },
+    { name: "answered", at: () => false, isAdopted: true },
+  ].map((stage) => ({ ...stage, sessionId: unique(stage.name) }));
+
+  const held = new Set();
+  const proxy = await agentProxy(sandbox.handle.id, (frame) => {
+    const { connection } = frame;
+    connection.stage ??= stages.find(({ sessionId }) => frame.bytes.includes(sessionId));
+    connection.isAdmitted ||= frame.bytes.includes("ADMITTED") && frame.direction === "toClient";
+    if (connection.stage?.at(frame)) held.add(connection.stage);
+    if (!held.has(connection.stage)) frame.forward();
+  });
+  onTestFinished(proxy.close);
+
+  const submitter = startProcess(
+    `for (const { sessionId, command, padding } of input.runs) {
+      const run = { sessionId, command: command + "x".repeat(padding) };
+      newRuntime(input.overrides).startScript(input.handle, run).then(() => console.log(sessionId));
+    }
+    process.stdin.resume();`,
+    { ...proxy, handle: sandbox.handle, runs: stages.map(({ sessionId, padding = 0 }) => ({ ...countedRun(sessionId), padding })) },
+  );
+  await eventually(() => [held.size, submitter.output]).toEqual([4, { stdout: `${stages[4].sessionId}\n`, stderr: "" }]);
+  await killProcess(submitter);
+  // On a microVM our own next connection would go through the proxy too, and be held.
+  proxy.close();
+
+  for (const { name, sessionId, padding, isAdopted } of stages) {
+    const { reconciled = false } = await sandbox.runtime.startScript(sandbox.handle, countedRun(sessionId, padding));
+    expect(reconciled, name).toBe(isAdopted);
+  }
+  await expectRanOnce(sandbox, stages.map(({ sessionId }) => sessionId));
+});

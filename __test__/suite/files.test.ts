@@ -3,12 +3,12 @@ import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { MIB, outputOf, sha256 } from "../support/observe";
-import { cloudControls, isLocal, isNative, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { cloudControls, isLocal, isNative, naming, NONROOT, ON_MICROVM, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 
 const guestFolder = () => `/var/tmp/${unique()}`;
 
 describe("round trips", () => {
-  test.each([0, 1, MIB / 2, MIB / 2 + 1, isLocal ? MIB + 7 : 9 * MIB + 7])("%i bytes, as a Buffer and by path", async (size) => {
+  test.each([0, 1, MIB / 2, MIB / 2 + 1, isLocal ? MIB + 7 : 9 * MIB + 7])("%i bytes, as a Buffer and by path", ON_MICROVM, async (size) => {
     const sandbox = await sharedSandbox();
     const { runtime, handle } = sandbox;
     const [content, host, guest] = [randomBytes(size), tempFolder(), guestFolder()];
@@ -84,7 +84,7 @@ describe("failures", () => {
     const { runtime, handle } = await sharedSandbox();
     const error = await rejectionOf(call(runtime, handle, path));
     expect(error).toMatchObject({ name: "SandboxFsOpsError", code: "sandboxFsOps" });
-    if (isNative) expect(error.message).toContain(path);
+    expect(error.message).toMatch(naming(path));
   });
 
   test("a missing host file or folder has the SDK's name and code, and costs the guest nothing", async () => {
@@ -95,7 +95,7 @@ describe("failures", () => {
     for (const call of [() => runtime.uploadFile(handle, missing, guest), () => runtime.downloadFile(handle, guest, missing)]) {
       const error = await rejectionOf(call());
       expect(error).toMatchObject({ name: "IoError", code: "io" });
-      if (isNative) expect(error.message).toContain(missing);
+      expect(error.message).toMatch(naming(missing));
     }
     expect(await outputOf(sandbox, `cat ${guest}`)).toBe("kept\n");
   });
@@ -108,20 +108,22 @@ describe("failures", () => {
     expect(await outputOf(sandbox, `cd ${guest}; grep . *`)).toBe("a:2\nb:1\n");
   });
 
-  test("a failed download leaves its destination as it was", async () => {
-    const sandbox = await sharedSandbox();
-    const [guest, host] = [guestFolder(), tempFolder()];
+  async function expectKept(guest, failure) {
+    const { runtime, handle } = await sharedSandbox();
+    const host = tempFolder();
     writeFileSync(join(host, "file"), "kept");
-    const download = () => sandbox.runtime.downloadFile(sandbox.handle, guest, join(host, "file"));
-    await expect(download()).rejects.toMatchObject({ code: "sandboxFsOps" });
-    if (isNative && !isLocal) {
-      await outputOf(sandbox, `head -c ${8 * MIB} /dev/zero >${guest}`);
-      const cloud = await cloudControls();
-      await cloud.fault({ route: "agent", name: sandbox.handle.id, action: "cut", direction: "toClient", type: "core.fs.data", frame: 4 });
-      await expect(download()).rejects.toThrow("ended before its reply");
-    }
+    await expect(runtime.downloadFile(handle, guest, join(host, "file"))).rejects.toMatchObject(failure);
     expect(readdirSync(host)).toEqual(["file"]);
     expect(readFileSync(join(host, "file"), "utf8")).toBe("kept");
+  }
+
+  test("a failed download leaves its destination as it was", () => expectKept(guestFolder(), { code: "sandboxFsOps" }));
+
+  test.skipIf(!isNative || isLocal)("so does one that is cut part-way", async () => {
+    const [sandbox, guest] = [await sharedSandbox(), guestFolder()];
+    await outputOf(sandbox, `head -c ${8 * MIB} /dev/zero >${guest}`);
+    await (await cloudControls()).fault({ route: "agent", name: sandbox.handle.id, action: "cut", direction: "toClient", type: "core.fs.data", frame: 4 });
+    await expectKept(guest, { message: expect.stringContaining("ended before its reply") });
   });
 });
 

@@ -1,12 +1,12 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { eventually, everythingIn, outputOf, recordOf } from "../support/observe";
-import { cloudControls, isLocal, isNative, newRuntime, ownSandbox, rejectionOf, runtimeOptions, sharedSandbox, unique } from "../support/sandboxes";
+import { cloudControls, isLocal, isNative, newRuntime, ON_MICROVM, ownSandbox, rejectionOf, runtimeOptions, sharedSandbox, slowCreate, unique } from "../support/sandboxes";
 
 // Boots are slow, so these steps follow one sandbox, and then its name, in order.
 /** The npm SDK cannot read the workdir from a cloud's record. */
 const withWorkdir = (handle) => (isNative ? handle : { ...handle, workdir: "/var/tmp" });
 
-describe("the life of a sandbox", () => {
+describe("the life of a sandbox", ON_MICROVM, () => {
   const name = unique("life");
   const labels = { life: name };
   const SECRET = "s3cret-in-the-env";
@@ -68,9 +68,12 @@ describe("the life of a sandbox", () => {
     expect(await stateOf()).toBe("STOPPED");
     expect([await visitor.countByLabels(labels), await visitor.countByLabels(labels, { states: null })]).toEqual([0, 1]);
     expect(await rejectionOf(newRuntime().exec(handle, "true"))).toMatchObject({ name: "SandboxNotRunningError", code: "sandboxNotRunning" });
-    if (isNative) await eventually(() => failureOf(visitor)).toBe(await failureOf(newRuntime()));
     expect(await visitor.start(handle)).toBe(handle);
     expect(await stateOf()).toBe("STOPPED");
+  });
+
+  test.skipIf(!isNative)("a runtime that had a connection to the stopped sandbox says what a new one says", async () => {
+    await eventually(() => failureOf(visitor)).toBe(await failureOf(newRuntime()));
   });
 
   test("started again, it has its disk, env and workdir", async () => {
@@ -88,31 +91,35 @@ describe("the life of a sandbox", () => {
     expect(await stateOf()).toBeUndefined();
     expect(await failureOf(owner)).toContain(`"${name}" is no longer available`);
     await expect(stale.start(handle)).rejects.toThrow("no longer available");
-    if (isNative) await eventually(() => failureOf(visitor)).toBe(await failureOf(newRuntime()));
   });
 
-  test("its name can be used again, and lookups do not wait for that boot", async () => {
-    let isBooting = false;
-    const onProgress = isNative ? ({ stage }) => (isBooting = stage === "booting") : undefined;
-    if (!isLocal) await (await cloudControls()).fault({ route: "create", name, action: "slow", ms: 2000 });
-    const launched = successor.launch({ name, onProgress });
-    if (isNative) {
-      await eventually(stateOf).toBe("STOPPED");
-      expect(await successor.findByLabels(labels)).toBeNull();
-      expect(isBooting).toBe(true);
-    }
-    expect(await outputOf({ runtime: successor, handle: await launched }, "ls /var/tmp; echo $TOKEN")).toBe("\n");
+  test.skipIf(!isNative)("a runtime that had a connection to the destroyed sandbox says what a new one says", async () => {
+    await eventually(() => failureOf(visitor)).toBe(await failureOf(newRuntime()));
   });
 
-  if (isNative) {
-    test("the first sandbox's owner leaves the name's new holder alone", async () => {
-      await expect(stale.exec(handle, "touch /var/tmp/intruder")).rejects.toMatchObject({ code: "sandboxReplaced" });
-      await expect(stale.start(handle)).rejects.toMatchObject({ code: "sandboxReplaced" });
-      await stale.stop(handle);
-      await stale.destroy(handle);
-      expect(await outputOf({ runtime: successor, handle }, "ls /var/tmp")).toBe("");
-    });
-  }
+  let relaunched;
+  let isBooting = false;
+  const relaunch = () => (relaunched ??= successor.launch({ name, onProgress: ({ stage }) => (isBooting = stage === "booting") }));
+
+  test.skipIf(!isNative)("lookups do not wait for the boot of its successor", async () => {
+    await slowCreate(name, 2000);
+    void relaunch();
+    await eventually(stateOf).toBe("STOPPED");
+    expect(await successor.findByLabels(labels)).toBeNull();
+    expect(isBooting).toBe(true);
+  });
+
+  test("its name can be used again", async () => {
+    expect(await outputOf({ runtime: successor, handle: await relaunch() }, "ls /var/tmp; echo $TOKEN")).toBe("\n");
+  });
+
+  test.skipIf(!isNative)("the first sandbox's owner leaves the name's new holder alone", async () => {
+    await expect(stale.exec(handle, "touch /var/tmp/intruder")).rejects.toMatchObject({ code: "sandboxReplaced" });
+    await expect(stale.start(handle)).rejects.toMatchObject({ code: "sandboxReplaced" });
+    await stale.stop(handle);
+    await stale.destroy(handle);
+    expect(await outputOf({ runtime: successor, handle }, "ls /var/tmp")).toBe("");
+  });
 
   test("a lookup with `owned` gives the right to destroy", async () => {
     const heir = newRuntime();
@@ -122,7 +129,7 @@ describe("the life of a sandbox", () => {
 });
 
 describe("refusals", () => {
-  test.each([{ name: "bad name" }, { name: "" }, { labels: { "service.x": "y" } }])("a launch with %j has the SDK's name and code", async (options) => {
+  test.each([{ name: "bad name" }, { name: "" }, { labels: { "service.x": "y" } }])("a launch with %j has the SDK's name and code", ON_MICROVM, async (options) => {
     expect(await rejectionOf(newRuntime().launch(options))).toMatchObject({ name: "InvalidConfigError", code: "invalidConfig" });
   });
 
@@ -140,39 +147,37 @@ describe("refusals", () => {
   });
 });
 
-if (!isLocal) {
-  describe("on the cloud", () => {
-    test("a launch sends the runtime's settings, under a generated name", async () => {
-      const settings = { namePrefix: "pre-", cpus: 2, memoryMiB: 256, idleTimeoutSeconds: 600, maxDurationSeconds: 900 };
-      const { handle } = await ownSandbox({ createTimeoutSeconds: 2 ** 31 }, settings);
-      expect(handle.id).toMatch(/^pre-[0-9a-f-]{36}$/);
-      expect((await recordOf(await cloudControls(), handle.id)).spec).toMatchObject({
-        resources: { vcpus: 2, memory_mib: 256 },
-        lifecycle: { idle_timeout_secs: 600, max_duration_secs: 900 },
-      });
-    });
-
-    test.each([
-      [{ action: "status", status: 401 }, "CloudHttpError", "cloudHttp"],
-      [{ action: "status", status: 422 }, "InvalidConfigError", "invalidConfig"],
-      [{ action: "status", status: 502 }, "RuntimeError", "runtime"],
-      [{ action: "status", status: 404, code: "sandbox_not_found" }, "SandboxNotFoundError", "sandboxNotFound"],
-      [{ action: "drop" }, "HttpError", "http"],
-    ])("a start that meets %j has the SDK's name and code", async (fault, name, code) => {
-      const { runtime, handle } = await ownSandbox();
-      await runtime.stop(handle);
-      await (await cloudControls()).fault({ route: "start", name: handle.id, ...fault });
-      expect(await rejectionOf(runtime.start(handle))).toMatchObject({ name, code });
-    });
-
-    test("a create that lands after its deadline is reclaimed", async () => {
-      const [cloud, runtime, name] = [await cloudControls(), newRuntime(), unique()];
-      await cloud.fault({ route: "create", name, action: "slow", ms: 3000 });
-      const error = await rejectionOf(runtime.launch({ name, createTimeoutSeconds: 1 }));
-      expect(error).toMatchObject({ name: "MicrosandboxCreateTimeoutError", timeoutMs: 1000 });
-      await eventually(() => recordOf(cloud, name)).toBeDefined();
-      await runtime.close();
-      expect(await recordOf(cloud, name)).toBeUndefined();
+describe.skipIf(isLocal)("on the cloud", () => {
+  test("a launch sends the runtime's settings, under a generated name", async () => {
+    const settings = { namePrefix: "pre-", cpus: 2, memoryMiB: 256, idleTimeoutSeconds: 600, maxDurationSeconds: 900 };
+    const { handle } = await ownSandbox({ createTimeoutSeconds: 2 ** 31 }, settings);
+    expect(handle.id).toMatch(/^pre-[0-9a-f-]{36}$/);
+    expect((await recordOf(await cloudControls(), handle.id)).spec).toMatchObject({
+      resources: { vcpus: 2, memory_mib: 256 },
+      lifecycle: { idle_timeout_secs: 600, max_duration_secs: 900 },
     });
   });
-}
+
+  test.each([
+    [{ action: "status", status: 401 }, "CloudHttpError", "cloudHttp"],
+    [{ action: "status", status: 422 }, "InvalidConfigError", "invalidConfig"],
+    [{ action: "status", status: 502 }, "RuntimeError", "runtime"],
+    [{ action: "status", status: 404, code: "sandbox_not_found" }, "SandboxNotFoundError", "sandboxNotFound"],
+    [{ action: "drop" }, "HttpError", "http"],
+  ])("a start that meets %j has the SDK's name and code", async (fault, name, code) => {
+    const { runtime, handle } = await ownSandbox();
+    await runtime.stop(handle);
+    await (await cloudControls()).fault({ route: "start", name: handle.id, ...fault });
+    expect(await rejectionOf(runtime.start(handle))).toMatchObject({ name, code });
+  });
+
+  test("a create that lands after its deadline is reclaimed", async () => {
+    const [cloud, runtime, name] = [await cloudControls(), newRuntime(), unique()];
+    await cloud.fault({ route: "create", name, action: "slow", ms: 3000 });
+    const error = await rejectionOf(runtime.launch({ name, createTimeoutSeconds: 1 }));
+    expect(error).toMatchObject({ name: "MicrosandboxCreateTimeoutError", timeoutMs: 1000 });
+    await eventually(() => recordOf(cloud, name)).toBeDefined();
+    await runtime.close();
+    expect(await recordOf(cloud, name)).toBeUndefined();
+  });
+});

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { runDirectory } from "../guest/original";
 import { eventually } from "../support/observe";
 import { RECORD_GONE, runsIn, sharedRuns, textOf } from "../support/runs";
-import { BUSYBOX, isLocal, newRuntime, NONROOT, rejectionOf, unique } from "../support/sandboxes";
+import { BUSYBOX, isLocal, newRuntime, NONROOT, ON_MICROVM, rejectionOf, unique } from "../support/sandboxes";
 
 /** Prints the pids of a child, a `setsid` child, an orphaned one that ignores TERM, and the shell. */
 const TREE = `
@@ -46,7 +46,7 @@ describe("wait", () => {
 
 describe("kill", () => {
   // On a microVM, root has a cgroup and the other user has none. The loopback cloud has none.
-  test.each([BUSYBOX, NONROOT])("resolves once the whole tree is gone, and touches no other run, on %s", async (image) => {
+  test.each([BUSYBOX, NONROOT])("resolves once the whole tree is gone, and touches no other run, on %s", ON_MICROVM, async (image) => {
     const { submit, alive } = await sharedRuns(image);
     const [job, bystander] = [await submit(TREE), await submit("sleep 600")];
     const pids = await pidsOf(job.run, 4);
@@ -121,7 +121,7 @@ describe("kill", () => {
 });
 
 describe("killAfterMs", () => {
-  test("ends the tree from inside the guest, after the submitter has gone", async () => {
+  test("ends the tree from inside the guest, after the submitter has gone", ON_MICROVM, async () => {
     const { runtime, handle, alive, original } = await sharedRuns();
     const submitter = newRuntime();
     const killAfterMs = isLocal ? 5000 : 1500;

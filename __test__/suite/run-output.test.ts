@@ -2,13 +2,16 @@ import { randomBytes } from "node:crypto";
 import { getEventListeners } from "node:events";
 import { MicrosandboxLogReadError, MicrosandboxRunLostError } from "@agent-relay/microsandbox";
 import { describe, expect, test } from "vitest";
+import { ADDON_FILE } from "../../scripts/platform.mjs";
 import { runDirectory } from "../guest/original";
 import { eventually, sha256 } from "../support/observe";
 import { cuttableRuntime } from "../support/outages";
 import { collect, numbers, PROCESS_GONE, RECORD_GONE, sharedRuns, textOf } from "../support/runs";
-import { isNative, rejectionOf, unique } from "../support/sandboxes";
+import { inAnotherProcess, isNative, ON_MICROVM, rejectionOf, unique } from "../support/sandboxes";
 
 const CHUNK_BYTES = isNative ? 1 << 20 : 256 << 10;
+/** An injected SDK makes its calls one at a time, so there a watcher is never seen. */
+const WATCHERS_SEEN = isNative ? 2 : 0;
 
 /** Joins chunks, checking that each one's `nextOffset` is where it ends. */
 function joined(chunks, from = 0) {
@@ -135,8 +138,7 @@ test("aborting wait and output leaves the run alone, and no watcher or listener 
   const controller = new AbortController();
   const { signal } = controller;
   const calls = [job.run.wait({ signal }), collect(job.run.output({ follow: true, signal }))].map(rejectionOf);
-  // An injected SDK makes its calls one at a time, so there a watcher is never seen.
-  if (isNative) await eventually(watchers).toBeGreaterThanOrEqual(2);
+  await eventually(watchers).toBeGreaterThanOrEqual(WATCHERS_SEEN);
 
   const reason = new Error("enough");
   controller.abort(reason);
@@ -149,8 +151,30 @@ test("aborting wait and output leaves the run alone, and no watcher or listener 
   expect(await textOf(job.run, { follow: true })).toBe("done\n");
 });
 
+test.skipIf(!isNative)("a stream that is left is closed, whether it is returned from, collected or its runtime closed", async () => {
+  const { handle, submit } = await sharedRuns();
+  const { run, sessionId } = await submit("echo one");
+  await run.wait();
+  const closed = await inAnotherProcess(
+    `import { createRequire } from "node:module";
+    const { prototype } = createRequire(import.meta.url)("./${ADDON_FILE}").Core;
+    const [original, closed, runtime] = [prototype.closeResource, [], newRuntime()];
+    prototype.closeResource = function (id) { closed.push(id); original.call(this, id); };
+    const begin = async () => { const stream = runtime.getRun(input.handle, input.sessionId).text(); await stream.next(); return stream; };
+    await (await begin()).return();
+    await begin().then(() => {});
+    for (let tries = 0; closed.length < 2 && tries < 500; tries++) await new Promise((next) => setTimeout(next, 10)).then(() => gc());
+    const last = await begin();
+    await runtime.close();
+    console.log(await last.next().catch(({ code }) => code), ...closed);`,
+    { handle, sessionId },
+    { nodeFlags: ["--expose-gc"], env: { MICROSANDBOX_ADDON_PATH: ADDON_FILE } },
+  );
+  expect(closed).toBe("runtimeClosed 1 2 3\n");
+});
+
 describe("when connections are cut", () => {
-  test("wait and a quiet stream go on, and leave no watcher from the old links", async () => {
+  test("wait and a quiet stream go on, and leave no watcher from the old ones", ON_MICROVM, async () => {
     const { handle, submit, gate, scriptsRunning } = await sharedRuns();
     const { passed, open } = gate();
     const { sessionId } = await submit(`echo before; ${passed}; echo after; exit 9`);
@@ -167,24 +191,22 @@ describe("when connections are cut", () => {
     expect(await scriptsRunning("msb-watch", sessionId)).toBe(0);
   });
 
-  if (isNative) {
-    test("a stream cut in the middle of each chunk has no gap and no repeat", async () => {
-      const { handle, submit } = await sharedRuns();
-      const path = `/tmp/${unique()}`;
-      const { runtime, cutMidStream, midStreamCuts } = await cuttableRuntime(handle);
-      const expected = Buffer.from(numbers(400_000));
-      await runtime.uploadFile(handle, expected, path);
-      const job = await submit(`cat ${path}; rm ${path} 2>/dev/null`);
-      await job.run.wait();
+  test.skipIf(!isNative)("a stream cut in the middle of each chunk has no gap and no repeat", async () => {
+    const { handle, submit } = await sharedRuns();
+    const path = `/tmp/${unique()}`;
+    const { runtime, cutMidStream, midStreamCuts } = await cuttableRuntime(handle);
+    const expected = Buffer.from(numbers(400_000));
+    await runtime.uploadFile(handle, expected, path);
+    const job = await submit(`cat ${path}; rm ${path} 2>/dev/null`);
+    await job.run.wait();
 
-      const chunks = [];
-      cutMidStream();
-      for await (const chunk of runtime.getRun(handle, job.sessionId).output({ follow: true })) {
-        chunks.push(chunk);
-        if (chunk.nextOffset % CHUNK_BYTES === 0) cutMidStream();
-      }
-      expect(midStreamCuts()).toBe(3);
-      expect(sha256(joined(chunks))).toBe(sha256(expected));
-    });
-  }
+    const chunks = [];
+    cutMidStream();
+    for await (const chunk of runtime.getRun(handle, job.sessionId).output({ follow: true })) {
+      chunks.push(chunk);
+      if (chunk.nextOffset % CHUNK_BYTES === 0) cutMidStream();
+    }
+    expect(midStreamCuts()).toBe(3);
+    expect(sha256(joined(chunks))).toBe(sha256(expected));
+  });
 });

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { runDirectory } from "../guest/original";
 import { eventually } from "../support/observe";
 import { PROCESS_GONE, runsIn, sharedRuns, textOf } from "../support/runs";
-import { BUSYBOX, isLocal, isNative, MINIMAL, newRuntime, NONROOT, rejectionOf, unique } from "../support/sandboxes";
+import { BUSYBOX, isLocal, isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, rejectionOf, unique } from "../support/sandboxes";
 
 describe("submitting", () => {
   test("a run is polled while it goes on, and adopted before and after its end", async () => {
@@ -84,7 +84,7 @@ describe("the command's surroundings", () => {
   test.each([
     ["names that a script might use", { cmd: "c", dir: "d", d: "1", c: "2", p: "3", v: "4", s: "5", i: "x y", k: "*" }],
     ["values that would derail a script", { PATH: "/nowhere", IFS: "0123456789/", CDPATH: "/etc", HOME: "", LC_ALL: "nonsense" }],
-  ])("it sees the environment, folder and umask that exec sees, with %s", async (_, env) => {
+  ])("it sees the environment, folder and umask that exec sees, with %s", ON_MICROVM, async (_, env) => {
     const { sh, finish } = await sharedRuns();
     const command = "/bin/env | /bin/sort; pwd; umask; echo $# $0; /bin/cat";
     const options = { env, cwd: "/etc" };
@@ -176,16 +176,14 @@ describe("polling", () => {
     expect(invalid).toEqual({ output: "\ufffd".repeat(70_000), exitCode: 0 });
   });
 
-  if (isNative) {
-    test("a run that prints 140 MB, more than /tmp holds, gives its exit code and its tail", async () => {
-      const { submit } = await sharedRuns();
-      const job = await submit("dd if=/dev/zero bs=1000000 count=140 2>/dev/null && echo end && exit 5");
-      expect(await job.run.wait()).toEqual({ exitCode: 5, reason: "exited" });
-      expect(await job.result()).toEqual({ output: `${"\0".repeat(199_996)}end\n`, exitCode: 5, truncated: true });
-      expect(await textOf(job.run, { from: 140_000_000 })).toBe("end\n");
-      await job.run.remove();
-    });
-  }
+  test.skipIf(!isNative)("a run that prints 140 MB, more than /tmp holds, gives its exit code and its tail", async () => {
+    const { submit } = await sharedRuns();
+    const job = await submit("dd if=/dev/zero bs=1000000 count=140 2>/dev/null && echo end && exit 5");
+    expect(await job.run.wait()).toEqual({ exitCode: 5, reason: "exited" });
+    expect(await job.result()).toEqual({ output: `${"\0".repeat(199_996)}end\n`, exitCode: 5, truncated: true });
+    expect(await textOf(job.run, { from: 140_000_000 })).toBe("end\n");
+    await job.run.remove();
+  });
 });
 
 describe("during an upgrade", () => {

@@ -17,130 +17,122 @@ describe("maxOutputBytes", () => {
     expect(await runtime.exec(handle, "printf abcd", { maxOutputBytes: 4 })).toStrictEqual({ output: "abcd", exitCode: 0 });
   });
 
-  if (isNative) {
-    test("bounds a command that never stops printing, and the sandbox serves on", async () => {
-      const sandbox = await sharedSandbox();
-      // The pauses keep a slow guest's agent from queueing more than it can send during this test.
-      const command = isLocal ? "while :; do yes | head -c 20000; sleep 0.1; done" : "yes";
-      const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, command, { maxOutputBytes: 1000, timeoutMs: isLocal ? 10_000 : 3000 }));
-      expect(error.code).toBe("execTimeout");
-      expect(error.stdout).toMatch(/^[y\n]{1000}$/);
-      expect(await outputOf(sandbox, "echo next")).toBe("next\n");
-    });
-  }
+  test.skipIf(!isNative)("bounds a command that never stops printing, and the sandbox serves on", async () => {
+    const sandbox = await sharedSandbox();
+    // The pauses keep a slow guest's agent from queueing more than it can send during this test.
+    const command = isLocal ? "while :; do yes | head -c 20000; sleep 0.1; done" : "yes";
+    const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, command, { maxOutputBytes: 1000, timeoutMs: isLocal ? 10_000 : 3000 }));
+    expect(error.code).toBe("execTimeout");
+    expect(error.stdout).toMatch(/^[y\n]{1000}$/);
+    expect(await outputOf(sandbox, "echo next")).toBe("next\n");
+  });
 
-  if (isNative && !isLocal) {
-    test("is 64 MiB by default", async () => {
-      const { runtime, handle } = await sharedSandbox();
-      const { output, truncated } = await runtime.exec(handle, `yes | head -c ${64 * MIB}; printf last`);
-      expect([output.length, output.slice(-6), truncated]).toEqual([64 * MIB, "y\nlast", true]);
-    });
-  }
+  test.skipIf(!isNative || isLocal)("is 64 MiB by default", async () => {
+    const { runtime, handle } = await sharedSandbox();
+    const { output, truncated } = await runtime.exec(handle, `yes | head -c ${64 * MIB}; printf last`);
+    expect([output.length, output.slice(-6), truncated]).toEqual([64 * MIB, "y\nlast", true]);
+  });
 });
 
-if (isNative) {
-  describe("stdin", () => {
-    test("is at end of file unless given", async () => {
-      expect(await outputOf(await sharedSandbox(), "cat; echo done")).toBe("done\n");
-    });
+describe.skipIf(!isNative)("stdin", () => {
+  test("is at end of file unless given", async () => {
+    expect(await outputOf(await sharedSandbox(), "cat; echo done")).toBe("done\n");
+  });
 
-    test("takes a string", async () => {
-      expect(await outputOf(await sharedSandbox(), "cat", { stdin: "é\0€\n" })).toBe("é\0€\n");
-    });
+  test("takes a string", async () => {
+    expect(await outputOf(await sharedSandbox(), "cat", { stdin: "é\0€\n" })).toBe("é\0€\n");
+  });
 
-    test.each([0, 16_384, 16_385, MIB + 1])("takes %i bytes, as they were at the call", async (size) => {
-      const sandbox = await sharedSandbox();
-      const stdin = randomBytes(size);
-      const digest = sha256(stdin);
-      const output = outputOf(sandbox, "sha256sum", { stdin });
-      stdin.fill(0);
-      expect(await output).toBe(`${digest}  -\n`);
-    });
+  test.each([0, 16_384, 16_385, MIB + 1])("takes %i bytes, as they were at the call", async (size) => {
+    const sandbox = await sharedSandbox();
+    const stdin = randomBytes(size);
+    const digest = sha256(stdin);
+    const output = outputOf(sandbox, "sha256sum", { stdin });
+    stdin.fill(0);
+    expect(await output).toBe(`${digest}  -\n`);
+  });
 
-    test.each([16_384, MIB])("of %i bytes that is never read stalls no other call", async (size) => {
-      const sandbox = await sharedSandbox();
-      const [begun, go] = [`/tmp/${unique()}`, `/tmp/${unique()}`];
-      const deaf = outputOf(sandbox, `touch ${begun}; ${untilExists(go)}; echo done`, { stdin: Buffer.alloc(size) });
-      await outputOf(sandbox, `${untilExists(begun)}; touch ${go}`);
-      expect(await deaf).toBe("done\n");
-    });
+  test.each([16_384, MIB])("of %i bytes that is never read stalls no other call", async (size) => {
+    const sandbox = await sharedSandbox();
+    const [begun, go] = [`/tmp/${unique()}`, `/tmp/${unique()}`];
+    const deaf = outputOf(sandbox, `touch ${begun}; ${untilExists(go)}; echo done`, { stdin: Buffer.alloc(size) });
+    await outputOf(sandbox, `${untilExists(begun)}; touch ${go}`);
+    expect(await deaf).toBe("done\n");
+  });
 
-    test("that is large is private to the image's user and leaves nothing, with a large command too", async () => {
-      const sandbox = await sharedSandbox(NONROOT);
-      for (const padding of [0, 131_000, 300_000]) {
-        const command = `stat -Lc '%a %u' /proc/$$/fd/0; wc -c #${"x".repeat(padding)}`;
-        expect(await outputOf(sandbox, command, { stdin: Buffer.alloc(100_000) })).toBe("600 1000\n100000\n");
-      }
-      expect(await stagedFolders(sandbox)).toEqual([]);
-    });
-
-    test("past 256 MiB is refused with the limit", async () => {
-      const error = await rejectionOf(newRuntime().exec({ id: "absent" }, "cat", { stdin: Buffer.alloc(256 * MIB + 1) }));
-      expect(error).toBeInstanceOf(RangeError);
-      expect(error.message).toMatch(/stdin.*256 MiB/);
-    });
-
-    // An emulated microVM would take minutes.
-    if (!isLocal) {
-      test("of 256 MiB arrives whole, while other calls proceed", async () => {
-        const sandbox = await sharedSandbox();
-        const stdin = Buffer.alloc(256 * MIB, randomBytes(65_537));
-        let isOver = false;
-        const output = outputOf(sandbox, "sha256sum", { stdin }).finally(() => (isOver = true));
-        // Each size is the answer to a call that was served in the middle of the transfer.
-        const sizes = [];
-        while (!isOver) sizes.push(Number(await outputOf(sandbox, "stat -c %s /var/tmp/msb-stage-*/data 2>/dev/null; true")));
-        expect(await output).toBe(`${sha256(stdin)}  -\n`);
-        expect(sizes.filter((size) => size > 0 && size < stdin.length)).not.toEqual([]);
-      });
+  test("that is large is private to the image's user and leaves nothing, with a large command too", async () => {
+    const sandbox = await sharedSandbox(NONROOT);
+    for (const padding of [0, 131_000, 300_000]) {
+      const command = `stat -Lc '%a %u' /proc/$$/fd/0; wc -c #${"x".repeat(padding)}`;
+      expect(await outputOf(sandbox, command, { stdin: Buffer.alloc(100_000) })).toBe("600 1000\n100000\n");
     }
+    expect(await stagedFolders(sandbox)).toEqual([]);
   });
 
-  describe("onStdout and onStderr", () => {
-    test("get output while the command runs, and never half a character", async () => {
-      const sandbox = await sharedSandbox();
-      const go = `/tmp/${unique()}`;
-      const seen = { stdout: [], stderr: [] };
-      const result = sandbox.runtime.runScript(sandbox.handle, {
-        command: String.raw`printf 'a\342\202'; printf b >&2; ${untilExists(go)}; printf '\254'`,
-        onStdout: (text) => seen.stdout.push(text),
-        onStderr: (text) => seen.stderr.push(text),
-      });
-      await eventually(() => seen).toEqual({ stdout: ["a"], stderr: ["b"] });
-      await outputOf(sandbox, `touch ${go}`);
-      expect(await result).toMatchObject({ stdout: "a€", stderr: "b" });
-      expect(seen).toEqual({ stdout: ["a", "€"], stderr: ["b"] });
-    });
-
-    test("get all of the output in order before the call ends, whatever maxOutputBytes is", async () => {
-      const { runtime, handle } = await sharedSandbox();
-      let seen = "";
-      const result = await runtime.exec(handle, "seq 20000", { maxOutputBytes: 6, onStdout: (text) => (seen += text) });
-      expect(seen).toBe(Array.from({ length: 20_000 }, (_, index) => `${index + 1}\n`).join(""));
-      expect(result).toEqual({ output: "20000\n", exitCode: 0, truncated: true });
-    });
-
-    const failure = new Error("the callback failed");
-    const thrower = () => {
-      throw failure;
-    };
-    test.each([
-      ["throws", { onStdout: thrower }],
-      ["rejects", { onStderr: () => Promise.reject(failure) }],
-    ])("a callback that %s ends the command and rejects the call", async (_, callbacks) => {
-      const sandbox = await sharedSandbox();
-      const path = `/tmp/${unique()}`;
-      const call = sandbox.runtime.exec(sandbox.handle, `(${untilExists(path)}; echo out; echo err >&2) & ${hangNoting(path)}`, callbacks);
-      expect(await rejectionOf(call)).toBe(failure);
-      await eventually(await processesNotedIn(sandbox, path)).toBe(0);
-    });
+  test("past 256 MiB is refused with the limit", async () => {
+    const error = await rejectionOf(newRuntime().exec({ id: "absent" }, "cat", { stdin: Buffer.alloc(256 * MIB + 1) }));
+    expect(error).toBeInstanceOf(RangeError);
+    expect(error.message).toMatch(/stdin.*256 MiB/);
   });
-} else {
-  test.each([{ stdin: "" }, { onStdout() {} }, { onStderr() {} }])("an injected SDK refuses %o, and runs nothing", async (options) => {
+
+  // An emulated microVM would take minutes.
+  test.skipIf(isLocal)("of 256 MiB arrives whole, while other calls proceed", async () => {
+    const sandbox = await sharedSandbox();
+    const stdin = Buffer.alloc(256 * MIB, randomBytes(65_537));
+    let isOver = false;
+    const output = outputOf(sandbox, "sha256sum", { stdin }).finally(() => (isOver = true));
+    // Each size is the answer to a call that was served in the middle of the transfer.
+    const sizes = [];
+    while (!isOver) sizes.push(Number(await outputOf(sandbox, "stat -c %s /var/tmp/msb-stage-*/data 2>/dev/null; true")));
+    expect(await output).toBe(`${sha256(stdin)}  -\n`);
+    expect(sizes.filter((size) => size > 0 && size < stdin.length)).not.toEqual([]);
+  });
+});
+
+describe.skipIf(!isNative)("onStdout and onStderr", () => {
+  test("get output while the command runs, and never half a character", async () => {
+    const sandbox = await sharedSandbox();
+    const go = `/tmp/${unique()}`;
+    const seen = { stdout: [], stderr: [] };
+    const result = sandbox.runtime.runScript(sandbox.handle, {
+      command: String.raw`printf 'a\342\202'; printf b >&2; ${untilExists(go)}; printf '\254'`,
+      onStdout: (text) => seen.stdout.push(text),
+      onStderr: (text) => seen.stderr.push(text),
+    });
+    await eventually(() => seen).toEqual({ stdout: ["a"], stderr: ["b"] });
+    await outputOf(sandbox, `touch ${go}`);
+    expect(await result).toMatchObject({ stdout: "a€", stderr: "b" });
+    expect(seen).toEqual({ stdout: ["a", "€"], stderr: ["b"] });
+  });
+
+  test("get all of the output in order before the call ends, whatever maxOutputBytes is", async () => {
+    const { runtime, handle } = await sharedSandbox();
+    let seen = "";
+    const result = await runtime.exec(handle, "seq 20000", { maxOutputBytes: 6, onStdout: (text) => (seen += text) });
+    expect(seen).toBe(Array.from({ length: 20_000 }, (_, index) => `${index + 1}\n`).join(""));
+    expect(result).toEqual({ output: "20000\n", exitCode: 0, truncated: true });
+  });
+
+  const failure = new Error("the callback failed");
+  const thrower = () => {
+    throw failure;
+  };
+  test.each([
+    ["throws", { onStdout: thrower }],
+    ["rejects", { onStderr: () => Promise.reject(failure) }],
+  ])("a callback that %s ends the command and rejects the call", async (_, callbacks) => {
     const sandbox = await sharedSandbox();
     const path = `/tmp/${unique()}`;
-    const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, `touch ${path}`, options));
-    expect(error).toMatchObject({ name: "MicrosandboxUnsupportedError", code: "unsupported", feature: Object.keys(options)[0] });
-    expect((await sandbox.runtime.exec(sandbox.handle, `test -e ${path}`)).exitCode).toBe(1);
+    const call = sandbox.runtime.exec(sandbox.handle, `(${untilExists(path)}; echo out; echo err >&2) & ${hangNoting(path)}`, callbacks);
+    expect(await rejectionOf(call)).toBe(failure);
+    await eventually(await processesNotedIn(sandbox, path)).toBe(0);
   });
-}
+});
+
+test.skipIf(isNative).each([{ stdin: "" }, { onStdout() {} }, { onStderr() {} }])("an injected SDK refuses %o, and runs nothing", async (options) => {
+  const sandbox = await sharedSandbox();
+  const path = `/tmp/${unique()}`;
+  const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, `touch ${path}`, options));
+  expect(error).toMatchObject({ name: "MicrosandboxUnsupportedError", code: "unsupported", feature: Object.keys(options)[0] });
+  expect((await sandbox.runtime.exec(sandbox.handle, `test -e ${path}`)).exitCode).toBe(1);
+});

@@ -10,11 +10,11 @@ const FLOOD_FRAME_BYTES = 1 << 16;
 
 /** A request, with the ways in which a guest can answer it. */
 function requestOf(frame) {
-  const { id, link, type } = frame;
+  const { id, connection, type } = frame;
   const { args, op } = payloadOf(frame);
   const [fileOperation, fields] = Object.entries(op ?? {})[0] ?? [];
   const isExec = type === "core.exec.request";
-  const raw = (bytes) => link.send("toClient", bytes);
+  const raw = (bytes) => connection.send("toClient", bytes);
   const dataFrame = (data) => encodeFrame(isExec ? "core.exec.stdout" : "core.fs.data", id, { data: Buffer.from(data) });
   const request = {
     id,
@@ -28,7 +28,7 @@ function requestOf(frame) {
     claimSize: (size) => request.end({ ok: true, data: { Stat: { path: "/", kind: "file", size, mode: 0o644, uid: 0, gid: 0 } } }),
     async flood(bytes, { frameBytes = FLOOD_FRAME_BYTES, pauseMs } = {}) {
       const data = dataFrame(Buffer.alloc(frameBytes, "x"));
-      for (let sent = 0; sent < bytes && link.isOpen; sent += frameBytes) {
+      for (let sent = 0; sent < bytes && connection.isOpen; sent += frameBytes) {
         await raw(data);
         await (pauseMs ? sleep(pauseMs) : new Promise(setImmediate));
       }
@@ -57,10 +57,10 @@ export const withPayload = (p) => ({ id, isExec, raw }) =>
 /** Plays each of `guests` to the connections that mention its name, as `meetGuests` does in every call. */
 export function playGuests(sandboxName, guests) {
   return agentProxy(sandboxName, (frame) => {
-    const { link } = frame;
-    if (frame.direction === "toGuest") link.guest ??= guests[frame.bytes.toString("latin1").match(/\/guest-([A-Za-z]+)\.d/)?.[1]];
-    if (!link.guest) frame.forward();
-    else if (frame.type.endsWith(".request")) link.guest(requestOf(frame));
+    const { connection } = frame;
+    if (frame.direction === "toGuest") connection.guest ??= guests[frame.bytes.toString("latin1").match(/\/guest-([A-Za-z]+)\.d/)?.[1]];
+    if (!connection.guest) frame.forward();
+    else if (frame.type.endsWith(".request")) connection.guest(requestOf(frame));
   });
 }
 

@@ -17,7 +17,7 @@ const FRAME_HEADER_BYTES = 9;
 export const payloadOf = (frame) => decode(decode(frame.bytes.subarray(FRAME_HEADER_BYTES)).p);
 
 /** One client's connection. A test may keep its own notes on it. */
-class Link {
+class Connection {
   isOpen = true;
   #ends;
 
@@ -35,7 +35,7 @@ class Link {
       unframedBytes -= unframed.length;
       if (unframed.length > 0) this.send(direction, unframed);
       for (const frame of reader.push(chunk.subarray(unframed.length))) {
-        if (this.isOpen) onFrame({ ...frame, direction, link: this, forward: () => this.send(direction, frame.bytes) });
+        if (this.isOpen) onFrame({ ...frame, direction, connection: this, forward: () => this.send(direction, frame.bytes) });
       }
     });
   }
@@ -84,11 +84,11 @@ async function inFrontOfCloud(backend, onConnection) {
 
 /**
  * A runtime made with the result's `overrides` reaches the sandbox through the proxy. `onFrame` gets
- * `{ id, type, bytes, direction, link, forward }`, and a frame that it does not forward is lost.
+ * `{ id, type, bytes, direction, connection, forward }`, and a frame that it does not forward is lost.
  */
 export async function agentProxy(name, onFrame) {
-  const links = [];
-  const onConnection = (client, guest) => links.push(new Link(client, guest, onFrame));
+  const connections = [];
+  const onConnection = (client, guest) => connections.push(new Connection(client, guest, onFrame));
   const { overrides, stop } = isLocal
     ? await inFrontOfSocket(name, onConnection)
     : await inFrontOfCloud(JSON.parse(process.env.TESTBED_BACKEND), onConnection);
@@ -96,7 +96,7 @@ export async function agentProxy(name, onFrame) {
   const close = () => {
     if (isClosed) return;
     isClosed = true;
-    links.forEach((link) => link.cut());
+    connections.forEach((connection) => connection.cut());
     stop();
   };
   return { overrides, close };

@@ -1,8 +1,5 @@
-import { expect, vi } from "vitest";
+import { expect } from "vitest";
 import { processes } from "../../testbed/leftovers.mjs";
-
-/** Retries an assertion for as long as a loaded emulated host may need. */
-export const eventually = (assertion) => vi.waitFor(assertion, { timeout: 100_000, interval: 100 });
 
 /** The `msb` processes of a sandbox in this run's home. */
 export function vmPids(name) {

@@ -51,4 +51,4 @@ export async function requestsTo(cloud, route, name) {
 
 export const recordOf = async (cloud, name) => (await cloud.sandboxes()).find((sandbox) => sandbox.name === name);
 
-export const linksTo = async (cloud, name) => (await cloud.connections()).filter((link) => link.name === name).length;
+export const connectionsTo = async (cloud, name) => (await cloud.connections()).filter((connection) => connection.name === name).length;

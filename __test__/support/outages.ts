@@ -1,30 +1,31 @@
-// The same two outages on either backend: links that drop, and a sandbox that dies.
+// The same two outages on either backend: connections that drop, and a sandbox that dies.
 import { expect, onTestFinished } from "vitest";
-import { eventually, vmPids } from "./faults";
+import { vmPids } from "./faults";
 import { agentProxy } from "./faults-proxy";
+import { eventually } from "./observe";
 import { isLocal, newRuntime, runtimeOptions } from "./sandboxes";
 
 /**
- * A new runtime that reaches a sandbox through a proxy. `cut` drops its open links, and gives their
+ * A new runtime that reaches a sandbox through a proxy. `cut` drops its open connections, and gives their
  * number. `cutMidStream` drops one half-way through the next large frame of file data.
  */
 export async function cuttableRuntime(handle) {
-  const links = new Set();
+  const connections = new Set();
   let isArmed = false;
   let midStreamCuts = 0;
-  const proxy = await agentProxy(handle.id, ({ type, bytes, direction, link, forward }) => {
-    links.add(link);
+  const proxy = await agentProxy(handle.id, ({ type, bytes, direction, connection, forward }) => {
+    connections.add(connection);
     if (!isArmed || type !== "core.fs.data" || bytes.length < 10_000) return forward();
     isArmed = false;
     midStreamCuts++;
-    link.send(direction, bytes.subarray(0, bytes.length >> 1));
-    link.cut();
+    connection.send(direction, bytes.subarray(0, bytes.length >> 1));
+    connection.cut();
   });
   const runtime = newRuntime(proxy.overrides);
   onTestFinished(() => runtime.close().finally(proxy.close));
   return {
     runtime,
-    cut: () => [...links].filter((link) => link.isOpen).map((link) => link.cut()).length,
+    cut: () => [...connections].filter((connection) => connection.isOpen).map((connection) => connection.cut()).length,
     cutMidStream: () => (isArmed = true),
     midStreamCuts: () => midStreamCuts,
   };
@@ -40,5 +41,5 @@ export async function crash({ runtime, handle }) {
     const { connectCloud } = await import("../../testbed/cloud/index.mjs");
     await (await connectCloud(runtimeOptions().backend.url)).crash(handle.id);
   }
-  await eventually(async () => expect((await runtime.getById(handle.id)).state).toBe("STOPPED"));
+  await eventually(() => runtime.getById(handle.id)).toMatchObject({ state: "STOPPED" });
 }

@@ -7,6 +7,9 @@ export const provider = process.env.TESTBED_PROVIDER;
 export const isNative = provider !== "sdk";
 export const isLocal = provider === "microvm";
 
+/** Options of a test in the suite that rests on the real kernel, disk or relay, or on the local backend. The `microvm` step runs only these. */
+export const ON_MICROVM = { tags: ["microvm"] };
+
 export const BUSYBOX = "local/busybox:1";
 export const NONROOT = "local/busybox-nonroot:1";
 export const MINIMAL = "local/minimal:1";

@@ -1,7 +1,6 @@
-import { expect, onTestFinished } from "vitest";
+import { onTestFinished } from "vitest";
 import { commandLine, originalClient } from "../guest/original";
-import { eventually } from "./faults";
-import { outputOf } from "./observe";
+import { eventually, outputOf } from "./observe";
 import { isLocal, sharedSandbox, unique } from "./sandboxes";
 
 export const RESTARTED = "the sandbox restarted while it was running";
@@ -34,7 +33,7 @@ export function runsIn({ runtime, handle }) {
       logs: () => runtime.getScriptLogs(...ids),
       result: () => runtime.getExecLogs(...ids),
       listed: async () => (await runtime.listRuns(handle)).find(({ sessionId }) => sessionId === started.sessionId),
-      printed: (text) => eventually(async () => expect(await textOf(run)).toContain(text)),
+      printed: (text) => eventually(() => textOf(run)).toContain(text),
     };
   }
 

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
-import { IMAGE, newRuntime, SHARED_LABELS } from "./provider.mjs";
+import { IMAGE, isLocal, isNative, newRuntime, SHARED_LABELS } from "./provider.mjs";
 
 export * from "./provider.mjs";
 
@@ -41,6 +41,12 @@ export async function cloudControls() {
   onTestFinished(() => Promise.all([cloud.clearFaults(), cloud.setRtt(0)]));
   return cloud;
 }
+
+/** Makes a create last this long on the cloud. A microVM's boot is slow by itself. */
+export const slowCreate = async (name, ms) => isLocal || (await cloudControls()).fault({ route: "create", name, action: "slow", ms });
+
+/** Matches a message that names `path` before `cause`. An injected SDK's own message need not name it. */
+export const naming = (path, cause = "") => new RegExp(`${isNative ? path : ""}.*${cause}`);
 
 /** A concurrent test must give its `context`. */
 export function tempFolder(context = { onTestFinished }) {

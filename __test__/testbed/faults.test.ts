@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Sandbox } from "microsandbox";
 import { describe, expect, test } from "vitest";
-import { builder, cloud, dial, eventually, freshName, linksOf, sh, statusOf, useCloud } from "./support";
+import { builder, cloud, dial, eventually, freshName, connectionsOf, sh, statusOf, useCloud } from "./support";
 
 useCloud();
 
@@ -115,7 +115,7 @@ describe("pages", () => {
   });
 });
 
-describe("agent links", () => {
+describe("agent connections", () => {
   test.each([
     [{ direction: "toGuest", frame: 1 }, ""],
     [{ direction: "toClient", type: "core.exec.exited" }, "ran"],
@@ -126,12 +126,12 @@ describe("agent links", () => {
     expect(await sh(sandbox, "ls /tmp")).toBe(files);
   });
 
-  test.each([false, true])("a cut reaches a link that is open already (afterEffect %s)", async (afterEffect) => {
-    const link = await dial(await builder().create());
+  test.each([false, true])("a cut reaches a connection that is open already (afterEffect %s)", async (afterEffect) => {
+    const connection = await dial(await builder().create());
     await cloud.fault({ route: "agent", action: "cut", direction: "toClient", frame: 2, afterEffect });
-    link.exec("echo hello");
-    await eventually(() => expect(link.ws.readyState).toBe(link.ws.CLOSED));
-    expect(link.received).toEqual(["core.exec.started", "core.exec.stdout"].slice(0, afterEffect ? 2 : 1));
+    connection.exec("echo hello");
+    await eventually(() => expect(connection.ws.readyState).toBe(connection.ws.CLOSED));
+    expect(connection.received).toEqual(["core.exec.started", "core.exec.stdout"].slice(0, afterEffect ? 2 : 1));
   });
 
   test("a flood answers in the guest's place", async () => {
@@ -140,14 +140,14 @@ describe("agent links", () => {
     expect(await sh(sandbox, "true")).toHaveLength(400 * 65536);
   });
 
-  test("an endless flood lasts until the link closes", async () => {
+  test("an endless flood lasts until the connection closes", async () => {
     const sandbox = await builder().create();
-    const link = await dial(sandbox);
+    const connection = await dial(sandbox);
     await cloud.fault({ route: "agent", action: "flood" });
-    link.exec("true");
-    await eventually(() => expect(link.received.length).toBeGreaterThan(1000));
-    link.ws.terminate();
-    await eventually(async () => expect(await linksOf(sandbox.name)).toEqual([]));
+    connection.exec("true");
+    await eventually(() => expect(connection.received.length).toBeGreaterThan(1000));
+    connection.ws.terminate();
+    await eventually(async () => expect(await connectionsOf(sandbox.name)).toEqual([]));
     expect(await sh(sandbox, "echo calm")).toBe("calm");
   });
 

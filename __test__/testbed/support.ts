@@ -37,9 +37,9 @@ export async function sh(sandbox: Sandbox, script: string) {
 export const eventually = (check: () => unknown) => vi.waitFor(check, { timeout: 30_000, interval: 50 });
 export const record = async (name: string) => (await cloud.sandboxes()).find((sandbox) => sandbox.name === name);
 export const statusOf = async (name: string) => (await record(name))?.status;
-export const linksOf = async (name: string) => (await cloud.connections()).filter((link) => link.name === name);
+export const connectionsOf = async (name: string) => (await cloud.connections()).filter((connection) => connection.name === name);
 
-/** A bare agent link, for what the SDK would never send. */
+/** A bare agent connection, for what the SDK would never send. */
 export async function dial(sandbox: Sandbox) {
   const ws = new WebSocket(`${cloud.url}/v1/sandboxes/by-name/${sandbox.name}/agent`, {
     headers: { authorization: `Bearer ${cloud.apiKey}` },

@@ -4,7 +4,7 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 // @ts-ignore: `ws` ships no types.
 import { WebSocketServer } from "ws";
-import { Link } from "./link.mjs";
+import { Connection } from "./connection.mjs";
 import { find, parseCall, perform } from "./routes.mjs";
 import { ApiError } from "./sandboxes.mjs";
 
@@ -124,7 +124,7 @@ export async function serveUpgrade(state, request, socket, head) {
     // A sandbox on its way down keeps the guest that it has, and gets no new one.
     const guest = sandbox.status === "running" ? await sandbox.boot() : sandbox.guest;
     if (!guest) throw new ApiError(502, "agent_unavailable", "the sandbox has no agent");
-    upgrade = () => webSockets.handleUpgrade(request, socket, head, (/** @type {unknown} */ ws) => new Link(state, sandbox.name, guest, ws, socket));
+    upgrade = () => webSockets.handleUpgrade(request, socket, head, (/** @type {unknown} */ ws) => new Connection(state, sandbox.name, guest, ws, socket));
     return { status: 101 };
   });
 

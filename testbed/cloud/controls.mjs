@@ -2,7 +2,7 @@
 import { BUSYBOX } from "../images.mjs";
 import { find } from "./routes.mjs";
 
-/** @import { Link } from "./link.mjs" */
+/** @import { Connection } from "./connection.mjs" */
 /** @import { State } from "./server.mjs" */
 /** @import { Controls, RequestLog } from "./types.d.mts" */
 
@@ -16,12 +16,12 @@ export const emptyLog = () => ({ http: [], frames: { toGuest: {}, toClient: {}, 
 export function controls(state) {
   /**
    * @param {string | undefined} name
-   * @param {(link: Link) => void} act
+   * @param {(connection: Connection) => void} act
    */
-  function eachLink(name, act) {
-    const links = [...state.links].filter((link) => link.name === (name ?? link.name));
-    links.forEach(act);
-    return links.length;
+  function eachConnection(name, act) {
+    const connections = [...state.connections].filter((connection) => connection.name === (name ?? connection.name));
+    connections.forEach(act);
+    return connections.length;
   }
 
   return {
@@ -45,9 +45,9 @@ export function controls(state) {
     },
     requests: async () => state.log,
     clearRequests: async () => void (state.log = emptyLog()),
-    connections: async () => [...state.links].map(({ name, execs, stalled, queuedBytes }) => ({ name, execs: execs.size, stalled, queuedBytes })),
-    cutConnections: async (name) => eachLink(name, (link) => link.cut()),
-    stallConnections: async (name) => eachLink(name, (link) => (link.stalled = true)),
+    connections: async () => [...state.connections].map(({ name, execs, stalled, queuedBytes }) => ({ name, execs: execs.size, stalled, queuedBytes })),
+    cutConnections: async (name) => eachConnection(name, (connection) => connection.cut()),
+    stallConnections: async (name) => eachConnection(name, (connection) => (connection.stalled = true)),
     crash: (name) => find(state, { name }).crash(),
     rename: async (name, newName) => state.sandboxes.rename(find(state, { name }), newName),
     show: async (name, fields) => void (find(state, { name }).shown = fields),

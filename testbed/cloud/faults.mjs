@@ -87,18 +87,18 @@ export class Faults {
   }
 
   /**
-   * @param {{ name: string }} link
+   * @param {{ name: string }} connection
    * @param {Direction} direction
    * @param {Frame} frame
    * @returns {Fault | undefined}
    */
-  forFrame(link, direction, frame) {
-    return this.#first("agent", link.name, ({ fault, framesSeen }) => {
+  forFrame(connection, direction, frame) {
+    return this.#first("agent", connection.name, ({ fault, framesSeen }) => {
       if ("type" in fault && fault.type !== frame.type) return false;
       if (fault.action !== "cut") return FRAME_ACTIONS.includes(fault.action) && frame.type.endsWith(".request");
       if (fault.direction !== direction) return false;
-      const seen = (framesSeen.get(link) ?? 0) + 1;
-      framesSeen.set(link, seen);
+      const seen = (framesSeen.get(connection) ?? 0) + 1;
+      framesSeen.set(connection, seen);
       return seen === (fault.frame ?? seen);
     });
   }

@@ -1,4 +1,4 @@
-// One boot of a sandbox: the agent's process, and the byte stream that its links share.
+// One boot of a sandbox: the agent's process, and the byte stream that its connections share.
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, mkdirSync, openSync } from "node:fs";
@@ -9,11 +9,11 @@ import { FrameReader, TERMINAL, encodeFrame } from "./frames.mjs";
 
 /** @import { Socket } from "node:net" */
 /** @import { Image } from "../images.mjs" */
-/** @import { Link } from "./link.mjs" */
+/** @import { Connection } from "./connection.mjs" */
 /** @import { Spec } from "./types.d.mts" */
 
-const MAX_LINKS = 128;
-/** More ranges than links, used in turn, so that a closed link's late frames reach no newcomer. */
+const MAX_CONNECTIONS = 128;
+/** More ranges than connections, used in turn, so that a closed connection's late frames reach no newcomer. */
 const ID_RANGES = 1024;
 const IDS_PER_RANGE = Math.floor(0xffffffff / ID_RANGES);
 
@@ -55,9 +55,9 @@ export class Guest {
   /** @type {Buffer} */
   readyFrame = Buffer.alloc(0);
   #lastTraffic = performance.now();
-  /** By id range. @type {Map<number, Link>} */
-  #links = new Map();
-  /** The links whose clients are behind with their reading. @type {Set<Link>} */
+  /** By id range. @type {Map<number, Connection>} */
+  #connections = new Map();
+  /** The connections whose clients are behind with their reading. @type {Set<Connection>} */
   #congested = new Set();
   #nextRange = 0;
   /** Keeps a size-limited disk, which is a tmpfs, alive until it is saved. @type {number | undefined} */
@@ -102,7 +102,7 @@ export class Guest {
   #relayFrames(onReady) {
     const reader = new FrameReader();
     this.#stream.on("error", () => this.powerOff());
-    this.#stream.on("close", () => this.#links.forEach((link) => link.guestGone()));
+    this.#stream.on("close", () => this.#connections.forEach((connection) => connection.guestGone()));
     this.#stream.on("data", (chunk) => {
       this.#lastTraffic = performance.now();
       for (const frame of reader.push(chunk)) {
@@ -111,11 +111,11 @@ export class Guest {
           onReady();
           continue;
         }
-        const link = this.#links.get(Math.floor(frame.id / IDS_PER_RANGE));
-        if (frame.flags & TERMINAL) link?.execs.delete(frame.id);
-        link?.fromGuest(frame);
+        const connection = this.#connections.get(Math.floor(frame.id / IDS_PER_RANGE));
+        if (frame.flags & TERMINAL) connection?.execs.delete(frame.id);
+        connection?.fromGuest(frame);
       }
-      for (const link of this.#links.values()) link.flush();
+      for (const connection of this.#connections.values()) connection.flush();
     });
   }
 
@@ -132,31 +132,31 @@ export class Guest {
 
   /** Open exec sessions and protocol traffic are activity; background processes are not. */
   get idleMs() {
-    return [...this.#links.values()].some((link) => link.execs.size > 0) ? 0 : performance.now() - this.#lastTraffic;
+    return [...this.#connections.values()].some((connection) => connection.execs.size > 0) ? 0 : performance.now() - this.#lastTraffic;
   }
 
   /**
-   * @param {Link} link
+   * @param {Connection} connection
    * @returns {{ start: number, end: number } | undefined} its ids, unless the sandbox is full or gone
    */
-  attach(link) {
-    if (this.#links.size >= MAX_LINKS || this.#stream.destroyed) return undefined;
+  attach(connection) {
+    if (this.#connections.size >= MAX_CONNECTIONS || this.#stream.destroyed) return undefined;
     let range;
     do range = this.#nextRange++ % ID_RANGES;
-    while (this.#links.has(range));
-    this.#links.set(range, link);
+    while (this.#connections.has(range));
+    this.#connections.set(range, connection);
     return { start: range * IDS_PER_RANGE + 1, end: (range + 1) * IDS_PER_RANGE };
   }
 
   /**
-   * Kills a closed link's commands, and releases its file handles.
-   * @param {Link} link
+   * Kills a closed connection's commands, and releases its file handles.
+   * @param {Connection} connection
    * @param {{ start: number, end: number }} ids
    */
-  detach(link, { start, end }) {
-    this.#links.delete(Math.floor(start / IDS_PER_RANGE));
-    this.setCongested(link, false);
-    for (const id of link.execs) this.write(encodeFrame("core.exec.signal", id, { signal: 9 }));
+  detach(connection, { start, end }) {
+    this.#connections.delete(Math.floor(start / IDS_PER_RANGE));
+    this.setCongested(connection, false);
+    for (const id of connection.execs) this.write(encodeFrame("core.exec.signal", id, { signal: 9 }));
     this.#stream.write(encodeFrame("core.relay.client.disconnected", 0, { id_start: start, id_end_exclusive: end }));
   }
 
@@ -171,12 +171,12 @@ export class Guest {
 
   /**
    * The agent has one stream, so one slow client holds up the sandbox's others.
-   * @param {Link} link
+   * @param {Connection} connection
    * @param {boolean} congested
    */
-  setCongested(link, congested) {
-    if (congested) this.#congested.add(link);
-    else this.#congested.delete(link);
+  setCongested(connection, congested) {
+    if (congested) this.#congested.add(connection);
+    else this.#congested.delete(connection);
     if (this.#congested.size > 0 && !this.#process.killed) this.#stream.pause();
     else this.#stream.resume();
   }

@@ -19,7 +19,7 @@ import { Sandboxes } from "./sandboxes.mjs";
  * @property {number} maxPageSize
  * @property {Sandboxes} sandboxes
  * @property {Faults} faults
- * @property {Set<import("./link.mjs").Link>} links
+ * @property {Set<import("./connection.mjs").Connection>} connections
  * @property {import("./types.d.mts").RequestLog} log
  */
 
@@ -33,7 +33,7 @@ const state = {
   maxPageSize: options.maxPageSize ?? 100,
   sandboxes: new Sandboxes(process.argv[2], mkdtempSync(join(tmpdir(), "testbed-cloud-"))),
   faults: new Faults(),
-  links: new Set(),
+  connections: new Set(),
   log: emptyLog(),
 };
 

@@ -34,7 +34,7 @@ export type FaultAction =
   /** The sandbox stays `stopping` (route stop) or `starting` (create, start) for `ms`. */
   | { action: "slow"; ms: number }
   | { action: "page"; kind: PageFault }
-  /** Cuts a link at its `frame`th frame (of `type`, if given) from now; that frame is lost unless `afterEffect`. */
+  /** Cuts a connection at its `frame`th frame (of `type`, if given) from now; that frame is lost unless `afterEffect`. */
   | { action: "cut"; direction: Direction; frame?: number; type?: string; afterEffect?: boolean }
   /** Answers an exec or fs request with data frames, without end unless `frames` is given. The guest never sees it. */
   | { action: "flood"; frames?: number; frameBytes?: number; type?: string }
@@ -89,11 +89,11 @@ export interface Controls {
   seed(count: number, labels?: Labels, options?: { prefix?: string; status?: Status; boot?: boolean }): Promise<string[]>;
   requests(): Promise<RequestLog>;
   clearRequests(): Promise<void>;
-  /** The open agent links. */
+  /** The open agent connections. */
   connections(): Promise<{ name: string; execs: number; stalled: boolean; queuedBytes: number }[]>;
-  /** Gives the number of links cut. */
+  /** Gives the number of connections cut. */
   cutConnections(name?: string): Promise<number>;
-  /** The links open now stay open, and carry nothing ever again. Gives their number. */
+  /** The connections open now stay open, and carry nothing ever again. Gives their number. */
   stallConnections(name?: string): Promise<number>;
   /** Kills everything in the sandbox, and marks it `failed`. */
   crash(name: string): Promise<void>;

@@ -14,7 +14,7 @@ const WINDOW_BYTES = 16 << 20;
 /** Outside a VM, `core.shutdown` and `core.clock.sync` would act on the real machine. */
 const FORWARDED = /^core\.(exec\.(request|stdin|signal|resize)|fs\.(request|data))$/;
 
-export class Link {
+export class Connection {
   /** The ids of its running commands. @type {Set<number>} */
   execs = new Set();
   stalled = false;
@@ -50,7 +50,7 @@ export class Link {
       socket.destroySoon();
       return;
     }
-    state.links.add(this);
+    state.connections.add(this);
     ws.on("close", () => this.cut());
     const reader = new FrameReader();
     ws.on("message", (/** @type {Buffer} */ chunk) => {
@@ -161,13 +161,13 @@ export class Link {
     pump();
   }
 
-  /** Ends the link with no closing handshake. Frames already under way arrive first. */
+  /** Ends the connection with no closing handshake. Frames already under way arrive first. */
   cut() {
     const ids = this.#ids;
     if (!this.#open || !ids) return;
     this.#open = false;
     this.flush();
-    this.#state.links.delete(this);
+    this.#state.connections.delete(this);
     this.#later("toClient", () => this.#socket.destroySoon());
     this.#later("toGuest", () => this.#guest.detach(this, ids));
   }
