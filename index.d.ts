@@ -211,14 +211,14 @@ export type BundleFile = {
 	source: string | Buffer;
 	destination: string;
 };
-type PortLaunchOptions = Pick<LaunchOptions, "name" | "env" | "labels" | "createTimeoutSeconds">;
-type PortScriptOptions = {
+type BasicLaunchOptions = Pick<LaunchOptions, "name" | "env" | "labels" | "createTimeoutSeconds">;
+type BasicScriptOptions = {
 	command: string;
 	sessionId?: string;
 	timeoutMs?: number;
 	env?: Record<string, string>;
 };
-/** The orchestration port of `@agent-relay/sandbox`. */
+/** The orchestration interface of `@agent-relay/sandbox`. */
 export type SandboxRuntime = {
 	readonly id: string;
 	readonly declaredCapabilities?: {
@@ -232,14 +232,14 @@ export type SandboxRuntime = {
 	findByLabels(labels: Record<string, string>, options?: SandboxLookupOptions): Promise<RuntimeHandle | null>;
 	findAllByLabels(labels: Record<string, string>, options?: SandboxLookupOptions): Promise<RuntimeHandle[]>;
 	countByLabels(labels: Record<string, string>, options?: SandboxCountOptions): Promise<number>;
-	launch(options?: PortLaunchOptions): Promise<RuntimeHandle>;
-	launchDetached?(options?: PortLaunchOptions): Promise<RuntimeHandle>;
+	launch(options?: BasicLaunchOptions): Promise<RuntimeHandle>;
+	launchDetached?(options?: BasicLaunchOptions): Promise<RuntimeHandle>;
 	getById?(id: string, options?: Pick<SandboxLookupOptions, "states" | "owned">): Promise<RuntimeHandle | null>;
 	uploadBundle(handle: RuntimeHandle, options: {
 		files: BundleFile[];
 	}): Promise<void>;
-	runScript(handle: RuntimeHandle, options: PortScriptOptions): Promise<RunScriptResult>;
-	startScript?(handle: RuntimeHandle, options: PortScriptOptions & {
+	runScript(handle: RuntimeHandle, options: BasicScriptOptions): Promise<RunScriptResult>;
+	startScript?(handle: RuntimeHandle, options: BasicScriptOptions & {
 		suppressInputEcho?: boolean;
 	}): Promise<AsyncRunStartResult>;
 	getScriptStatus?(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<AsyncRunStatus>;
@@ -256,7 +256,7 @@ export type GetByIdOptions = {
 	homeDir?: string;
 	workdir?: string;
 };
-/** The workflow port of `@agent-relay/sandbox`. */
+/** The workflow interface of `@agent-relay/sandbox`. */
 export interface WorkflowRuntime {
 	readonly id: string;
 	readonly capabilities: RuntimeCapabilities;

@@ -8,8 +8,4 @@ export const PLATFORMS = readdirSync(join(root, "npm"), { withFileTypes: true })
   .filter((entry) => entry.isDirectory())
   .map((entry) => entry.name);
 
-/** @type {Partial<Record<NodeJS.Platform, string>>} */
-const ABI = { linux: "-gnu", win32: "-msvc" };
-
-export const PLATFORM = `${process.platform}-${process.arch}${ABI[process.platform] ?? ""}`;
-export const ADDON_FILE = `microsandbox.${PLATFORM}.node`;
+export { ADDON_FILE, PLATFORM } from "../ts/bridge/platform.mjs";

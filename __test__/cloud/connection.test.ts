@@ -55,7 +55,8 @@ describe.concurrent("a kept connection", () => {
     const sandbox = await privateSandbox(context, { idleTimeoutSeconds: 12 });
     await outputOf(sandbox, "true");
     await eventually(() => recordOf(sandbox.cloud, sandbox.handle.id)).toMatchObject({ status: "stopped" });
-    await expect(outputOf(sandbox, "true")).rejects.toMatchObject({ code: "sandboxNotRunning" });
+    // A command that is sent before the runtime sees its connection close has an unknown outcome.
+    await eventually(() => rejectionOf(outputOf(sandbox, "true"))).toMatchObject({ code: "sandboxNotRunning" });
   });
 
   test("that is cut fails its calls, whose commands die, and is replaced", async (context) => {

@@ -157,3 +157,22 @@ describe("secrets", () => {
     expectNoSecret(await rejection(setup({ backend }).runtime.getById("a")));
   });
 });
+
+describe("a getter that throws", () => {
+  function get() {
+    throw new Error("not set");
+  }
+  const throwing = (object, ...keys) => keys.reduce((all, key) => Object.defineProperty(all, key, { get }), object);
+
+  test("is no obstacle to a call that does not need its field", async () => {
+    const { runtime, double } = await launched({ backend: throwing({ kind: "cloud", profile: "work" }, "url", "apiKey") });
+    await runtime.destroy(throwing({ ...BOX }, "homeDir", "workdir"));
+    expect(double.names).toContain("remove");
+    expect(await runtime.getHomeDir({ homeDir: "/own" })).toBe("/own");
+  });
+
+  test("fails a call that does, and nothing else", async () => {
+    const { runtime } = setup({ backend: throwing({ kind: "cloud" }, "profile") });
+    expect((await rejection(runtime.getById("a"))).message).toContain("profile` could not be read");
+  });
+});

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, readdirSync } from "node:fs";
+import { existsSync, readFileSync, readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { FLAVOURS, GATE, SCRIPTS, faultBefore, openGate, pidOf, startGuest, until, type Guest } from "./guest";
@@ -130,6 +130,14 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
     const guest = await startGuest(flavour);
     guest.record("a", { exit: "0" });
     expect(await remove(guest, "a", faultBefore(SCRIPTS.remove, "lock 2>/dev/null", 'mv "$1" "$1.gone1"'))).toBe("MISSING");
+    expect(readdirSync(guest.stateDir)).toEqual([]);
+  });
+
+  test("remove deletes a record that is a symbolic link, and its folder", async () => {
+    const guest = await startGuest(flavour);
+    guest.record("b", { exit: "0" });
+    symlinkSync("b", join(guest.stateDir, "a"));
+    expect(await remove(guest, "a")).toBe("REMOVED");
     expect(readdirSync(guest.stateDir)).toEqual([]);
   });
 

@@ -8,7 +8,8 @@ import { Sandbox, withDefaultBackend } from "microsandbox";
 import { describe, expect, test } from "vitest";
 import { connectCloud } from "../../testbed/cloud/index.mjs";
 import { BUSYBOX_NONROOT, MINIMAL } from "../../testbed/images.mjs";
-import { builder, cloud, eventually, record, sh, statusOf, useCloud } from "./support";
+import { eventually } from "../support/observe";
+import { builder, cloud, record, sh, statusOf, useCloud } from "./support";
 
 useCloud();
 
@@ -73,7 +74,7 @@ describe("guests", () => {
     const [one, other] = await Promise.all([builder().create(), builder().create()]);
     await sh(one, "echo mine >/etc/mark; sleep 600 >/dev/null 2>&1 &");
     const look = "cat /etc/mark 2>/dev/null; pidof sleep | wc -w";
-    await eventually(async () => expect(await sh(one, look)).toBe("mine\n1"));
+    await eventually(() => sh(one, look)).toBe("mine\n1");
     expect(await sh(other, look)).toBe("0");
     for (const kind of ["user", "pid", "mnt", "net", "uts"]) {
       expect(await sh(one, `readlink /proc/self/ns/${kind}`)).not.toBe(await sh(other, `readlink /proc/self/ns/${kind}`));
@@ -85,7 +86,7 @@ describe("guests", () => {
   test("orphans are reaped", async () => {
     const sandbox = await builder().create();
     const orphan = await sh(sandbox, "sleep 0.1 >/dev/null 2>&1 & echo $!");
-    await eventually(async () => expect(await sh(sandbox, `test -e /proc/${orphan} || echo gone`)).toBe("gone"));
+    await eventually(() => sh(sandbox, `test -e /proc/${orphan} || echo gone`)).toBe("gone");
   });
 
   test.each([{}, { "testbed.disk-mib": "8" }])("a restart keeps the disk and nothing else (%o)", async (labels) => {
@@ -126,13 +127,13 @@ describe("guests", () => {
     const [finished, interrupted] = await Promise.allSettled([sh(idle, "sleep 5; echo done"), sh(limited, "sleep 600")]);
     expect(finished).toMatchObject({ value: "done" });
     expect(interrupted.status).toBe("rejected");
-    await eventually(async () => expect([await statusOf(idle.name), await statusOf(limited.name)]).toEqual(["stopped", "stopped"]));
+    await eventually(async () => [await statusOf(idle.name), await statusOf(limited.name)]).toEqual(["stopped", "stopped"]);
   });
 
   test("an ephemeral sandbox is removed when it stops", async () => {
     const sandbox = await builder().ephemeral(true).create();
     await sandbox.requestStop();
-    await eventually(async () => expect(await record(sandbox.name)).toBeUndefined());
+    await eventually(() => record(sandbox.name)).toBeUndefined();
   });
 });
 
@@ -149,6 +150,6 @@ test("the cloud dies with its parent and leaves nothing", async () => {
   expect([existsSync(`/proc/${pid}`), readdirSync(folder).length]).toEqual([true, 1]);
 
   parent.kill("SIGKILL");
-  await eventually(() => expect([existsSync(`/proc/${pid}`), readdirSync(folder).length]).toEqual([false, 0]));
+  await eventually(() => [existsSync(`/proc/${pid}`), readdirSync(folder).length]).toEqual([false, 0]);
   rmdirSync(folder);
 });

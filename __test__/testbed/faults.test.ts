@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Sandbox } from "microsandbox";
 import { describe, expect, test } from "vitest";
-import { builder, cloud, dial, eventually, freshName, connectionsOf, sh, statusOf, useCloud } from "./support";
+import { eventually } from "../support/observe";
+import { builder, cloud, dial, freshName, connectionsOf, sh, statusOf, useCloud } from "./support";
 
 useCloud();
 
@@ -80,7 +81,7 @@ describe("requests", () => {
     await cloud.fault({ route: "create", action: "late-effect", ms: 3000 });
     expect(await succeeds(builder(undefined, name).create())).toBe(false);
     expect(await statusOf(name)).toBeUndefined();
-    await eventually(async () => expect(await statusOf(name)).toBe("running"));
+    await eventually(() => statusOf(name)).toBe("running");
   });
 
   test("a slow stop stays stopping", async () => {
@@ -89,7 +90,7 @@ describe("requests", () => {
     await sandbox.requestStop();
     await sleep(300);
     expect((await Sandbox.get(sandbox.name)).status).toBe("draining");
-    await eventually(async () => expect(await statusOf(sandbox.name)).toBe("stopped"));
+    await eventually(() => statusOf(sandbox.name)).toBe("stopped");
   });
 });
 
@@ -130,7 +131,7 @@ describe("agent connections", () => {
     const connection = await dial(await builder().create());
     await cloud.fault({ route: "agent", action: "cut", direction: "toClient", frame: 2, afterEffect });
     connection.exec("echo hello");
-    await eventually(() => expect(connection.ws.readyState).toBe(connection.ws.CLOSED));
+    await eventually(() => connection.ws.readyState).toBe(connection.ws.CLOSED);
     expect(connection.received).toEqual(["core.exec.started", "core.exec.stdout"].slice(0, afterEffect ? 2 : 1));
   });
 
@@ -145,9 +146,9 @@ describe("agent connections", () => {
     const connection = await dial(sandbox);
     await cloud.fault({ route: "agent", action: "flood" });
     connection.exec("true");
-    await eventually(() => expect(connection.received.length).toBeGreaterThan(1000));
+    await eventually(() => connection.received.length).toBeGreaterThan(1000);
     connection.ws.terminate();
-    await eventually(async () => expect(await connectionsOf(sandbox.name)).toEqual([]));
+    await eventually(() => connectionsOf(sandbox.name)).toEqual([]);
     expect(await sh(sandbox, "echo calm")).toBe("calm");
   });
 

@@ -3,7 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Sandbox } from "microsandbox";
 import { expect, test } from "vitest";
 import { SESSION_START, SHUTDOWN, encodeFrame } from "../../testbed/cloud/frames.mjs";
-import { builder, cloud, dial, eventually, connectionsOf, sh, statusOf, useCloud } from "./support";
+import { eventually } from "../support/observe";
+import { builder, cloud, dial, connectionsOf, sh, statusOf, useCloud } from "./support";
 
 useCloud();
 
@@ -16,7 +17,7 @@ test("only exec and fs frames with the connection's own ids are forwarded", asyn
   connection.ws.send(encodeFrame("core.exec.signal", connection.firstId, { signal: 0 }, SHUTDOWN));
   connection.exec("true", connection.firstId - 1);
   connection.exec("true");
-  await eventually(() => expect(connection.received).toEqual(["core.exec.started", "core.exec.exited"]));
+  await eventually(() => connection.received).toEqual(["core.exec.started", "core.exec.exited"]);
   const { frames } = await cloud.requests();
   expect(frames.toGuest).toEqual({ "core.exec.request": 1 });
   expect(Object.keys(frames.refused)).toEqual(["core.ping", "core.shutdown", "core.clock.sync", "core.exec.signal", "core.exec.request"]);
@@ -37,9 +38,9 @@ test("closing a connection kills its commands and releases its files", async () 
   const open = { op: { OpenFile: { path: "/etc/group", options: { read: true, write: false, append: false, create: false, truncate: false, create_new: false } } } };
   connection.ws.send(encodeFrame("core.fs.request", connection.firstId + 1, open, SESSION_START));
   const held = () => sh(sandbox, "pidof sleep | wc -w; ls -l /proc/1/fd | grep -c /etc/group");
-  await eventually(async () => expect(await held()).toBe("1\n1"));
+  await eventually(() => held()).toBe("1\n1");
   connection.ws.terminate();
-  await eventually(async () => expect(await held()).toBe("0\n0"));
+  await eventually(() => held()).toBe("0\n0");
 });
 
 test("a sandbox takes 128 connections", async () => {
@@ -57,11 +58,11 @@ test("a client that does not read costs the relay one window", async () => {
   connection.ws.pause();
   connection.exec("head -c 80000000 /dev/zero");
   const queued = async () => (await connectionsOf(sandbox.name))[0].queuedBytes;
-  await eventually(async () => expect(await queued()).toBeGreaterThan(16 << 20));
+  await eventually(() => queued()).toBeGreaterThan(16 << 20);
   await sleep(1000);
   expect(await queued()).toBeLessThan(17 << 20);
   connection.ws.resume();
-  await eventually(() => expect(connection.received.at(-1)).toBe("core.exec.exited"));
+  await eventually(() => connection.received.at(-1)).toBe("core.exec.exited");
 });
 
 test("the delay applies to each round trip, and round trips overlap", async () => {
@@ -78,7 +79,7 @@ test("the delay applies to each round trip, and round trips overlap", async () =
   // One after another these would take 100 s, which is more than `eventually` waits.
   const execs = async () => {
     for (let index = 0; index < 200; index++) connection.exec("true", connection.firstId + index);
-    await eventually(() => expect(connection.received).toHaveLength(400));
+    await eventually(() => connection.received).toHaveLength(400);
   };
   expect(await elapsed(execs)).toBeGreaterThan(490);
 });
@@ -96,7 +97,7 @@ test("a stalled connection carries nothing, and new connections work", async () 
 test("a crash ends the commands, and the sandbox can start again", async () => {
   const sandbox = await builder().create();
   const ended = sh(sandbox, "sleep 600").catch((error) => error.message);
-  await eventually(async () => expect(await connectionsOf(sandbox.name)).toMatchObject([{ execs: 1 }]));
+  await eventually(() => connectionsOf(sandbox.name)).toMatchObject([{ execs: 1 }]);
   await cloud.crash(sandbox.name);
   expect(await ended).toMatch(/without exit event/);
   expect(await statusOf(sandbox.name)).toBe("failed");

@@ -34,7 +34,6 @@ export async function sh(sandbox: Sandbox, script: string) {
   return (output.stdout() + output.stderr()).trim();
 }
 
-export const eventually = (check: () => unknown) => vi.waitFor(check, { timeout: 30_000, interval: 50 });
 export const record = async (name: string) => (await cloud.sandboxes()).find((sandbox) => sandbox.name === name);
 export const statusOf = async (name: string) => (await record(name))?.status;
 export const connectionsOf = async (name: string) => (await cloud.connections()).filter((connection) => connection.name === name);

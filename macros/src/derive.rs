@@ -68,7 +68,13 @@ pub fn from_js(item: &ItemStruct, is_options: bool) -> Result<TokenStream> {
             keys.push(quote!(<#ty>::keys()));
         } else {
             let key = ident.as_ref().map(js_name);
-            reads.push(quote!(#ident: input.field(#key, #read)?));
+            // A field that keeps its refusal also keeps that of a getter which throws.
+            let keeps_refusal = quote!(#ty).to_string().starts_with("Result <");
+            reads.push(if keeps_refusal {
+                quote!(#ident: input.leniently(|input| input.field(#key, #read)).flatten())
+            } else {
+                quote!(#ident: input.field(#key, #read)?)
+            });
             keys.push(quote!(vec![#key]));
         }
     }

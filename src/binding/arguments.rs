@@ -16,20 +16,28 @@ use crate::runtime::Runtime;
 #[derive(FromJs)]
 pub struct Handle {
     pub id: String,
-    #[js(read = |path| Ok(path.leniently(optional(Input::loose_string))))]
-    home_dir: Result<Option<String>>,
+    #[js(flatten)]
+    home: Home,
     workdir: Result<Option<GuestPath>>,
 }
 
-impl Handle {
-    /// Its own, else the runtime's.
-    pub fn home_dir(&self, runtime: &Runtime) -> Result<Option<String>> {
+#[derive(FromJs)]
+pub struct Home {
+    #[js(read = |path| Ok(path.leniently(optional(Input::loose_string))))]
+    home_dir: Result<Option<String>>,
+}
+
+impl Home {
+    /// The handle's own, else the runtime's.
+    pub fn path(&self, runtime: &Runtime) -> Result<Option<String>> {
         let own = self.home_dir.clone()?;
         Ok(own.or_else(|| runtime.context.settings.home_dir.clone()))
     }
+}
 
+impl Handle {
     pub fn resolve(&self, runtime: &Runtime, path: GuestPath) -> Result<String> {
-        path.under(self.home_dir(runtime).ok().flatten().as_deref())
+        path.under(self.home.path(runtime).ok().flatten().as_deref())
     }
 
     /// `cwd`, else its own workdir.

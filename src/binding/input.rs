@@ -170,17 +170,15 @@ impl<'js> Input<'js> {
 
     /// What a getter throws during `read` does not become the call's error.
     pub fn leniently<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        read(self).inspect_err(|_| {
-            if let Some(value) = self.value {
-                // SAFETY: the value's environment is live, and this is its thread.
-                unsafe {
-                    sys::napi_get_and_clear_last_exception(
-                        value.value().env,
-                        &mut std::ptr::null_mut(),
-                    )
-                };
-            }
-        })
+        read(self).inspect_err(|_| self.clear_exception())
+    }
+
+    pub fn clear_exception(&self) {
+        if let Some(value) = self.value {
+            let env = value.value().env;
+            // SAFETY: the value's environment is live, and this is its thread.
+            unsafe { sys::napi_get_and_clear_last_exception(env, &mut std::ptr::null_mut()) };
+        }
     }
 
     pub fn has(&self, key: &str) -> bool {

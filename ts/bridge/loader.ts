@@ -5,6 +5,7 @@ import { createRequire } from "node:module";
 import { dirname, join, resolve } from "node:path";
 import type { Addon } from "./addon";
 import type { Msb } from "./generated";
+import { ADDON_FILE, PLATFORM } from "./platform.mjs";
 import { messageOf } from "../api/errors";
 
 /** Set by the build. */
@@ -12,23 +13,7 @@ declare const PACKAGE_VERSION: string;
 declare const MSB_VERSION: string;
 declare const PLATFORMS: string;
 
-function currentPlatform(): string {
-  const base = `${process.platform}-${process.arch}`;
-  if (process.platform === "linux") return `${base}-${usesMusl() ? "musl" : "gnu"}`;
-  return process.platform === "win32" ? `${base}-msvc` : base;
-}
-
-function usesMusl(): boolean {
-  try {
-    return readFileSync("/proc/self/maps", "latin1").includes("/ld-musl-");
-  } catch {
-    return false;
-  }
-}
-
-const platform = currentPlatform();
-const addonPackage = `@agent-relay/microsandbox-${platform}`;
-const addonFile = `microsandbox.${platform}.node`;
+const addonPackage = `@agent-relay/microsandbox-${PLATFORM}`;
 
 /** An ES module bundle has no `__filename`, and is then most likely the program itself. */
 const ownFile = typeof __filename === "string" ? __filename : resolve(process.argv[1] ?? "index.js");
@@ -38,11 +23,11 @@ const ownRequire = createRequire(ownFile);
 export function loadAddon(): Addon {
   const override = process.env.MICROSANDBOX_ADDON_PATH;
   // Beside this file in a bundle or an install from git, and one folder up in a checkout.
-  const built = [".", ".."].map((folder) => join(dirname(ownFile), folder, addonFile)).filter((path) => existsSync(path));
+  const built = [".", ".."].map((folder) => join(dirname(ownFile), folder, ADDON_FILE)).filter((path) => existsSync(path));
   const failures: Array<{ source: string; error: unknown }> = [];
   for (const source of override ? [resolve(override)] : [...built, addonPackage]) {
     try {
-      const addon = ownRequire(source === addonPackage ? findInPackage(source, addonFile, PACKAGE_VERSION) : source) as Addon;
+      const addon = ownRequire(source === addonPackage ? findInPackage(source, ADDON_FILE, PACKAGE_VERSION) : source) as Addon;
       checkVersion(addon.VERSION, PACKAGE_VERSION);
       return addon;
     } catch (error) {
@@ -51,17 +36,17 @@ export function loadAddon(): Addon {
   }
   const tried = failures.map(({ source, error }) => `\n  ${source}: ${messageOf(error).split("\n")[0]}`).join("");
   const fix = override ? `Unset MICROSANDBOX_ADDON_PATH, or point it at the addon of ${addonPackage}@${PACKAGE_VERSION}` : installAdvice();
-  const message = `@agent-relay/microsandbox could not load its native addon for ${platform}. ${fix}. Tried:${tried}`;
+  const message = `@agent-relay/microsandbox could not load its native addon for ${PLATFORM}. ${fix}. Tried:${tried}`;
   throw Object.assign(new Error(message, { cause: failures[0]?.error }), { code: "addonUnavailable" });
 }
 
 function installAdvice(): string {
-  if (PLATFORMS.split(", ").includes(platform)) return `Run \`npm install ${addonPackage}@${PACKAGE_VERSION}\``;
+  if (PLATFORMS.split(", ").includes(PLATFORM)) return `Run \`npm install ${addonPackage}@${PACKAGE_VERSION}\``;
   return `There is no ${addonPackage}, so run on one of ${PLATFORMS}`;
 }
 
 export function locateMsb(): Msb {
-  const msbPackage = `@superradcompany/microsandbox-${platform}`;
+  const msbPackage = `@superradcompany/microsandbox-${PLATFORM}`;
   const installCommand = `npm install ${msbPackage}@${MSB_VERSION}`;
   try {
     const path = findInPackage(msbPackage, process.platform === "win32" ? "bin/msb.exe" : "bin/msb", MSB_VERSION);

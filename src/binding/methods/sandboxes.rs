@@ -3,6 +3,7 @@
 use napi::ValueType;
 
 use super::prelude::*;
+use crate::binding::arguments::Home;
 use crate::binding::warnings;
 use crate::budget::floor_to_u64;
 use crate::provider::{Entry, Metrics, Pairs, SnapshotInfo};
@@ -118,8 +119,8 @@ async fn get_by_id(
 }
 
 #[method]
-async fn get_home_dir(call: Call, handle: Handle) -> Result<Option<String>> {
-    handle.home_dir(&call)
+async fn get_home_dir(call: Call, handle: Home) -> Result<Option<String>> {
+    handle.path(&call)
 }
 
 #[method]

@@ -93,6 +93,8 @@ impl Requests {
         let on_reply = self.state.lock().waiting.remove(&id);
         if let Some(on_reply) = on_reply {
             on_reply(succeeded, value);
+            // Nobody above catches what a getter threw. The waiting call has an error for it.
+            value.clear_exception();
         }
     }
 

@@ -5,7 +5,7 @@ case $1 in /*) dir=$1 ;; *) dir=$PWD/$1 ;; esac
 cd -P "$dir" 2>/dev/null || { state "$dir" "$2"; echo "$status"; exit; }
 real=$PWD
 # The lock of a second remover can keep the first from deleting the record, so each does.
-delete() { cd / && rm -rf "${real%/*}/${dir##*/}".gone* 2>/dev/null; }
+delete() { cd / && rm -rf "$real".gone* "$dir".gone* 2>/dev/null; }
 # Without the lock, a slow remover could take away the record that replaced the one it judged.
 lock 2>/dev/null
 state "$dir" "$2"
