@@ -6,7 +6,7 @@ import ts from "typescript";
 const here = dirname(fileURLToPath(import.meta.url));
 const root = resolve(here, "../..");
 
-const files = ["interfaces.cts", "sdk.mts", "misuse.mts", "original.mts", "released.mts"];
+const files = ["interfaces.cts", "sdk.mts", "misuse.mts", "original.mts", "released.mts", "boundary.mts"];
 
 /** @type {ts.CompilerOptions} */
 const options = {

@@ -6,7 +6,7 @@ import type { Accepts, Strictly } from "./assertions";
 
 const runtime = new MicrosandboxRuntime({ backend: "local", image: "alpine", homeDir: "/root" });
 
-export const ports: [SandboxRuntime, WorkflowRuntime] = [runtime, runtime];
+export const interfaces: [SandboxRuntime, WorkflowRuntime] = [runtime, runtime];
 export const sameClassWhenImported: Imported = runtime;
 
 export type WithEveryOptionalMethod = [
@@ -21,7 +21,7 @@ export const scripts: string[] = [
 ];
 export const hooks: [() => void, () => number] = [internal.__resetBackendGateForTests, internal.__backendGateWaiterCountForTests];
 
-// @ts-expect-error a port needs its methods
+// @ts-expect-error an interface needs its methods
 export type WithoutRunScript = Accepts<SandboxRuntime, Omit<MicrosandboxRuntime, "runScript">>;
-// @ts-expect-error a port needs its methods
+// @ts-expect-error an interface needs its methods
 export type WithoutExec = Accepts<WorkflowRuntime, Omit<MicrosandboxRuntime, "exec">>;

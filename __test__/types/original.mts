@@ -11,7 +11,7 @@ type OriginalRuntime = Strictly<Original.MicrosandboxRuntime>;
 type ErrorName = Extract<keyof typeof Original, `${string}Error`>;
 type InternalName = Exclude<keyof typeof Original, ErrorName | "MicrosandboxRuntime" | "default">;
 
-export type Ports = [
+export type Interfaces = [
   Accepts<SandboxRuntime & WorkflowRuntime, Ours.MicrosandboxRuntime>,
   Accepts<Strictly<Required<SandboxRuntime>>, OurRuntime>,
   Accepts<Strictly<Required<WorkflowRuntime>>, OurRuntime>,

@@ -15,8 +15,8 @@ type OptionNames<T> = T extends { options?: infer Options } ? keyof NonNullable<
 /** Makes the compiler name the fields. */
 type NoneOf<Fields> = [Fields] extends [never] ? unknown : { fieldsOnOneSideOnly: Fields };
 
-/** `Given` has every field that Rust reads, and no option that it does not. */
-export type Matching<Given, Read> = Given & NoneOf<Exclude<Paths<Read>, Paths<Given>> | Exclude<OptionNames<Given>, OptionNames<Read>>>;
+/** `Given` has every field that Rust reads, and no argument or option that it does not. */
+export type Matching<Given, Read> = Given & NoneOf<Exclude<Paths<Read>, Paths<Given>> | Exclude<keyof Given, keyof Read> | Exclude<OptionNames<Given>, OptionNames<Read>>>;
 
 /** The result's fields are compared with those of the type that the caller expects. */
 export type Checked<Methods> = {
