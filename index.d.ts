@@ -3,6 +3,8 @@
 /// <reference lib="esnext.disposable" />
 
 import { Buffer } from 'node:buffer';
+import { EventEmitter } from 'node:events';
+import { Readable, Writable } from 'node:stream';
 
 /** The name is the sandbox's identity, so it is refused rather than shortened. */
 export declare class MicrosandboxNameTooLongError extends Error {
@@ -459,6 +461,8 @@ export interface LaunchProgress {
 	totalBytes?: number;
 }
 export interface CommandOptions extends ExecOptions, AbortOptions {
+	/** A name, a uid or `uid:gid`, in place of the sandbox's user. */
+	user?: string | number;
 	/** At most 256 MiB, followed by end of file. */
 	stdin?: string | Buffer;
 	/** Gets output as it arrives, never splitting a character. If it throws, the command is killed and the call rejects. */
@@ -477,6 +481,12 @@ export interface DurableRunOptions extends ExecOptions, AbortOptions {
 	maxLogBytes?: number;
 	/** Holds off `idleTimeoutSeconds` until the run ends, for as long as this process lives. */
 	keepAwake?: boolean;
+	/** A name, a uid or `uid:gid`, in place of the sandbox's user. */
+	user?: string | number;
+	/** Keeps stdin open, with or without a client, for the run's `write` and `endInput`. */
+	interactive?: boolean;
+	/** Keeps stderr in a log of its own, for `output({ stream: "stderr" })`. */
+	separateStderr?: boolean;
 }
 export interface FileAccess {
 	/** Permission bits, such as `0o755` or `"755"`. Unset, a file that exists keeps its own. */
@@ -528,10 +538,58 @@ export interface LeaseOptions extends AbortOptions {
 	/** How long the lease lasts, from its grant and from each renewal, on the guest's clock. */
 	ttlMs: number;
 }
-/** A durable run. It holds no state, so any process can make one with `getRun`. */
+export interface SpawnOptions {
+	cwd?: string;
+	/** Added to the sandbox's own. */
+	env?: Record<string, string | undefined>;
+	/** A name, a uid or `uid:gid`, in place of the sandbox's user. */
+	user?: string | number;
+	/** Aborting ends the process's tree. Then comes `error` with the signal's reason, and `exit`. */
+	signal?: AbortSignal;
+	/** Ends the process's tree after this long. As in Node, that is an exit and no error. */
+	timeoutMs?: number;
+	/** Joins the command and its arguments with spaces, for the runtime's shell or the one named. */
+	shell?: boolean | string;
+	/** Gives the process a terminal. All of its output then comes on `stdout`. */
+	tty?: {
+		cols: number;
+		rows: number;
+	};
+}
+/** Both are `null` after a death by a signal that is not known. */
+export interface ProcessExit {
+	exitCode: number | null;
+	signal: NodeJS.Signals | null;
+}
+/** A live process in a sandbox, shaped as Node's `ChildProcess`. Disposing of it ends its tree. */
+export interface SandboxProcess extends EventEmitter, AsyncDisposable {
+	readonly stdin: Writable;
+	readonly stdout: Readable;
+	readonly stderr: Readable;
+	/** In the guest. It is set from the `spawn` event on. */
+	readonly pid: number | undefined;
+	readonly exitCode: number | null;
+	readonly signalCode: NodeJS.Signals | null;
+	readonly killed: boolean;
+	/** Sends `SIGTERM` by default. `false` if the process has ended already. */
+	kill(signal?: NodeJS.Signals | number): boolean;
+	/** Does nothing without a `tty`. */
+	resize(cols: number, rows: number): void;
+	/** Settles with `exit` or `error`, and counts as a listener for `error`. */
+	wait(): Promise<ProcessExit>;
+	on(event: "spawn", listener: () => void): this;
+	on(event: "error", listener: (error: Error) => void): this;
+	on(event: "exit" | "close", listener: (code: number | null, signal: NodeJS.Signals | null) => void): this;
+	on(...args: Parameters<EventEmitter["on"]>): this;
+	once(event: "spawn", listener: () => void): this;
+	once(event: "error", listener: (error: Error) => void): this;
+	once(event: "exit" | "close", listener: (code: number | null, signal: NodeJS.Signals | null) => void): this;
+	once(...args: Parameters<EventEmitter["once"]>): this;
+}
+/** Reading a durable run, awaiting it and ending it. */
 export interface Run {
 	readonly sessionId: string;
-	/** The run's stdout and stderr, as one stream. At most 1 MiB is read ahead of the consumer. */
+	/** The run's stdout and, unless it has `separateStderr`, its stderr. At most 1 MiB is read ahead of the consumer. */
 	output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
 	/** Like `output`, as text that never splits a character. Offsets are still bytes. */
 	text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined>;
@@ -550,7 +608,32 @@ export interface Run {
 		graceMs?: number;
 	}): Promise<void>;
 }
+/** A durable run. It holds no state, so any process can make one with `getRun`. */
+export interface DurableRun extends Run {
+	/** What `listRuns` says of it. A lost run is a state here, and only a missing one is an error. */
+	status(options?: AbortOptions): Promise<Required<RunInfo>>;
+	/**
+	 * Records up to 16 MiB in the guest, for the stdin of an `interactive` run. What is written under a
+	 * `key` reaches it once: the same bytes again are a `duplicate`, and other bytes an error.
+	 */
+	write(data: string | Uint8Array, options?: AbortOptions & {
+		key?: string;
+	}): Promise<{
+		duplicate: boolean;
+	}>;
+	/** Ends the run's stdin, after all that has been written. It can be repeated. */
+	endInput(options?: AbortOptions): Promise<void>;
+}
+export interface ExecBytesResult {
+	stdout: Buffer;
+	stderr: Buffer;
+	exitCode: number;
+	/** Whether `maxOutputBytes` dropped the start of either stream. */
+	truncated?: boolean;
+}
 export interface RunOutputOptions extends AbortOptions {
+	/** `"stderr"` needs a run with `separateStderr`. Each stream has its own offsets. Defaults to `"stdout"`. */
+	stream?: "stdout" | "stderr";
 	/** A byte offset, such as an earlier chunk's `nextOffset`. Defaults to 0. */
 	from?: number;
 	/** Goes on until the run has ended and all of its output is delivered. */
@@ -572,6 +655,10 @@ export interface RunInfo {
 	commandId: string;
 	state: "running" | "exited" | "killed" | "timed-out" | "log-limit" | "lost";
 	exitCode: number | null;
+	/** ISO 8601, on the guest's clock, and to the second in some guests. `null` if the guest has no `date`. */
+	startedAt?: string | null;
+	/** `null` too for a run that goes on, or is lost. */
+	endedAt?: string | null;
 }
 /** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
 export interface Lease extends AsyncDisposable {
@@ -640,8 +727,17 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	getById(id: string, options?: GetByIdOptions & AbortOptions): Promise<RuntimeHandle | null>;
 	/** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
 	acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null>;
+	/** Runs a shell command, and gives its streams byte for byte. */
+	exec<Result extends ExecBytesResult = ExecBytesResult>(handle: RuntimeHandle, command: string, options: CommandOptions & {
+		encoding: "buffer";
+	}): Promise<Result>;
 	/** Runs a shell command. A non-zero exit is a result, not an error. */
-	exec(handle: RuntimeHandle, command: string, options?: CommandOptions): Promise<ExecResult>;
+	exec(handle: RuntimeHandle, command: string, options?: CommandOptions & {
+		encoding?: "utf8";
+	}): Promise<ExecResult>;
+	/** Starts a program, as `child_process.spawn` does. Every failure is an `error` event. */
+	spawn(handle: RuntimeHandle, command: string, options?: SpawnOptions): SandboxProcess;
+	spawn(handle: RuntimeHandle, command: string, args?: readonly string[], options?: SpawnOptions): SandboxProcess;
 	/** Like `exec`, with stdout and stderr apart as well. `sessionId` has no effect. */
 	runScript(handle: RuntimeHandle, options: CommandOptions & {
 		command: string;
@@ -660,7 +756,8 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	getScriptLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<RunScriptResult>;
 	/** The exit code and the last 200,000 bytes of a run that has ended. */
 	getExecLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<ExecResult>;
-	/** A durable run, to await, follow, kill or remove. This does no I/O. */
+	/** A durable run, to await, follow, write to, kill or remove. This does no I/O. */
+	getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): Result;
 	getRun(handle: RuntimeHandle, sessionId: string): Run;
 	listRuns(handle: RuntimeHandle, options?: AbortOptions): Promise<RunInfo[]>;
 	/** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */

@@ -1,4 +1,4 @@
-// Runs cargo-mutants on the gate, ownership, the drain and the guest protocol:
+// Runs cargo-mutants on the gate, ownership, the drain, a run's input and the guest protocol:
 //   node scripts/mutants.mjs [GROUP [cargo-mutants options]]
 // Needs `cargo install cargo-mutants`. Each group is copied, with only the modules that it needs,
 // into a small crate under target/mutants, so that a mutant builds in seconds.
@@ -7,14 +7,13 @@ import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
+const RUNTIME = ["backoff", "budget", "data", "egress", "error", "guest", "provider", "runtime", "text"];
 /** Modules are paths in src/, and become top-level ones. @type {Record<string, { modules: string[], mutate: string[] }>} */
 const GROUPS = {
   guest: { modules: ["guest"], mutate: ["src/guest/*.rs"] },
   gate: { modules: ["budget", "data", "error", "provider/injected/gate"], mutate: ["src/gate.rs"] },
-  listings: {
-    modules: ["backoff", "budget", "data", "egress", "error", "guest", "provider", "runtime", "text"],
-    mutate: ["src/runtime/sandboxes/drain.rs", "src/runtime/ownership.rs"],
-  },
+  listings: { modules: RUNTIME, mutate: ["src/runtime/sandboxes/drain.rs", "src/runtime/ownership.rs"] },
+  input: { modules: RUNTIME, mutate: ["src/runtime/runs/input.rs", "src/runtime/feed.rs", "src/runtime/queue.rs"] },
 };
 const UNNEEDED = /^(microsandbox|napi|percent|rustls|serde|tokio-tung|crate-type)/;
 

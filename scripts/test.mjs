@@ -15,7 +15,7 @@ const on = (name, provider, ...args) => ({ name, command: [...vitest, ...args], 
 /** @param {string} name @param {string[]} hostArgs @param {string[]} args */
 const onMicroVms = (name, hostArgs, ...args) => ({ name, command: [node, "testbed/microvm.mjs", ...hostArgs, ...vitest, ...args], env: { TESTBED_PROVIDER: "microvm" } });
 
-const COMMANDS_RUNS_AND_FILES = ["abort", "bundle", "commands", "directories", "files", "run", "streams"].map((start) => `__test__/suite/${start}`);
+const COMMANDS_RUNS_AND_FILES = ["abort", "bundle", "commands", "directories", "files", "run", "spawn", "streams"].map((start) => `__test__/suite/${start}`);
 /** These sit out real timeouts, and use little processor time. */
 const WAITS = ["connection", "faults-waits", "lost-create", "pauses", "service"].map((name) => `__test__/cloud/${name}.test.ts`);
 const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);

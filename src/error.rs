@@ -153,10 +153,18 @@ impl SdkClass {
     pub const DISK_FULL: Self = Self::new("Error", "diskFull");
     pub const HELPER_FAILED: Self = Self::new("Error", "guestHelperFailed");
     pub const INTERNAL: Self = Self::new("Error", "internal");
+    pub const INPUT_CLOSED: Self = Self::new("Error", "inputClosed");
+    pub const INPUT_CONFLICT: Self = Self::new("Error", "inputConflict");
+    pub const NOT_INTERACTIVE: Self = Self::new("Error", "runNotInteractive");
     pub const KILL_FAILED: Self = Self::new("Error", "killFailed");
     pub const LIMIT_EXCEEDED: Self = Self::new("Error", "limitExceeded");
     pub const NOT_OWNED: Self = Self::new("Error", "sandboxNotOwned");
     pub const UNTESTED_MSB: Self = Self::new("Error", "untestedMsb");
+
+    /// Node's own codes, for a process.
+    pub const EACCES: Self = Self::new("Error", "EACCES");
+    pub const ENOENT: Self = Self::new("Error", "ENOENT");
+    pub const EPIPE: Self = Self::new("Error", "EPIPE");
 
     pub const fn new(name: &'static str, code: &'static str) -> Self {
         Self { name, code }

@@ -18,5 +18,6 @@ export {
 export { MicrosandboxRuntime } from "./api/runtime";
 export type * from "./api/types/options";
 export type * from "./api/types/original";
+export type * from "./api/types/process";
 export type * from "./api/types/results";
 export type { MicrosandboxBackend, MicrosandboxSdk, MicrosandboxStatus } from "./api/types/sdk";

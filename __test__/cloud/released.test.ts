@@ -31,7 +31,7 @@ test.concurrent.for(stored.runs.map((run, index) => ({ ...run, ...EXPECTED[index
   async ({ sessionId, commandId, command, state, exitCode, output }, context) => {
     const { runtime, handle } = await restored(context);
     const run = runtime.getRun(handle, sessionId);
-    expect(await runtime.listRuns(handle)).toContainEqual({ sessionId, commandId, state, exitCode });
+    expect(await runtime.listRuns(handle)).toContainEqual(expect.objectContaining({ sessionId, commandId, state, exitCode, startedAt: expect.any(String) }));
     expect(await runtime.startScript(handle, { sessionId, command })).toEqual({ sessionId, commandId, reconciled: true });
     await run.kill();
     expect(await run.wait().catch(({ reason }) => reason)).toEqual(state === "lost" ? RESTARTED : { exitCode, reason: state });

@@ -47,6 +47,7 @@ test.each([
   ["stdin", "input"],
   ["stdin", ""],
   ["stdin", Buffer.from("input")],
+  ["user", "root"],
   ["onStdout", () => {}],
   ["onStderr", () => {}],
   // Nothing that the SDK declares can kill a command that it has started.
@@ -112,4 +113,16 @@ describe("what the SDK's members can do is not ignored", () => {
     expect(await runtime.exec(BOX, "abc")).toStrictEqual({ output: "abc", exitCode: 0 });
     expect(await runtime.exec(BOX, "abcd")).toStrictEqual({ output: "bcd", exitCode: 0, truncated: true });
   });
+});
+
+test.each([
+  ["spawn", (runtime) => runtime.spawn(BOX, "c").wait()],
+  ["encoding", (runtime) => runtime.exec(BOX, "c", { encoding: "buffer" })],
+  ["user", (runtime) => runtime.startExec(BOX, "c", { user: "root" })],
+  ["interactive", (runtime) => runtime.startExec(BOX, "c", { interactive: true })],
+  ["write", (runtime) => runtime.getRun(BOX, "s").write(SECRET)],
+  ["endInput", (runtime) => runtime.getRun(BOX, "s").endInput()],
+])("%s needs the agent, and sends nothing", async (feature, call) => {
+  const context = setup();
+  await expectUnsupported(feature, context, call(context.runtime));
 });

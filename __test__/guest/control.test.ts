@@ -165,6 +165,7 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
     for (const stray of ["a.12", "a b"]) guest.record(stray, { cmd: "" });
     guest.record("notes", {});
     await guest.settles(hashed, "EXIT 1");
-    expect((await list()).split("\n")).toEqual([`%C3%A9 - ${live} exited RUNNING`, `${hashed} long%20id ${done} exited EXIT 1`, "END"]);
+    const lines = (await list()).replaceAll(/\d{10}\S*/g, "TIME").split("\n");
+    expect(lines).toEqual([`%C3%A9 - TIME - ${live} exited RUNNING`, `${hashed} long%20id TIME TIME ${done} exited EXIT 1`, "END"]);
   });
 });

@@ -11,7 +11,7 @@ import { originalClient } from "./original";
 
 vi.setConfig({ testTimeout: 120_000 });
 
-const NAMES = ["admit", "status", "log", "read", "detach", "watch", "list", "kill", "remove", "link", "adopt", "lease"];
+const NAMES = ["admit", "status", "log", "read", "detach", "watch", "list", "kill", "remove", "link", "adopt", "lease", "feeder", "write", "events"];
 export const SCRIPTS = Object.fromEntries(NAMES.map((name) => [name, guestScript(`${name}.sh`)]));
 
 export interface Flavour {

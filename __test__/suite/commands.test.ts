@@ -214,3 +214,12 @@ describe.skipIf(!isNative)("concurrency", () => {
     expect(results).toEqual(numbers.map((n) => ({ output: `${n}\n`, exitCode: n % 200 })));
   });
 });
+
+test.skipIf(!isNative)("exec gives bytes that are not UTF-8 as they were written", async () => {
+  const { runtime, handle } = await sharedSandbox();
+  const command = String.raw`printf 'caf\351\0\251\251'; printf '\377' >&2; exit 2`;
+  const [stdout, stderr] = [Buffer.from("caf\xe9\0\xa9\xa9", "latin1"), Buffer.from([255])];
+  expect(await runtime.exec(handle, command, { encoding: "buffer" })).toEqual({ stdout, stderr, exitCode: 2 });
+  expect(await runtime.exec(handle, command, { encoding: "buffer", maxOutputBytes: 2 })).toEqual({ stdout: stdout.subarray(-2), stderr, exitCode: 2, truncated: true });
+  await expect(runtime.exec(handle, "true", { encoding: "latin1" })).rejects.toMatchObject({ field: "encoding" });
+});

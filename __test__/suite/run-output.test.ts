@@ -11,7 +11,7 @@ import { inAnotherProcess, isNative, ON_MICROVM, rejectionOf, unique } from "../
 
 const CHUNK_BYTES = isNative ? 1 << 20 : 256 << 10;
 /** An injected SDK makes its calls one at a time, so there a watcher is never seen. */
-const WATCHERS_SEEN = isNative ? 2 : 0;
+const WATCHERS_SEEN = isNative ? 3 : 0;
 
 /** Joins chunks, checking that each one's `nextOffset` is where it ends. */
 function joined(chunks, from = 0) {
@@ -131,10 +131,9 @@ describe("text", () => {
 });
 
 test("aborting wait and output leaves the run alone, and no watcher or listener behind", async () => {
-  const { submit, gate, scriptsRunning } = await sharedRuns();
+  const { submit, gate, watchers } = await sharedRuns();
   const { passed, open } = gate();
   const job = await submit(`${passed}; echo done`);
-  const watchers = () => scriptsRunning("msb-watch", job.sessionId);
   const controller = new AbortController();
   const { signal } = controller;
   const calls = [job.run.wait({ signal }), collect(job.run.output({ follow: true, signal }))].map(rejectionOf);
@@ -143,7 +142,7 @@ test("aborting wait and output leaves the run alone, and no watcher or listener 
   const reason = new Error("enough");
   controller.abort(reason);
   for (const call of calls) expect(await call).toBe(reason);
-  // Well short of the minute after which a watcher would leave by itself.
+  // Well short of the minutes after which a request is renewed.
   await eventually(watchers, 20_000).toBe(0);
   expect(getEventListeners(signal, "abort")).toEqual([]);
   expect(await job.status()).toEqual({ exitCode: null });
@@ -175,7 +174,7 @@ test.skipIf(!isNative)("a stream that is left is closed, whether it is returned 
 
 describe("when connections are cut", () => {
   test("wait and a quiet stream go on, and leave no watcher from the old ones", ON_MICROVM, async () => {
-    const { handle, submit, gate, scriptsRunning } = await sharedRuns();
+    const { handle, submit, gate, watchers } = await sharedRuns();
     const { passed, open } = gate();
     const { sessionId } = await submit(`echo before; ${passed}; echo after; exit 9`);
     const { runtime, cut } = await cuttableRuntime(handle);
@@ -188,7 +187,7 @@ describe("when connections are cut", () => {
     for (let cuts = 0; cuts < (isNative ? 3 : 1); cuts++) await eventually(cut).toBeGreaterThan(0);
     await open();
     expect(await ending).toEqual([{ exitCode: 9, reason: "exited" }, [{ data: "after\n", nextOffset: 13 }]]);
-    expect(await scriptsRunning("msb-watch", sessionId)).toBe(0);
+    await eventually(watchers, 20_000).toBe(0);
   });
 
   test.skipIf(!isNative)("a stream cut in the middle of each chunk has no gap and no repeat", async () => {

@@ -25,6 +25,7 @@ export async function cuttableRuntime(handle) {
   onTestFinished(() => runtime.close().finally(proxy.close));
   return {
     runtime,
+    overrides: proxy.overrides,
     cut: () => [...connections].filter((connection) => connection.isOpen).map((connection) => connection.cut()).length,
     cutMidStream: () => (isArmed = true),
     midStreamCuts: () => midStreamCuts,

@@ -64,8 +64,11 @@ export function runsIn({ runtime, handle }) {
     return Number(await sh(script, { env: { ID: sessionId } }));
   }
 
+  /** How many processes are waiting for runs. */
+  const watchers = async () => Number(await sh("grep -lsE 'msb-(event[s]|watc[h])' /proc/[0-9]*/cmdline | wc -l"));
+
   const original = originalClient((argv) => sh(commandLine(argv)));
-  return { runtime, handle, sh, submit, finish, gate, alive, scriptsRunning, original };
+  return { runtime, handle, sh, submit, finish, gate, alive, scriptsRunning, watchers, original };
 }
 
 export const sharedRuns = async (image?) => runsIn(await sharedSandbox(image));

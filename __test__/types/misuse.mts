@@ -33,3 +33,15 @@ export const exitCode: number = (await runtime.getScriptStatus(handle, "s", "1")
 export const probeError = new api.MicrosandboxStatusProbeError("s", "1", "other", "detail");
 // @ts-expect-error the gate hooks are internal
 export const hook = api.__resetBackendGateForTests;
+
+const run = runtime.getRun(handle, "s");
+export const written: { duplicate: boolean } = await run.write("a", { key: "k" });
+// @ts-expect-error a key is a string
+await run.write("a", { key: 1 });
+// @ts-expect-error a run that goes on has no end time
+export const endedAt: string = (await run.status()).endedAt;
+export const patch: Buffer = (await runtime.exec(handle, "git diff", { encoding: "buffer" })).stdout;
+// @ts-expect-error bytes are not joined
+export const joined = (await runtime.exec(handle, "git diff", { encoding: "buffer" })).output;
+// @ts-expect-error a death by signal has no code
+runtime.spawn(handle, "cat", { tty: { cols: 80, rows: 24 } }).on("exit", (code) => code.toFixed());

@@ -93,3 +93,13 @@ export type Controls = [
   // @ts-expect-error an option is gone
   None<Kept<Omit<Ours.CommandOptions, "stdin">, Released.CommandOptions>>,
 ];
+
+export class Fake extends Ours.MicrosandboxRuntime {
+  override getRun(handle: Released.RuntimeHandle, sessionId: string): Released.Run {
+    return { ...super.getRun(handle, sessionId), wait: async () => ({ exitCode: 0, reason: "exited" }) };
+  }
+
+  override async exec(handle: Released.RuntimeHandle, command: string, options?: Released.CommandOptions): Promise<Released.ExecResult> {
+    return super.exec(handle, command, options);
+  }
+}

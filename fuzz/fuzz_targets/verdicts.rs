@@ -3,7 +3,7 @@
 
 use relay_fuzz::error::summary;
 use relay_fuzz::guest::session::directory_name;
-use relay_fuzz::guest::verdict::{self, Admission, LeaseAnswer, Status};
+use relay_fuzz::guest::verdict::{self, Admission, LeaseAnswer, LogFile, Status, WriteAnswer};
 
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     verdict::status(&answer).into_iter().for_each(check_status);
     if let Some(seen) = verdict::observation(&answer) {
-        assert!(seen.log_bytes.is_none_or(is_stated));
+        assert!(!matches!(seen.log, LogFile::Bytes(bytes) if !is_stated(bytes)));
         check_status(seen.state.status);
     }
     if let Some(runs) = verdict::listing(&answer) {
@@ -38,6 +38,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(LeaseAnswer::Held { token }) = verdict::lease(&answer) {
         assert!(line.starts_with("HELD ") && is_stated(token));
     }
+    if verdict::write(&answer) == Some(WriteAnswer::Written) {
+        assert_eq!(line, "WRITTEN");
+    }
+    assert!(!verdict::takes_default_action(&answer, 15) || answer.lines().count() == 3);
     if let Some(dumped) = verdict::hex_dump(&answer) {
         let digits = bytes.iter().filter(|byte| byte.is_ascii_hexdigit());
         assert_eq!(dumped.len() * 2, digits.count());

@@ -91,12 +91,16 @@ pub struct ExecOptions {
     pub cwd: Option<GuestPath>,
     #[js(read = Input::env, ts = STRINGS)]
     pub env: Pairs,
-    #[js(read = |ms| Ok(optional(Input::number)(ms)?.and_then(Budget::positive)))]
+    #[js(read = optional(user), ts = USER)]
+    pub user: Option<String>,
+    #[js(read = time_limit)]
     pub timeout_ms: Option<Budget>,
     pub signal: Given,
 }
 
 pub const STRINGS: &str = "Record<string, string> | undefined";
+
+pub const USER: &str = "number | string | undefined";
 
 pub fn command(input: &Input) -> Result<String> {
     input
@@ -108,7 +112,19 @@ pub fn path(input: &Input) -> Result<String> {
     input.string().inspect(|text| warnings::path(input, text))
 }
 
+pub fn time_limit(ms: &Input) -> Result<Option<Budget>> {
+    Ok(optional(Input::number)(ms)?.and_then(Budget::positive))
+}
+
 pub fn positive_time(ms: &Input) -> Result<Duration> {
     let time = Budget::positive(ms.number()?).map(Budget::duration);
     time.ok_or_else(|| ms.invalid("must be more than 0"))
+}
+
+pub fn user(user: &Input) -> Result<String> {
+    let text = u32::read(user)
+        .map(|uid| uid.to_string())
+        .or_else(|_| user.string());
+    let text = text.ok().filter(|text| !text.trim().is_empty());
+    text.ok_or_else(|| user.invalid("must be a user's name, a uid or \"uid:gid\""))
 }

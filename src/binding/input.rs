@@ -307,6 +307,10 @@ impl<'js> Input<'js> {
 
     /// An object's own strings. Empty if not given.
     pub fn pairs(&self) -> Result<Pairs> {
+        self.pairs_where(|_| true)
+    }
+
+    fn pairs_where(&self, counts: impl Fn(&Self) -> bool) -> Result<Pairs> {
         if !self.is_given() {
             return Ok(Pairs::new());
         }
@@ -314,13 +318,26 @@ impl<'js> Input<'js> {
         if self.get("entries")?.kind == ValueType::Function {
             return Err(self.invalid("must be a plain object of strings"));
         }
-        let pair = |key: String| Ok((key.clone(), self.get(&key)?.string()?));
-        self.keys()?.into_iter().map(pair).collect()
+        let mut pairs = Pairs::new();
+        for key in self.keys()? {
+            if let Some(value) = Some(self.get(&key)?).filter(&counts) {
+                pairs.push((key, value.string()?));
+            }
+        }
+        Ok(pairs)
     }
 
     /// Environment variables. Empty if not given.
     pub fn env(&self) -> Result<Pairs> {
-        let env = self.pairs()?;
+        self.checked_env(self.pairs()?)
+    }
+
+    /// Those that have no value are left out, as Node's `spawn` does.
+    pub fn sparse_env(&self) -> Result<Pairs> {
+        self.checked_env(self.pairs_where(Self::is_given)?)
+    }
+
+    fn checked_env(&self, env: Pairs) -> Result<Pairs> {
         // Such a name is not shown, since it may well be a whole `NAME=value`.
         if env
             .iter()

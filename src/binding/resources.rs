@@ -3,6 +3,7 @@
 //! Nothing is read until JavaScript asks, and a write ends only once the resource has taken it, so a
 //! slow side holds the other back. Each read and write is a call, and so keeps Node alive while it waits.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -18,7 +19,8 @@ use crate::data::declare;
 use crate::data::{ToJs, Value};
 use crate::error::{Error, Result};
 
-pub type Writer = Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>;
+/// It is given `None` at the end of the input.
+pub type Writer = Pin<Box<dyn Sink<Option<Bytes>, Error = Error> + Send>>;
 
 #[derive(Default)]
 pub struct Resources(Mutex<Table>);
@@ -32,6 +34,8 @@ struct Table {
 struct Entry {
     items: tokio::sync::Mutex<BoxStream<'static, Result<Value>>>,
     writer: Option<tokio::sync::Mutex<Writer>>,
+    /// For a resource that has methods of its own.
+    state: Arc<dyn Any + Send + Sync>,
     closed: CancellationToken,
 }
 
@@ -53,7 +57,17 @@ impl Resources {
         items: impl Stream<Item = Result<T>> + Send + 'static,
         writer: Option<Writer>,
     ) -> Resource<T> {
+        self.open_with(Arc::new(()), items, writer)
+    }
+
+    pub fn open_with<T: ToJs + 'static>(
+        &self,
+        state: Arc<dyn Any + Send + Sync>,
+        items: impl Stream<Item = Result<T>> + Send + 'static,
+        writer: Option<Writer>,
+    ) -> Resource<T> {
         let entry = Entry {
+            state,
             items: items.map_ok(T::to_js).fuse().boxed().into(),
             writer: writer.map(Into::into),
             closed: CancellationToken::new(),
@@ -65,6 +79,14 @@ impl Resources {
         }
         table.entries.insert(table.last_id, Arc::new(entry));
         Resource(table.last_id, PhantomData)
+    }
+
+    pub fn state<State: Any + Send + Sync>(&self, id: u32) -> Result<Arc<State>> {
+        self.get(id)?
+            .state
+            .clone()
+            .downcast()
+            .map_err(|_| Error::Closed)
     }
 
     /// `None` at the end.
@@ -84,13 +106,7 @@ impl Resources {
         let writer = entry.writer.as_ref();
         let writer =
             writer.ok_or_else(|| Error::invalid("data", "cannot be written to this stream"))?;
-        let write = async {
-            let mut writer = writer.lock().await;
-            match data {
-                Some(data) => writer.send(data).await,
-                None => writer.close().await,
-            }
-        };
+        let write = async { writer.lock().await.send(data).await };
         entry.until_closed(write).await
     }
 
@@ -128,7 +144,8 @@ mod tests {
     fn echo(resources: &Resources) -> u32 {
         let (writer, items) = mpsc::channel(0);
         let writer = Box::pin(writer.sink_map_err(|_| Error::Aborted));
-        resources.open(items.map(Ok), Some(writer)).0
+        let items = items.map(Ok::<Option<Bytes>, _>);
+        resources.open(items, Some(writer)).0
     }
 
     #[tokio::test]
@@ -141,8 +158,6 @@ mod tests {
         let read = resources.next(id).await;
         assert!(matches!(read, Ok(Some(Value::Buffer(bytes))) if bytes == b"a"));
         write.await.unwrap();
-        resources.write(id, None).await.unwrap();
-        assert!(matches!(resources.next(id).await, Ok(None)));
     }
 
     #[tokio::test]

@@ -27,6 +27,7 @@ pub trait ToJs: Declare {
 }
 
 /// `None` as `null`, where a bare one is `undefined`.
+#[derive(Clone, Copy)]
 pub struct OrNull<T>(pub Option<T>);
 /// A flag that is left out unless it is set.
 #[derive(Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::script::{quote, script};
 use super::session;
+use super::verdict::Stamp;
 
 const PROC: &str = "/proc";
 
@@ -37,8 +38,30 @@ pub fn run_dir(state_dir: &str, session_id: &str) -> String {
     format!("{state_dir}/{}", session::directory_name(session_id))
 }
 
-pub fn log_path(run_dir: &str) -> String {
-    format!("{run_dir}/out")
+/// One of a run's logs.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Log {
+    /// It holds stderr too, unless the run has the other.
+    #[default]
+    Out,
+    Err,
+}
+
+impl Log {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Out => "out",
+            Self::Err => "err",
+        }
+    }
+
+    pub fn path(self, run_dir: &str) -> String {
+        format!("{run_dir}/{}", self.name())
+    }
+}
+
+fn flag(is_set: bool) -> &'static str {
+    if is_set { "1" } else { "" }
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +80,8 @@ pub struct AdmitOptions {
     pub adopt_only: bool,
     /// The tag that the admission's own process is given.
     pub tag: Option<u64>,
+    pub interactive: bool,
+    pub separate_stderr: bool,
 }
 
 pub fn admit(
@@ -82,10 +107,20 @@ pub fn admit(
         .map(|number| number.map(|number| number.to_string()).unwrap_or_default());
     let is_limited = options.kill_after.is_some() || options.max_log_bytes.is_some();
     let killer = if is_limited { script!("kill.sh") } else { "" };
-    let adopt_only = if options.adopt_only { "1" } else { "" };
+    let feeder = options.interactive.then(|| script!("feeder.sh"));
 
     // On an injected SDK an ordinary run has none of these, which is what doubles expect.
-    let mut extras = vec![id.as_str(), file, &delay, killer, &limit, adopt_only, &tag];
+    let mut extras = vec![
+        id.as_str(),
+        file,
+        &delay,
+        killer,
+        &limit,
+        flag(options.adopt_only),
+        &tag,
+        feeder.unwrap_or_default(),
+        flag(options.separate_stderr),
+    ];
     while extras.pop_if(|extra| extra.is_empty()).is_some() {}
     let args = [
         &[text.as_str(), &dir, state_dir, shell, PROC],
@@ -146,11 +181,10 @@ pub fn with_own_streams(
         _ => return None,
     };
     let level = env.iter().find_map(|pair| pair.strip_prefix("SHLVL="));
-    let stdin = if has_stdin { "1" } else { "" };
     let call = argv(
         script!("streams.sh"),
         shell,
-        &[command, stdin, level.unwrap_or_default()],
+        &[command, flag(has_stdin), level.unwrap_or_default()],
     );
     Some(flags.into_iter().chain(call).collect())
 }
@@ -163,31 +197,117 @@ pub fn read(path: &str, offset: u64, len: u64) -> Argv {
     )
 }
 
-/// What a watch waits for, besides the end of the run.
-#[derive(Clone, Copy)]
-pub struct Watch {
-    /// When to answer anyway.
-    pub hold: Duration,
-    pub interval: Duration,
-    /// Measures the log, and answers once it is not this long.
-    pub log_bytes: Option<u64>,
-}
+/// A log, and the length that it is known to have.
+pub type LogSize = (Log, u64);
 
-pub fn watch(run_dir: &str, watch: Watch) -> Argv {
-    let interval = watch.interval.as_secs_f64().to_string();
-    let bytes = watch
-        .log_bytes
-        .map(|bytes| bytes.to_string())
+/// Polls until the run is over, the log has another length, or `hold` has passed.
+pub fn watch(run_dir: &str, hold: Duration, interval: Duration, log: Option<LogSize>) -> Argv {
+    let (hold, interval) = (centiseconds(hold), interval.as_secs_f64().to_string());
+    let (name, bytes) = log
+        .map(|(log, bytes)| (log.name(), bytes.to_string()))
         .unwrap_or_default();
     argv(
         script!("watch.sh"),
         "msb-watch",
-        &[run_dir, PROC, &centiseconds(watch.hold), &interval, &bytes],
+        &[run_dir, PROC, &hold, &interval, &bytes, name],
     )
 }
 
-pub fn list(state_dir: &str) -> Argv {
-    argv(script!("list.sh"), "msb-list", &[state_dir, PROC])
+pub fn events(state_dir: &str) -> Argv {
+    argv(script!("events.sh"), "msb-events", &[state_dir, PROC])
+}
+
+/// What [`events`] is sent after a request's id. The stamp came from the guest, so only digits go back.
+pub fn event_request(session_id: &str, known: &Stamp, log: Option<LogSize>) -> String {
+    let [pid, start] = [&known.pid, &known.start].map(|word| {
+        word.parse::<u64>()
+            .map_or("-".to_owned(), |number| number.to_string())
+    });
+    let log = log.map(|(log, bytes)| format!(" {} {bytes}", log.name()));
+    let name = session::directory_name(session_id);
+    format!("{name} {pid} {start}{}", log.unwrap_or_default())
+}
+
+/// Every run, or the one with this session id.
+pub fn list(state_dir: &str, session_id: Option<&str>) -> Argv {
+    let name = session_id.map(session::directory_name).unwrap_or_default();
+    argv(script!("list.sh"), "msb-list", &[state_dir, PROC, &name])
+}
+
+pub fn share(state_dir: &str, fingerprint: &str) -> Argv {
+    let home = Some(home(fingerprint)).filter(|home| state_dir.starts_with(home));
+    argv(
+        script!("share.sh"),
+        "msb-share",
+        &[state_dir, &home.unwrap_or_default()],
+    )
+}
+
+/// What the guest keeps of a message, to know it again. Each word is hex digits.
+pub struct Receipt {
+    pub key: String,
+    pub digest: String,
+    /// Tells a call's own repeat from another call's.
+    pub call: String,
+    pub bytes: usize,
+}
+
+/// With no message, it ends the input. `age` is how long the run is known to have been there.
+pub fn write(run_dir: &str, age: Duration, message: Option<&Receipt>) -> Argv {
+    let mut call = argv(
+        script!("write.sh"),
+        "msb-write",
+        &[run_dir, PROC, &centiseconds(age)],
+    );
+    if let Some(Receipt {
+        key,
+        digest,
+        call: id,
+        bytes,
+    }) = message
+    {
+        call.extend([key.clone(), digest.clone(), id.clone(), bytes.to_string()]);
+    }
+    call
+}
+
+pub fn spawn(program: &str, args: &[String], has_tty: bool) -> Argv {
+    [
+        &argv(script!("spawn.sh"), "sh", &[flag(has_tty), program]),
+        args,
+    ]
+    .concat()
+}
+
+pub fn pump_in(pid: u32, has_tty: bool) -> Argv {
+    let text = script!("pump-in.sh");
+    argv(
+        text,
+        "msb-pump",
+        &[&pid.to_string(), if has_tty { text } else { "" }],
+    )
+}
+
+pub fn pump_out(pid: u32, is_stderr: bool) -> Argv {
+    let descriptor = if is_stderr { "5" } else { "4" };
+    argv(
+        script!("pump-out.sh"),
+        "msb-pump",
+        &[&pid.to_string(), descriptor],
+    )
+}
+
+/// `pid` is the process's, while it lives.
+pub fn signal(tag: u64, pid: Option<u32>, signal: u8, to_tree: bool) -> Argv {
+    let pid = pid.map_or("none".to_owned(), |pid| pid.to_string());
+    let args = [
+        PROC,
+        &tag.to_string(),
+        &pid,
+        &signal.to_string(),
+        flag(to_tree),
+    ];
+    argv(script!("signal.sh"), "msb-signal", &args)
 }
 
 /// So that it is carried through whatever becomes of the caller.
@@ -200,8 +320,8 @@ pub fn kill(run_dir: &str, shell: &str, grace: Duration) -> Argv {
     detached(shell, argv(script!("kill.sh"), "msb-kill", &args))
 }
 
-pub fn sweep(tag: u64, shell: &str) -> Argv {
-    let args = [PROC, &tag.to_string()];
+pub fn sweep(tag: u64, shell: &str, grace: Duration) -> Argv {
+    let args = [PROC, &tag.to_string(), &centiseconds(grace)];
     detached(shell, argv(script!("sweep.sh"), "msb-sweep", &args))
 }
 

@@ -6,14 +6,17 @@ macro_rules! parts {
 }
 
 /// Each names only later ones.
-const PARTS: [(&str, &str); 7] = parts!(
+const PARTS: [(&str, &str); 10] = parts!(
     "copy.sh",
     "pipeline.sh",
     "relay.sh",
     "wrapper.sh",
+    "lib/observe.sh",
+    "lib/pipe.sh",
     "lib/tree.sh",
     "lib/common.sh",
-    "lib/state.sh"
+    "lib/state.sh",
+    "lib/owner.sh"
 );
 
 macro_rules! script {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::calls::{self, AdmitOptions, Argv, CommandSource, Watch};
+use super::calls::{self, AdmitOptions, Argv, CommandSource, Log, Receipt};
 use super::verdict::{self, LeaseAnswer, Stamp, Status};
 use super::{session, tail};
 
@@ -18,10 +18,11 @@ fn words(argv: Argv) -> String {
 #[test]
 fn each_script_gets_its_arguments_in_order() {
     let time = Duration::from_millis(1501);
-    let watch = Watch {
-        hold: time,
-        interval: Duration::from_millis(50),
-        log_bytes: Some(9),
+    let receipt = Receipt {
+        key: "a1".to_owned(),
+        digest: "b2".to_owned(),
+        call: "c3".to_owned(),
+        bytes: 4,
     };
     let home = "/var/tmp/microsandbox-f1";
     for (argv, expected) in [
@@ -31,13 +32,41 @@ fn each_script_gets_its_arguments_in_order() {
         (calls::stage(&["/a".into()]), "msb-stage /a"),
         (calls::unstage(&["/a".into()]), "msb-unstage /a"),
         (calls::read("/r/out", 7, 3), "msb-read /r/out 8 3"),
-        (calls::watch("/r", watch), "msb-watch /r /proc 151 0.05 9"),
-        (calls::list("/s"), "msb-list /s /proc"),
+        (
+            calls::watch("/r", time, Duration::from_millis(50), Some((Log::Err, 9))),
+            "msb-watch /r /proc 151 0.05 9 err",
+        ),
+        (calls::events("/s"), "msb-events /s /proc"),
+        (calls::share("/s", "f1"), "msb-share /s "),
+        (
+            calls::share(&format!("{home}/s"), "f1"),
+            &format!("msb-share {home}/s {home}"),
+        ),
+        (calls::write("/r", time, None), "msb-write /r /proc 151"),
+        (
+            calls::write("/r", time, Some(&receipt)),
+            "msb-write /r /proc 151 a1 b2 c3 4",
+        ),
+        (calls::spawn("p", &["a".into()], true), "sh 1 p a"),
+        (calls::pump_in(7, false), "msb-pump 7 "),
+        (calls::pump_out(7, true), "msb-pump 7 5"),
+        (
+            calls::signal(7, Some(8), 15, true),
+            "msb-signal /proc 7 8 15 1",
+        ),
+        (
+            calls::signal(7, None, 1, false),
+            "msb-signal /proc 7 none 1 ",
+        ),
+        (calls::list("/s", Some("a/b")), "msb-list /s /proc a%2Fb"),
         (
             calls::kill("/r", "sh", time),
             "msb-detach sh -c msb-kill /r /proc killed 151",
         ),
-        (calls::sweep(7, "sh"), "msb-detach sh -c msb-sweep /proc 7"),
+        (
+            calls::sweep(7, "sh", time),
+            "msb-detach sh -c msb-sweep /proc 7 151",
+        ),
         (calls::ids(), "msb-ids"),
         (calls::workdir(), "msb-workdir"),
         (calls::remove("/r"), "msb-remove /r /proc"),
@@ -51,7 +80,16 @@ fn each_script_gets_its_arguments_in_order() {
         assert_eq!(words(argv), expected);
     }
     assert_eq!(calls::linked_state_dir("/a/b", "f1"), format!("{home}/b"));
-    assert_eq!(calls::log_path("/r"), "/r/out");
+    assert_eq!(Log::Out.path("/r"), "/r/out");
+    let known = Stamp {
+        pid: "7".to_owned(),
+        start: "8 9".to_owned(),
+        ..Stamp::default()
+    };
+    assert_eq!(
+        calls::event_request("a b", &known, Some((Log::Out, 3))),
+        "a%20b 7 - out 3"
+    );
 }
 
 #[test]
@@ -73,11 +111,13 @@ fn an_admission_has_the_arguments_of_the_shared_format_and_further_ones_keep_the
         max_log_bytes: Some(9),
         adopt_only: true,
         tag: Some(7),
+        interactive: false,
+        separate_stderr: true,
     };
     let staged = calls::admit(CommandSource::File("/f"), "/it's", "a", "sh", options);
     let killer = &calls::kill("", "", Duration::ZERO)[5];
     assert_eq!(staged[3], r". '/it'\''s/a/cmd'");
-    assert_eq!(staged[8..], ["", "/f", "2", killer, "9", "1", "7"]);
+    assert_eq!(staged[8..], ["", "/f", "2", killer, "9", "1", "7", "", "1"]);
 }
 
 #[test]
@@ -90,7 +130,9 @@ fn only_a_shell_that_we_know_is_given_pipes_of_its_own() {
         ["--posix", "-c"]
     );
     assert_eq!(call("/usr/bin/python3", false), None);
-    assert!(calls::is_original(&calls::status("/r")) && !calls::is_original(&calls::list("/s")));
+    assert!(
+        calls::is_original(&calls::status("/r")) && !calls::is_original(&calls::list("/s", None))
+    );
 }
 
 #[test]

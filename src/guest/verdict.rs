@@ -1,5 +1,7 @@
 //! What the scripts answer. The guest is untrusted: any other text parses to `None`.
 
+use std::time::Duration;
+
 use super::session;
 
 /// The public `reason` of a lost run. Callers compare these.
@@ -11,6 +13,8 @@ pub mod lost {
         "its process is gone and the guest has since reused its pid for something else";
     pub const PROCESS_GONE: &str = "its process is gone and it never recorded an exit code";
 }
+
+pub const NOT_PERMITTED: &str = "its record belongs to another guest user";
 
 /// What a script says of a log that lacks some of the run's output.
 pub const PARTIAL: &str = "partial";
@@ -67,7 +71,7 @@ pub fn status(answer: &str) -> Option<Status> {
         "UNKNOWN starttime-unreadable" => {
             Status::Unknown("the start time of its process could not be read")
         }
-        "UNKNOWN not-permitted" => Status::Unknown("its record belongs to another guest user"),
+        "UNKNOWN not-permitted" => Status::Unknown(NOT_PERMITTED),
         "UNKNOWN not-admitted" => Status::Unknown("its admission has not finished"),
         _ => return None,
     })
@@ -141,7 +145,7 @@ fn run_state(text: &str) -> Option<RunState> {
 
 /// Tells a run from a later one under the same session id. The pid alone does not, since each boot
 /// hands out the same ones. A part is empty where the record does not have it yet.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stamp {
     pub pid: String,
     pub start: String,
@@ -157,10 +161,17 @@ impl Stamp {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFile {
+    Bytes(u64),
+    Irregular,
+    /// Of a log that only some runs have.
+    Absent,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Observation {
-    /// `None` if the log is not a regular file.
-    pub log_bytes: Option<u64>,
+    pub log: LogFile,
     /// Whether some of the output could not be written to the log.
     pub is_log_partial: bool,
     pub stamp: Stamp,
@@ -183,10 +194,10 @@ pub fn observation(answer: &str) -> Option<Observation> {
     }
     Some(Observation {
         is_log_partial,
-        log_bytes: if size == "irregular" {
-            None
-        } else {
-            Some(whole_number(size)?)
+        log: match size {
+            "irregular" => LogFile::Irregular,
+            "absent" => LogFile::Absent,
+            size => LogFile::Bytes(whole_number(size)?),
         },
         stamp,
         state,
@@ -197,7 +208,20 @@ pub fn observation(answer: &str) -> Option<Observation> {
 pub struct ListedRun {
     /// `None` for a hashed id that was not recorded.
     pub session_id: Option<String>,
+    /// Since 1970.
+    pub started: Option<Duration>,
+    pub ended: Option<Duration>,
     pub state: RunState,
+}
+
+/// Unix seconds, with nanoseconds where the guest's `date` knows them.
+fn moment(text: &str) -> Option<Duration> {
+    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let nanoseconds = fraction.parse().ok().filter(|_| fraction.len() == 9);
+    Some(Duration::new(
+        seconds.parse::<u32>().ok()?.into(),
+        nanoseconds.unwrap_or(0),
+    ))
 }
 
 /// `None` unless the listing is whole.
@@ -208,14 +232,57 @@ pub fn listing(answer: &str) -> Option<Vec<ListedRun>> {
     for line in lines {
         let (name, rest) = line.split_once(' ')?;
         let (recorded_id, rest) = rest.split_once(' ')?;
+        let (started, rest) = rest.split_once(' ')?;
+        let (ended, rest) = rest.split_once(' ')?;
         let state = run_state(rest)?;
         let session_id = session::id_of(name, recorded_id);
         let is_run = session_id.is_some() || session::is_hashed(name);
         if is_run && state.status != Status::Lost(lost::MISSING) {
-            runs.push(ListedRun { session_id, state });
+            runs.push(ListedRun {
+                session_id,
+                started: moment(started),
+                ended: moment(ended).filter(|_| matches!(state.status, Status::Exited(_))),
+                state,
+            });
         }
     }
     Some(runs)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteAnswer {
+    Written,
+    Duplicate,
+    Conflict,
+    /// The input has been ended, by this call or an earlier one.
+    Closed,
+    Ended,
+    NotInteractive,
+    /// What feeds the command has died.
+    Broken,
+    Unusable,
+    NotRunning(Status),
+}
+
+pub fn write(answer: &str) -> Option<WriteAnswer> {
+    Some(match answer.trim() {
+        "WRITTEN" => WriteAnswer::Written,
+        "DUPLICATE" => WriteAnswer::Duplicate,
+        "CONFLICT" => WriteAnswer::Conflict,
+        "CLOSED" => WriteAnswer::Closed,
+        "ENDED" => WriteAnswer::Ended,
+        "NOT_INTERACTIVE" => WriteAnswer::NotInteractive,
+        "BROKEN" => WriteAnswer::Broken,
+        "UNUSABLE" => WriteAnswer::Unusable,
+        line => WriteAnswer::NotRunning(status(line)?),
+    })
+}
+
+/// Whether a live process neither blocks, ignores nor catches a signal, by its three masks.
+pub fn takes_default_action(masks: &str, signal: u8) -> bool {
+    let is_clear =
+        |mask| u64::from_str_radix(mask, 16).is_ok_and(|mask| mask >> (signal - 1) & 1 == 0);
+    masks.lines().count() == 3 && masks.lines().all(is_clear)
 }
 
 /// A uid and a gid.
@@ -325,7 +392,7 @@ mod tests {
         assert_eq!(
             observation("9 42 timed-out EXIT 143\n\nb-1\n"),
             Some(Observation {
-                log_bytes: Some(9),
+                log: LogFile::Bytes(9),
                 is_log_partial: false,
                 stamp: Stamp {
                     pid: "42".to_owned(),
@@ -336,8 +403,8 @@ mod tests {
             })
         );
         assert_eq!(
-            observation("irregular - exited RUNNING").map(|seen| seen.log_bytes),
-            Some(None)
+            observation("irregular - exited RUNNING").map(|seen| seen.log),
+            Some(LogFile::Irregular)
         );
         for odd in [
             "-1 42 exited RUNNING",
@@ -355,8 +422,8 @@ mod tests {
         let long = "é".repeat(30);
         let (hashed, recorded) = (session::directory_name(&long), session::encode(&long));
         let lines = format!(
-            "a%2Fb - 1 exited RUNNING\n{hashed} {recorded} 2 killed EXIT 143\n{hashed} - 3 exited LOST\n\
-             %zz - 4 exited RUNNING\nremoved - - exited MISSING\n"
+            "a%2Fb - 1 - 1 exited RUNNING\n{hashed} {recorded} 1 2 2 killed EXIT 143\n{hashed} - - - 3 exited LOST\n\
+             %zz - 1 - 4 exited RUNNING\nremoved - - - - exited MISSING\n"
         );
         let ids: Vec<_> = listing(&format!("{lines}END\n"))
             .unwrap()
@@ -366,6 +433,24 @@ mod tests {
         assert_eq!(ids, [Some("a/b".to_owned()), Some(long), None]);
         assert_eq!(listing(&lines), None);
         assert_eq!(listing("a - 1\nEND"), None);
+    }
+
+    #[test]
+    fn a_time_has_a_fraction_only_where_date_gave_one() {
+        let millis = |text| moment(text).map(|time| time.as_millis());
+        assert_eq!(
+            ["7.250000000", "7.%N", "7.", "7"].map(millis),
+            [7250, 7000, 7000, 7000].map(Some)
+        );
+        assert_eq!(["-", ".5", "99999999999999999"].map(millis), [None; 3]);
+    }
+
+    #[test]
+    fn a_signal_takes_its_default_action_only_if_no_mask_has_it() {
+        assert!(takes_default_action("0\n2\n8001\n", 15));
+        for masks in ["4000\n0\n0\n", "0\n0\n4002\n", "0\n0\n", "0\nx\n0\n", ""] {
+            assert!(!takes_default_action(masks, 15), "{masks}");
+        }
     }
 
     #[test]

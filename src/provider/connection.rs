@@ -1,11 +1,13 @@
 //! A connection to one sandbox, and the commands that run over it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::sync::OnceCell;
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, Semaphore, mpsc};
 
 use super::{FileSystem, Identity, Owner, Pairs, Spawner};
 use crate::budget::Budget;
@@ -14,6 +16,9 @@ use crate::error::Result;
 /// The most that [`ExecRequest::stdin`] may hold for a command that might not read it. The agent
 /// stalls every client while a write to stdin blocks, so this much must fit in the pipe unread.
 pub const MAX_INLINE_STDIN_BYTES: usize = 16 * 1024;
+
+/// How long a command waits for the guest to have a descriptor or a process to spare.
+pub const TURN_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Reaches one boot of a sandbox. It never redials: once it has died, calls fail with
 /// `Error::ConnectionLost`, and the runtime makes another.
@@ -65,6 +70,19 @@ pub struct Agent {
     /// Who runs commands, and where.
     pub user: OnceCell<Owner>,
     pub workdir: OnceCell<String>,
+    /// The owners of run directories that belong to another user.
+    pub record_owners: Mutex<HashMap<String, String>>,
+    pub starts: Starts,
+}
+
+/// Spawned processes that are being started. Each needs several commands, so a burst of them could
+/// take all that the agent has, and none would get its last.
+pub struct Starts(pub Semaphore);
+
+impl Default for Starts {
+    fn default() -> Self {
+        Self(Semaphore::new(8))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,17 +116,54 @@ pub struct ExecRequest {
     /// Our own limit on a script that should be quick, so that a guest cannot stall a call for
     /// ever. Native only, as are the fields below.
     pub script_timeout: Option<Duration>,
+    /// Fails at once if the guest has no process or descriptor to spare.
+    pub is_urgent: bool,
     /// In place of the sandbox's user.
     pub user: Option<String>,
     /// From [`new_tag`]. Every process that the command starts inherits it.
     pub tag: Option<u64>,
     /// Runs the task that kills all that has the `tag`, if the command is cut short.
     pub sweep_with: Option<Spawner>,
-    /// Followed by end of file.
+    /// Followed by end of file, unless there is more `input`.
     pub stdin: Bytes,
+    /// What the process is sent while it runs. The sender must not outrun it: see `runtime/feed.rs`.
+    pub input: Option<Inputs>,
+    pub terminal: Option<Terminal>,
+    /// Whether output that is cut may start in the middle of a character.
+    pub is_binary: bool,
     /// How much of the end of each stream to keep. Unset, 1 MiB.
     pub max_output_bytes: Option<usize>,
     pub on_output: Option<OnOutput>,
+}
+
+pub enum Input {
+    Stdin(Bytes),
+    /// To the process's group.
+    Signal(u8),
+    Resize(Terminal),
+}
+
+pub type Inputs = Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<Input>>>;
+
+pub fn inputs() -> (mpsc::UnboundedSender<Input>, Inputs) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    (sender, Arc::new(receiver.into()))
+}
+
+#[derive(Clone, Copy)]
+pub struct Terminal {
+    pub cols: u16,
+    pub rows: u16,
+}
+
+/// Linux's numbers, whatever the host's are.
+pub mod signal {
+    pub const INT: u8 = 2;
+    pub const QUIT: u8 = 3;
+    pub const KILL: u8 = 9;
+    pub const TERM: u8 = 15;
+    pub const CONT: u8 = 18;
+    pub const STOP: u8 = 19;
 }
 
 /// Marks the processes of one command; `lib/tree.sh` says how. As microseconds, over a century.
@@ -138,17 +193,24 @@ pub struct ExecDefaults {
     pub user: Option<String>,
 }
 
+/// For scripts that work whatever the runtime's `shell` is.
+pub const SYSTEM_SHELL: &str = "/bin/sh";
+
 impl ExecRequest {
-    /// Kills what has this tag. As root, since a command may have started processes of other users.
-    pub fn sweep(tag: u64) -> Self {
-        const SHELL: &str = "/bin/sh";
+    /// A script that runs as root, since a command may have started processes of other users.
+    pub fn as_root(args: Vec<String>) -> Self {
         Self {
-            program: SHELL.to_owned(),
-            args: crate::guest::calls::sweep(tag, SHELL),
+            program: SYSTEM_SHELL.to_owned(),
+            args,
             cwd: Some("/".to_owned()),
             user: Some("0".to_owned()),
             script_timeout: Some(Duration::from_secs(30)),
             ..Self::default()
         }
+    }
+
+    /// Kills what has this tag, and has not ended by the end of the grace.
+    pub fn sweep(tag: u64, grace: Duration) -> Self {
+        Self::as_root(crate::guest::calls::sweep(tag, SYSTEM_SHELL, grace))
     }
 }

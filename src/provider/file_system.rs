@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, StreamExt};
 
 use super::needs_native;
@@ -15,6 +16,9 @@ pub const PARENT_MODE: u32 = 0o755;
 pub const MAX_FILE_NAME_BYTES: usize = 255;
 
 pub type OnBytes<'a> = &'a (dyn Fn(u64) + Sync);
+
+/// Reads one range of a file that is open already, given its offset and length.
+pub type ReadRange = Box<dyn FnOnce(u64, u64) -> BoxFuture<'static, Result<Vec<u8>>> + Send>;
 
 fn refused<T>() -> Result<T> {
     Err(needs_native("files"))
@@ -39,8 +43,20 @@ pub trait FileSystem: Send + Sync {
         refused()
     }
 
-    /// Fewer than `len` bytes means the end of the file; `None`, no such file.
+    /// `None` if there is no such file. Fewer bytes than were asked for mean the end of it.
+    async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
+        refused()
+    }
+
     async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
+        match self.open_range(path).await? {
+            Some(read) => read(offset, len).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Follows links.
+    async fn owner_of(&self, path: &str) -> Result<Option<Owner>> {
         refused()
     }
 

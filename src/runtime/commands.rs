@@ -1,11 +1,8 @@
 //! Running a command and waiting for it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
-use tokio::time::timeout;
 
 use super::connections::Connections;
 use super::staging::{MAX_ARGUMENT_BYTES, check_command_size, stage};
@@ -16,7 +13,6 @@ use crate::provider::{
 };
 use crate::text::{keep_tail, lossy};
 
-const LATE_SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_OUTPUT_BYTES: usize = 64 << 20;
 /// Two streams of this size, joined, still fit in a JavaScript string.
 pub const MAX_OUTPUT_BYTES: usize = 255 << 20;
@@ -27,6 +23,7 @@ pub struct Command {
     pub text: String,
     pub cwd: Option<String>,
     pub env: Pairs,
+    pub user: Option<String>,
     pub timeout: Option<Budget>,
     pub stdin: Option<Bytes>,
     pub max_output_bytes: Option<usize>,
@@ -68,12 +65,28 @@ impl Commands {
         ))
     }
 
-    /// The command is sent once. If its outcome is lost, so is the call.
     pub async fn run_script(&self, name: &str, command: Command) -> Result<CommandResult> {
+        let limit = command
+            .max_output_bytes
+            .or(self.0.context.settings.max_output_bytes);
+        Ok(result_of(self.run(name, command, false).await?, limit))
+    }
+
+    /// The streams as they were written, which an injected SDK does not give.
+    pub async fn exec_for_bytes(&self, name: &str, command: Command) -> Result<(i64, ExecOutput)> {
+        self.0.context.provider.require_agent("encoding")?;
+        let output = self.run(name, command, true).await?;
+        let name = name.to_owned();
+        Ok((output.code.ok_or(Error::UnknownOutcome { name })?, output))
+    }
+
+    /// The command is sent once. If its outcome is lost, so is the call.
+    async fn run(&self, name: &str, command: Command, is_binary: bool) -> Result<ExecOutput> {
         check_command_size(&command.text)?;
         let (connections, context) = (&self.0, &self.0.context);
         let feature = (command.is_abortable.then_some("signal"))
             .or(command.stdin.as_ref().map(|_| "stdin"))
+            .or(command.user.as_ref().map(|_| "user"))
             .or(command.on_output.as_ref().map(|(option, _)| *option));
         if let Some(feature) = feature {
             context.provider.require_agent(feature)?;
@@ -85,13 +98,16 @@ impl Commands {
         let mut text = command.text;
         let mut stdin = command.stdin.unwrap_or_default();
         if stdin.len() > MAX_INLINE_STDIN_BYTES {
-            let file = stage(connections, &connection, |_| std::mem::take(&mut stdin)).await?;
+            let file = stage(connections, &connection, &command.user, |_| {
+                std::mem::take(&mut stdin)
+            })
+            .await?;
             text = format!("exec <{} || exit; {}\n{text}", file.path(), file.removal());
             staged.push(file);
         }
         if text.len() > MAX_ARGUMENT_BYTES {
             let script = |removal: &str| format!("{removal}\n{text}").into();
-            let file = stage(connections, &connection, script).await?;
+            let file = stage(connections, &connection, &command.user, script).await?;
             text = format!(". {}", file.path());
             staged.push(file);
         }
@@ -106,6 +122,8 @@ impl Commands {
             args: vec!["-c".to_owned(), text],
             cwd: command.cwd,
             env: command.env,
+            user: command.user,
+            is_binary,
             timeout: command.timeout,
             role: Role::Command,
             tag: may_be_cut_short.then(new_tag),
@@ -115,24 +133,11 @@ impl Commands {
             on_output: command.on_output.map(|(_, on_output)| on_output),
             ..ExecRequest::default()
         };
-        let tag = request.tag;
-        let output = connection.exec(request).await.inspect_err(|error| {
-            if let (Some(tag), Error::ConnectionLost { .. }) = (tag, error) {
-                self.sweep_later(name, tag);
-            }
-        })?;
+        let output = connections
+            .exec_or_sweep(name, &*connection, request)
+            .await?;
         staged.into_iter().for_each(|file| file.forget());
-        Ok(result_of(output, max_output_bytes))
-    }
-
-    /// When a connection drops, the guest kills only the process groups of its commands.
-    fn sweep_later(&self, name: &str, tag: u64) {
-        let (connections, name) = (self.0.clone(), name.to_owned());
-        let sweep = async move {
-            let connection = connections.connect(&name).await?;
-            connection.exec(ExecRequest::sweep(tag)).await
-        };
-        (self.0.context.spawn)(timeout(LATE_SWEEP_TIMEOUT, sweep).map(drop).boxed());
+        Ok(output)
     }
 }
 

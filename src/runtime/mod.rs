@@ -4,9 +4,12 @@
 pub mod commands;
 mod connections;
 mod context;
+mod feed;
 pub mod files;
 pub mod leases;
 mod ownership;
+pub mod processes;
+mod queue;
 pub mod runs;
 pub mod sandboxes;
 mod scripts;
@@ -23,6 +26,7 @@ use self::connections::Connections;
 use self::files::Files;
 use self::leases::Leases;
 use self::ownership::Ownership;
+use self::processes::Processes;
 use self::runs::Runs;
 use self::sandboxes::{Launcher, Sandboxes};
 use crate::provider::{Provider, Spawner};
@@ -33,6 +37,7 @@ pub struct Runtime {
     pub sandboxes: Arc<Sandboxes>,
     pub launcher: Arc<Launcher>,
     pub commands: Commands,
+    pub processes: Processes,
     pub files: Arc<Files>,
     pub runs: Arc<Runs>,
     pub leases: Arc<Leases>,
@@ -53,6 +58,7 @@ impl Runtime {
         Arc::new(Self {
             launcher: Launcher::new(&sandboxes),
             commands: Commands(connections.clone()),
+            processes: Processes(connections.clone()),
             files: Files::new(&connections),
             runs: Runs::new(&connections),
             leases: Leases::new(&connections, &sandboxes),

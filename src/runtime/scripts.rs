@@ -94,8 +94,7 @@ impl Context {
         };
         let output = connection.exec(request).await?;
         let (uid, gid) = verdict::ids(&answer(&output)).ok_or_else(|| {
-            let what =
-                "The sandbox's shell did not say which user it runs as, so nothing was uploaded";
+            let what = "The sandbox's shell did not say which user it runs as, so nothing was done";
             helper_failed(what, &output)
         })?;
         Ok(Owner { uid, gid })

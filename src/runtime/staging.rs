@@ -30,7 +30,7 @@ pub(super) fn check_command_size(command: &str) -> Result<()> {
     Ok(())
 }
 
-/// A file that only the sandbox's user can read, in a folder of its own.
+/// A file that only the command's user can read, in a folder of its own.
 /// Dropping it removes the folder, unless [`Staged::forget`] says that the guest has.
 pub(super) struct Staged {
     /// One, once the guest has said which it made. They hold nothing that a shell would need quoted.
@@ -41,6 +41,7 @@ pub(super) struct Staged {
 struct CleanUp {
     connections: Arc<Connections>,
     connection: Arc<dyn Connection>,
+    user: Option<String>,
 }
 
 impl CleanUp {
@@ -80,7 +81,10 @@ impl Drop for Staged {
             return;
         };
         let context = clean_up.connections.context.clone();
-        let request = context.script(calls::unstage(&self.folders));
+        let request = ExecRequest {
+            user: clean_up.user.clone(),
+            ..context.script(calls::unstage(&self.folders))
+        };
         (context.spawn)(clean_up.run(request).map(drop).boxed());
     }
 }
@@ -89,6 +93,7 @@ impl Drop for Staged {
 pub(super) async fn stage(
     connections: &Arc<Connections>,
     connection: &Arc<dyn Connection>,
+    user: &Option<String>,
     content: impl FnOnce(&str) -> Bytes,
 ) -> Result<Staged> {
     let folder = format!("msb-stage-{}", Uuid::new_v4().simple());
@@ -97,9 +102,13 @@ pub(super) async fn stage(
         clean_up: Some(CleanUp {
             connections: connections.clone(),
             connection: connection.clone(),
+            user: user.clone(),
         }),
     };
-    let make = connections.context.script(calls::stage(&staged.folders));
+    let make = ExecRequest {
+        user: user.clone(),
+        ..connections.context.script(calls::stage(&staged.folders))
+    };
     let made = connection.exec(make).await?;
     let Some(folder) =
         (staged.folders.iter()).find(|folder| made.stdout.trim_ascii() == folder.as_bytes())

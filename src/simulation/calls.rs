@@ -12,12 +12,12 @@ use super::logs::{SECRET, check_text};
 use super::world::{Host, NAMES, World, pool_label};
 use crate::budget::Budget;
 use crate::egress::Secret;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::guest::verdict::lost;
 use crate::provider::memory::{Vm, exit_code_of, log_of, pause};
 use crate::provider::{Entry, Pairs, RegistryAuth};
 use crate::runtime::commands::Command;
-use crate::runtime::runs::{RunRef, Submission};
+use crate::runtime::runs::{Message, RunRef, Submission};
 use crate::runtime::sandboxes::{Launch, Lookup, States};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,7 @@ enum Action {
     Launch,
     Exec,
     Submit,
+    Write,
     Status,
     Collect,
     Find,
@@ -84,7 +85,8 @@ impl World {
             let action = match dice.below(200) {
                 0..40 => Action::Launch,
                 40..60 => Action::Exec,
-                60..100 => Action::Submit,
+                60..85 => Action::Submit,
+                85..100 => Action::Write,
                 100..112 => Action::Status,
                 112..130 => Action::Collect,
                 130..150 => Action::Find,
@@ -131,6 +133,7 @@ impl Call<'_> {
             Action::Launch => self.launch().await,
             Action::Exec => self.exec().await,
             Action::Submit => self.submit().await,
+            Action::Write => self.write().await,
             Action::Status | Action::Collect => self.poll_run().await,
             Action::Find => self.find().await,
             Action::Get => {
@@ -269,6 +272,97 @@ impl Call<'_> {
             self.record("was reconciled");
         }
         Ok(())
+    }
+
+    /// A message's first word stands for its key.
+    async fn write(&self) -> Result<()> {
+        let dice = &self.world.dice;
+        let session = self.session();
+        let submission = Submission {
+            command: format!("{session} x"),
+            session_id: Some(session.clone()),
+            interactive: true,
+            ..Submission::default()
+        };
+        self.host.runtime.runs.submit(self.name, submission).await?;
+        let run = RunRef {
+            sandbox: self.name.to_owned(),
+            session_id: session,
+            command_id: String::new(),
+        };
+        let write = |text: &str, key: Option<&str>| {
+            let message = Message {
+                data: text.to_owned().into(),
+                key: key.map(str::to_owned),
+            };
+            self.host.runtime.runs.clone().write(run.clone(), message)
+        };
+        let holders = |text: &String| {
+            let count = std::cell::Cell::new(0);
+            self.vms(|_, vm| {
+                count.set(
+                    count.get()
+                        + vm.runs
+                            .iter()
+                            .filter(|run| run.input.contains(text))
+                            .count(),
+                );
+                false
+            });
+            count.get()
+        };
+
+        let key = dice.pick(&["k1", "k2"]);
+        let keyed = format!("{key} {}", dice.pick(&["x", "x", "y"]));
+        let [first, second] = [1, 2].map(|place| format!("{}#{place}", self.tag.replace(' ', "_")));
+        let held_before = holders(&keyed);
+        // They are polled in another order than they were called in.
+        let calls = (
+            write(&first, None),
+            write(&second, None),
+            write(&keyed, Some(key)),
+        );
+        let (third, later, earlier) = futures::join!(calls.2, calls.1, calls.0);
+
+        for (outcome, text) in [(&earlier, &first), (&later, &second)] {
+            if let Ok(duplicate) = outcome {
+                assert!(
+                    !duplicate && holders(text) > 0,
+                    "promise 6: {text} was not written"
+                );
+            }
+        }
+        let is_reversed = |input: &[String]| {
+            input
+                .iter()
+                .skip_while(|text| **text != second)
+                .any(|text| *text == first)
+        };
+        let reversed = self.vms(|_, vm| vm.runs.iter().any(|run| is_reversed(&run.input)));
+        assert!(
+            earlier.is_err() || reversed.is_empty(),
+            "promise 6: {second} came first"
+        );
+        match &third {
+            Ok(true) => {
+                assert!(holders(&keyed) > 0, "promise 6: {keyed} is no duplicate");
+                self.record("was a duplicate");
+            }
+            Ok(false) => assert!(
+                holders(&keyed) > held_before,
+                "promise 6: {keyed} is not new"
+            ),
+            Err(Error::Sdk {
+                class: SdkClass::INPUT_CONFLICT,
+                ..
+            }) => {
+                let other = format!("{key} {}", if keyed.ends_with('x') { "y" } else { "x" });
+                assert!(holders(&other) > 0, "promise 6: {keyed} has no rival");
+                self.record("met a conflict");
+            }
+            Err(_) => {}
+        }
+        earlier.and(later).and(third).map(drop)
     }
 
     async fn poll_run(&self) -> Result<()> {

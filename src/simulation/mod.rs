@@ -17,7 +17,7 @@ use world::World;
 const DEFAULT_SEEDS: u64 = 1000;
 
 /// A run that met none of these would prove little about them.
-const MUST_HAPPEN: [&str; 19] = [
+const MUST_HAPPEN: [&str; 23] = [
     "A stranger left it saving_state",
     "A stranger renamed",
     "A stranger reused the pids of runs",
@@ -36,6 +36,10 @@ const MUST_HAPPEN: [&str; 19] = [
     "Submit failed with SessionConflict",
     "Submit was dropped",
     "Submit was reconciled",
+    "Write met a conflict",
+    "Write succeeded",
+    "Write was a duplicate",
+    "Write was dropped",
     "Close succeeded",
 ];
 
@@ -65,7 +69,7 @@ fn number_in(variable: &str) -> Option<u64> {
 }
 
 #[test]
-fn the_five_promises_hold_in_every_history() {
+fn the_six_promises_hold_in_every_history() {
     if let Some(seed) = number_in("SIM_SEED") {
         history(seed, true);
         return;

@@ -21,12 +21,24 @@ impl Host {
     }
 }
 
+fn check_input_arrived_once(host: &Host) {
+    for run in host.backend.state().vms.iter().flat_map(|vm| &vm.runs) {
+        let keys: BTreeSet<_> = run
+            .input
+            .iter()
+            .map(|text| text.split(' ').next())
+            .collect();
+        assert_eq!(keys.len(), run.input.len(), "promise 6: {:?}", run.input);
+    }
+}
+
 impl World {
     pub fn check_history(&self, host: &Host) {
         self.check_commands_ran_at_most_once(host);
         self.check_no_sandbox_is_lost(host);
         self.check_only_owned_sandboxes_were_halted(host);
         self.check_routing(host);
+        check_input_arrived_once(host);
     }
 
     fn check_commands_ran_at_most_once(&self, host: &Host) {

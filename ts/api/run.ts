@@ -5,7 +5,7 @@ import type { Resource } from "../bridge/resource";
 import { HiddenField } from "./hidden";
 import type { AbortOptions } from "./types/options";
 import type { RuntimeHandle } from "./types/original";
-import type { Run, RunChunk, RunOutcome, RunOutputOptions } from "./types/results";
+import type { DurableRun, RunChunk, RunInfo, RunOutcome, RunOutputOptions } from "./types/results";
 
 const PIECE_BYTES = 64 * 1024;
 
@@ -43,7 +43,7 @@ class Slicer {
 
 const state = new HiddenField<{ methods: Core["run"]; run: { handle: RuntimeHandle; sessionId: string } }>();
 
-export class DurableRun implements Run {
+export class GuestRun implements DurableRun {
   readonly sessionId: string;
 
   constructor(core: Core, handle: RuntimeHandle, sessionId: string) {
@@ -64,6 +64,21 @@ export class DurableRun implements Run {
   async wait(options?: AbortOptions): Promise<RunOutcome> {
     const { methods, run } = state.of(this);
     return await methods.wait({ ...run, options });
+  }
+
+  async status(options?: AbortOptions): Promise<Required<RunInfo>> {
+    const { methods, run } = state.of(this);
+    return await methods.status({ ...run, options });
+  }
+
+  async write(data: string | Uint8Array, options?: AbortOptions & { key?: string }): Promise<{ duplicate: boolean }> {
+    const { methods, run } = state.of(this);
+    return await methods.write({ ...run, data, options });
+  }
+
+  async endInput(options?: AbortOptions): Promise<void> {
+    const { methods, run } = state.of(this);
+    await methods.endInput({ ...run, options });
   }
 
   async kill(options?: { graceMs?: number }): Promise<void> {

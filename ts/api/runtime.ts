@@ -2,7 +2,8 @@ import type { Buffer } from "node:buffer";
 import { Core } from "../bridge/core";
 import { HiddenField } from "./hidden";
 import { HeldLease } from "./lease";
-import { DurableRun } from "./run";
+import type * as Processes from "./process";
+import { GuestRun } from "./run";
 import type {
   AbortOptions,
   CommandOptions,
@@ -32,7 +33,8 @@ import type {
   SandboxRuntime,
   WorkflowRuntime,
 } from "./types/original";
-import type { Lease, Run, RunInfo, SandboxMetrics, SnapshotInfo } from "./types/results";
+import type { SandboxProcess, SpawnOptions } from "./types/process";
+import type { DurableRun, ExecBytesResult, Lease, Run, RunInfo, SandboxMetrics, SnapshotInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
 
 const core = new HiddenField<Core>();
@@ -68,7 +70,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
       );
     }
     this.capabilities = {
-      pty: false,
+      pty: !(options as MicrosandboxRuntimeOptions).sdk,
       snapshots: isLocal,
       isolation: isLocal ? "strong" : "unknown",
       persistentHandle: true,
@@ -118,9 +120,29 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return grant && new HeldLease(core.of(this), grant);
   }
 
+  // The type parameter lets a subclass override `exec` with its other signature alone.
+  /** Runs a shell command, and gives its streams byte for byte. */
+  exec<Result extends ExecBytesResult = ExecBytesResult>(
+    handle: RuntimeHandle,
+    command: string,
+    options: CommandOptions & { encoding: "buffer" },
+  ): Promise<Result>;
   /** Runs a shell command. A non-zero exit is a result, not an error. */
-  async exec(handle: RuntimeHandle, command: string, options: CommandOptions = {}): Promise<ExecResult> {
+  exec(handle: RuntimeHandle, command: string, options?: CommandOptions & { encoding?: "utf8" }): Promise<ExecResult>;
+  async exec(handle: RuntimeHandle, command: string, options: CommandOptions & { encoding?: string } = {}): Promise<ExecResult | ExecBytesResult> {
     return await core.of(this).runtime.exec({ handle, command, options });
+  }
+
+  /** Starts a program, as `child_process.spawn` does. Every failure is an `error` event. */
+  spawn(handle: RuntimeHandle, command: string, options?: SpawnOptions): SandboxProcess;
+  spawn(handle: RuntimeHandle, command: string, args?: readonly string[], options?: SpawnOptions): SandboxProcess;
+  spawn(handle: RuntimeHandle, command: string, second?: readonly string[] | SpawnOptions, third?: SpawnOptions): SandboxProcess {
+    const hasArgs = typeof second !== "object" || second === null || Array.isArray(second);
+    const [args, options] = hasArgs ? [second as readonly string[] | undefined, third] : [undefined, second as SpawnOptions];
+    const opening = core.of(this).runtime.spawn({ handle, command, args, options });
+    // Not imported, since that would load Node's streams with the package.
+    const { GuestProcess } = require("./process") as typeof Processes;
+    return new GuestProcess(core.of(this).process, opening, options?.signal);
   }
 
   /** Like `exec`, with stdout and stderr apart as well. `sessionId` has no effect. */
@@ -162,9 +184,12 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await core.of(this).runtime.getExecLogs({ handle, sessionId, commandId });
   }
 
-  /** A durable run, to await, follow, kill or remove. This does no I/O. */
+  // As for `exec`: a subclass or a double may give a plain `Run`.
+  /** A durable run, to await, follow, write to, kill or remove. This does no I/O. */
+  getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): Result;
+  getRun(handle: RuntimeHandle, sessionId: string): Run;
   getRun(handle: RuntimeHandle, sessionId: string): Run {
-    return new DurableRun(core.of(this), handle, sessionId);
+    return new GuestRun(core.of(this), handle, sessionId);
   }
 
   async listRuns(handle: RuntimeHandle, options: AbortOptions = {}): Promise<RunInfo[]> {

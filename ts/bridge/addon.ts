@@ -13,6 +13,7 @@ export interface Methods {
   runtime: Native.runtime;
   run: Native.run;
   lease: Native.lease;
+  process: Native.process;
   resource: Native.resource;
 }
 

@@ -9,6 +9,7 @@ import type { NativeCore, NativeMethod } from "./addon";
 import type { Bridge, CallListener } from "./bridge";
 import { type CallSite, errorFrom } from "./error-data";
 import type { CallEvent } from "./generated";
+import { unwatchSignal, watchSignal } from "./signals";
 
 export interface CallArgs {
   id?: unknown;
@@ -135,26 +136,4 @@ function checkSignal(signal: AbortSignal | undefined): AbortSignal | undefined {
   }
   if (signal.aborted) throw signal.reason;
   return signal;
-}
-
-/** Calls share one listener on a signal, since Node prints a warning past ten. */
-const watched = new WeakMap<AbortSignal, { calls: Set<Call>; onAbort(): void }>();
-
-function watchSignal(signal: AbortSignal, call: Call): void {
-  let watch = watched.get(signal);
-  if (!watch) {
-    const calls = new Set<Call>();
-    watch = { calls, onAbort: () => calls.forEach((each) => each.interrupt(signal.reason)) };
-    watched.set(signal, watch);
-    signal.addEventListener("abort", watch.onAbort);
-  }
-  watch.calls.add(call);
-}
-
-function unwatchSignal(signal: AbortSignal, call: Call): void {
-  const watch = watched.get(signal);
-  if (watch?.calls.delete(call) && watch.calls.size === 0) {
-    signal.removeEventListener("abort", watch.onAbort);
-    watched.delete(signal);
-  }
 }

@@ -51,6 +51,7 @@ export class Core {
   readonly runtime = this.#methodsOf("runtime");
   readonly run = this.#methodsOf("run");
   readonly lease = this.#methodsOf("lease");
+  readonly process = this.#methodsOf("process");
   readonly #options: MicrosandboxRuntimeOptions;
   #owner: CallOwner | undefined;
   #isClosed = false;

@@ -9,28 +9,28 @@ import type { Checked } from "./checked";
 const abandoned = new FinalizationRegistry<{ core: NativeCore; id: number }>(({ core, id }) => core.closeResource(id));
 
 export class Resource<Item> {
+  readonly id: number;
   readonly #core: NativeCore;
-  readonly #id: number;
   readonly #methods: Checked<Native.resource>;
 
   constructor(core: NativeCore, id: number, methods: Checked<Native.resource>) {
     this.#core = core;
-    this.#id = id;
+    this.id = id;
     this.#methods = methods;
     abandoned.register(this, { core, id }, this);
   }
 
   /** `undefined` at the end. */
   next(signal?: AbortSignal): Promise<Item | undefined> {
-    return this.#methods.next({ resource: this.#id, options: { signal } }) as Promise<Item | undefined>;
+    return this.#methods.next({ resource: this.id, options: { signal } }) as Promise<Item | undefined>;
   }
 
   /** Without `data`, it ends the input. Wait for each write before the next. */
   write(data?: Buffer): Promise<void> {
-    return this.#methods.write({ resource: this.#id, data });
+    return this.#methods.write({ resource: this.id, data });
   }
 
   close(): void {
-    if (abandoned.unregister(this)) this.#core.closeResource(this.#id);
+    if (abandoned.unregister(this)) this.#core.closeResource(this.id);
   }
 }

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use super::prelude::*;
 use crate::binding::options::max_output_bytes;
-use crate::data::declare;
+use crate::data::{Declare, Types, declare};
 use crate::error::SdkClass;
 use crate::provider::{OnOutput, Stream};
 use crate::runtime::commands::{Command, MAX_STDIN_BYTES};
@@ -30,6 +30,14 @@ struct CommandOptions {
 }
 
 #[derive(Options)]
+struct EncodedOptions {
+    #[js(flatten)]
+    rest: CommandOptions,
+    #[js(read = optional(is_buffer), ts = "string | undefined")]
+    encoding: Option<bool>,
+}
+
+#[derive(Options)]
 struct ScriptOptions {
     #[js(read = command)]
     command: String,
@@ -46,12 +54,40 @@ pub struct ExecResult {
 }
 
 #[derive(ToJs)]
+struct BytesResult {
+    stdout: Bytes,
+    stderr: Bytes,
+    exit_code: i64,
+    truncated: IfTrue,
+}
+
+#[derive(ToJs)]
 struct ScriptResult {
     output: String,
     stdout: Option<String>,
     stderr: Option<String>,
     exit_code: OrNull<i64>,
     truncated: IfTrue,
+}
+
+enum Encoded {
+    Text(ExecResult),
+    Bytes(BytesResult),
+}
+
+impl Declare for Encoded {
+    fn declare(types: &mut Types) -> String {
+        [ExecResult::declare(types), BytesResult::declare(types)].join(" | ")
+    }
+}
+
+impl ToJs for Encoded {
+    fn to_js(self) -> Value {
+        match self {
+            Self::Text(result) => result.to_js(),
+            Self::Bytes(result) => result.to_js(),
+        }
+    }
 }
 
 /// JavaScript decodes it for the callback.
@@ -70,15 +106,24 @@ async fn exec(
     call: Call,
     handle: Handle,
     #[js(read = command)] command: String,
-    options: CommandOptions,
-) -> Result<ExecResult> {
-    let command = options.into_command(&call, &handle, command)?;
+    options: EncodedOptions,
+) -> Result<Encoded> {
+    let command = options.rest.into_command(&call, &handle, command)?;
+    if options.encoding == Some(true) {
+        let (exit_code, output) = call.commands.exec_for_bytes(&handle.id, command).await?;
+        return Ok(Encoded::Bytes(BytesResult {
+            stdout: output.stdout.into(),
+            stderr: output.stderr.into(),
+            exit_code,
+            truncated: IfTrue(output.truncated),
+        }));
+    }
     let (exit_code, result) = call.commands.exec(&handle.id, command).await?;
-    Ok(ExecResult {
+    Ok(Encoded::Text(ExecResult {
         output: result.output(),
         exit_code,
         truncated: IfTrue(result.truncated),
-    })
+    }))
 }
 
 #[method]
@@ -106,12 +151,21 @@ impl CommandOptions {
             text,
             cwd: handle.cwd(call, self.exec.cwd)?,
             env: self.exec.env,
+            user: self.exec.user,
             timeout: self.exec.timeout_ms,
             stdin: self.stdin,
             max_output_bytes: self.max_output_bytes,
             is_abortable: self.exec.signal.0,
             on_output: option.map(|option| (option, on_output(listeners))),
         })
+    }
+}
+
+fn is_buffer(encoding: &Input) -> Result<bool> {
+    match encoding.string()?.to_lowercase().as_str() {
+        "buffer" => Ok(true),
+        "utf8" | "utf-8" => Ok(false),
+        _ => Err(encoding.invalid(r#"must be "utf8" or "buffer""#)),
     }
 }
 

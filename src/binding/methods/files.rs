@@ -22,7 +22,7 @@ const STICKY_BIT: u32 = 0o1000;
 struct Access {
     #[js(read = optional(mode), ts = "number | string | undefined")]
     mode: Option<u32>,
-    #[js(read = optional(owner), ts = "number | string | undefined")]
+    #[js(read = optional(user), ts = USER)]
     owner: Option<String>,
 }
 
@@ -273,12 +273,4 @@ fn mode(mode: &Input) -> Result<u32> {
         Some(bits) => Ok(bits),
         None => Err(mode.invalid("must be permission bits, such as 0o755 or \"755\"")),
     }
-}
-
-fn owner(owner: &Input) -> Result<String> {
-    let text = u32::read(owner)
-        .map(|uid| uid.to_string())
-        .or_else(|_| owner.string());
-    let text = text.ok().filter(|text| !text.trim().is_empty());
-    text.ok_or_else(|| owner.invalid("must be a user's name, a uid or \"uid:gid\""))
 }

@@ -4,6 +4,7 @@ mod commands;
 mod files;
 mod launch;
 mod leases;
+mod processes;
 mod resources;
 mod runs;
 mod sandboxes;

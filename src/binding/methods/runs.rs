@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt};
+use chrono::{DateTime, SecondsFormat};
+use futures::{Stream, TryFutureExt, TryStreamExt};
 
 use super::commands::ExecResult;
 use super::prelude::*;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
-use crate::guest::verdict::{Ending, Status};
-use crate::runtime::runs::{Chunk, Outcome, Reading, RunRef, Submission, Submitted};
+use crate::guest::calls::Log;
+use crate::guest::verdict::{Ending, ListedRun, Status};
+use crate::runtime::runs::{Chunk, Message, Outcome, Reading, RunRef, Submission, Submitted};
 use crate::text::lossy;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(2);
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 #[derive(Options)]
 struct RunOptions {
@@ -32,6 +35,8 @@ struct RunOptions {
     #[js(read = optional(Input::limit))]
     max_log_bytes: Option<u64>,
     keep_awake: bool,
+    interactive: bool,
+    separate_stderr: bool,
 }
 
 #[derive(Options)]
@@ -63,7 +68,22 @@ struct PolledRun {
 struct OutputOptions {
     from: Option<u64>,
     follow: bool,
+    #[js(read = optional(log), ts = r#""stdout" | "stderr" | undefined"#)]
+    stream: Option<Log>,
     _signal: Given,
+}
+
+#[derive(Options)]
+struct WriteOptions {
+    #[js(read = optional(Input::filled_string))]
+    key: Option<String>,
+    _signal: Given,
+}
+
+#[derive(ToJs)]
+struct WriteResult {
+    #[js(ts = "boolean")]
+    duplicate: bool,
 }
 
 #[derive(Options)]
@@ -99,6 +119,8 @@ struct RunInfo {
     #[js(ts = Ending::declare(types) + r#" | "running" | "lost""#)]
     state: &'static str,
     exit_code: OrNull<i64>,
+    started_at: OrNull<String>,
+    ended_at: OrNull<String>,
 }
 
 #[derive(ToJs)]
@@ -134,10 +156,13 @@ async fn start_exec(
         session_id: options.session_id,
         cwd: handle.cwd(&call, options.exec.cwd)?,
         env: options.exec.env,
+        user: options.exec.user,
         timeout: options.exec.timeout_ms,
         kill_after: options.kill_after_ms,
         max_log_bytes: options.max_log_bytes,
         keep_awake: options.keep_awake,
+        interactive: options.interactive,
+        separate_stderr: options.separate_stderr,
     };
     call.runs.submit(&handle.id, submission).await
 }
@@ -177,21 +202,34 @@ async fn get_exec_logs(call: Call, #[js(flatten)] run: PolledRun) -> Result<Exec
 
 #[method]
 async fn list_runs(call: Call, handle: Handle, _options: AbortOptions) -> Result<Vec<RunInfo>> {
-    let runs = call.runs.list(&handle.id).await?.into_iter().map(|run| {
-        let (state, exit_code) = match run.state.status {
-            Status::Exited(code) => (run.state.ending.word(), Some(code)),
-            Status::Lost(_) => ("lost", None),
-            // A listing with an unknown state has already failed.
-            Status::Running | Status::Unknown(_) => ("running", None),
-        };
-        RunInfo {
-            session_id: OrNull(run.session_id),
-            command_id: run.state.command_id,
-            state,
-            exit_code: OrNull(exit_code),
-        }
-    });
-    Ok(runs.collect())
+    let runs = call.runs.list(&handle.id).await?;
+    Ok(runs.into_iter().map(RunInfo::from).collect())
+}
+
+#[method(of = "run")]
+async fn status(call: Call, #[js(flatten)] run: Run, _options: AbortOptions) -> Result<RunInfo> {
+    call.runs.info(&run.into()).await.map(RunInfo::from)
+}
+
+#[method(of = "run")]
+fn write(
+    call: Call,
+    #[js(flatten)] run: Run,
+    #[js(read = |data| data.bytes(MAX_MESSAGE_BYTES), ts = "string | Uint8Array")] data: Bytes,
+    options: WriteOptions,
+) -> Result<impl Future<Output = Result<WriteResult>>> {
+    let key = options.key;
+    let written = call.runs.clone().write(run.into(), Message { data, key });
+    Ok(written.map_ok(|duplicate| WriteResult { duplicate }))
+}
+
+#[method(of = "run")]
+fn end_input(
+    call: Call,
+    #[js(flatten)] run: Run,
+    _options: AbortOptions,
+) -> Result<impl Future<Output = Result<()>>> {
+    Ok(call.runs.clone().end_input(run.into()))
 }
 
 #[method(of = "run")]
@@ -253,11 +291,34 @@ impl OutputOptions {
         as_text: bool,
     ) -> impl Stream<Item = Result<Chunk>> + use<> {
         let reading = Reading {
+            log: self.stream.unwrap_or_default(),
             offset: self.from.unwrap_or(0),
             follow: self.follow,
             as_text,
         };
         call.runs.clone().output(run.into(), reading)
+    }
+}
+
+impl From<ListedRun> for RunInfo {
+    fn from(run: ListedRun) -> Self {
+        let (state, exit_code) = match run.state.status {
+            Status::Exited(code) => (run.state.ending.word(), Some(code)),
+            Status::Lost(_) => ("lost", None),
+            // A listing with an unknown state has already failed.
+            Status::Running | Status::Unknown(_) => ("running", None),
+        };
+        let iso = |time: Duration| {
+            (DateTime::UNIX_EPOCH + time).to_rfc3339_opts(SecondsFormat::Millis, true)
+        };
+        Self {
+            session_id: OrNull(run.session_id),
+            command_id: run.state.command_id,
+            state,
+            exit_code: OrNull(exit_code),
+            started_at: OrNull(run.started.map(iso)),
+            ended_at: OrNull(run.ended.map(iso)),
+        }
     }
 }
 
@@ -282,9 +343,17 @@ impl From<PolledRun> for RunRef {
 
 fn exec_only(option: &Input) -> Result<()> {
     if option.is_given() {
-        return Err(option.invalid("is for `exec` and `runScript`: a durable run has no stdin, and `getRun` gives its output"));
+        return Err(option.invalid("is for `exec` and `runScript`: `getRun` writes to a run that is `interactive`, and gives any run's output"));
     }
     Ok(())
+}
+
+fn log(stream: &Input) -> Result<Log> {
+    match stream.string()?.as_str() {
+        "stdout" => Ok(Log::Out),
+        "stderr" => Ok(Log::Err),
+        _ => Err(stream.invalid(r#"must be "stdout" or "stderr""#)),
+    }
 }
 
 fn grace(ms: &Input) -> Result<Duration> {

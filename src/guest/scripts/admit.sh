@@ -1,5 +1,6 @@
 # shellcheck shell=sh disable=SC2016,SC3028
-# COMMAND DIR STATE_DIR SHELL PROC [ID COMMAND_FILE KILL_AFTER_CS KILL_SCRIPT MAX_LOG_BYTES ADOPT_ONLY TAG]
+# COMMAND DIR STATE_DIR SHELL PROC [ID COMMAND_FILE KILL_AFTER_CS KILL_SCRIPT MAX_LOG_BYTES ADOPT_ONLY TAG
+#   FEEDER_SCRIPT SEPARATE_STDERR]
 # Starts `wrapper | relay` in a session that a dropped connection does not reach. Their texts go in
 # variables, so that their arguments hold no word that `pkill -f` might be given, not even `eval`.
 MSB_RUN_WRAPPER=$(cat ./wrapper.sh)
@@ -8,6 +9,7 @@ MSB_RUN_PIPELINE=$(cat ./pipeline.sh)
 export MSB_RUN_PIPELINE MSB_RUN_WRAPPER MSB_RUN_RELAY MSB_RUN_DIR="$2" MSB_RUN_SHELL="$4" MSB_RUN_PROC="$5" \
   MSB_RUN_ID="${6-}" MSB_RUN_FILE="${7-}" MSB_RUN_DEADLINE="${8-}" MSB_RUN_KILL="${9-}" \
   MSB_RUN_LIMIT="${10-}" MSB_RUN_ADOPT_ONLY="${11-}" MSB_RUN_TAG="${12-}" \
+  MSB_RUN_FEEDER="${13-}" MSB_RUN_STDERR="${14-}" \
   MSB_RUN_LAUNCHER=$$ MSB_RUN_SHLVL="${SHLVL-}" MSB_RUN_BASH_ENV="${BASH_ENV-}" MSB_RUN_SETSID
 MSB_RUN_SETSID=$(PATH=/usr/bin:/bin:$PATH; command -v setsid || :)
 [ -z "$MSB_RUN_BASH_ENV" ] || BASH_ENV=

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # FILE BYTES. It says on stderr if some of the output never reached the log.
 PATH=/usr/bin:/bin:$PATH
+. ./lib/owner.sh
 [ ! -h "$1" ] || exit 1
 if [ -f "$1" ]; then
   [ -f "${1%/*}/relay" ] && IFS=' ' read -r _ log _ <"${1%/*}/relay" && [ "${log:-whole}" != whole ] && echo partial >&2

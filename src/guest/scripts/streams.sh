@@ -5,26 +5,15 @@
 if [ -n "${BASH_VERSINFO-}" ]; then set +o posix; elif [ "${SHLVL-}" != "$3" ]; then SHLVL=$((SHLVL - 1)); fi
 [ ! -w /proc/self/fd/1 ] || exec "$0" -c "$1"
 
-# Three pipes, each with a line in it. An older bash would make a file of a here-document.
-if [ -n "${BASH_VERSINFO-}" ]; then
-  eval 'exec 3< <(echo) 4< <(echo) 5< <(echo)'
-else
-  exec 3<<STDIN 4<<STDOUT 5<<STDERR
-
-STDIN
-
-STDOUT
-
-STDERR
-fi
-if [ -p /proc/self/fd/3 ] && exec 6>/proc/self/fd/4 7>/proc/self/fd/5 && (
-  exec 6>&- 7>&-
+. ./lib/pipe.sh
+if open_pipe 3 8 && open_pipe 4 6 && open_pipe 5 7 && (
   PATH=/usr/bin:/bin:$PATH
   trap '' HUP TERM USR1 USR2 ALRM
-  command -v cat >/dev/null && read -r _ <&3 && read -r _ <&4 && read -r _ <&5 || exit
-  [ -z "$2" ] || cat >/proc/self/fd/3
+  command -v cat >/dev/null || exit
+  [ -z "$2" ] || cat >&8
+  exec 6>&- 7>&- 8>&-
   # Out of the command's group, where `kill -9 0` would take what they have yet to pass on.
   copy=$(cat ./copy.sh)
   if command -v setsid >/dev/null; then BASH_ENV='' exec setsid "$0" -c "$copy"; else eval "$copy"; fi
 ); then exec <&3 >&6 2>&7; fi
-exec "$0" -c "$1" 3<&- 4<&- 5<&- 6>&- 7>&-
+exec "$0" -c "$1" 3<&- 4<&- 5<&- 6>&- 7>&- 8>&-

@@ -2,6 +2,7 @@
 # Admits a run, runs its command and records the result. Its stdin is the command, and its stdout
 # leads to the relay. The command inherits this shell, so until it has ended, options and
 # variables change only in subshells.
+. ./lib/pipe.sh
 trap : HUP INT QUIT TERM USR1 USR2 ALRM PIPE
 set -- "$(PATH=/usr/bin:/bin:$PATH; cat)"
 case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *) exit ;; esac
@@ -32,8 +33,13 @@ case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *
       printf "%s${boot:+\\n}" "$boot" >"$draft/boot" &&
       echo "$group" >"$draft/group" && : >"$draft/out" || return
     # These get their space now, in case the run fills the disk.
-    for file in stop relay end .exit; do echo >"$draft/$file" || return; done
-    { [ -z "$MSB_RUN_ID" ] || printf %s "$MSB_RUN_ID" >"$draft/id"; } &&
+    [ -z "$MSB_RUN_FEEDER" ] || mkdir -p -- "$draft/in" || return
+    for file in stop relay end .exit ${MSB_RUN_STDERR:+err-relay} ${MSB_RUN_FEEDER:+in/feeder}; do
+      echo >"$draft/$file" || return
+    done
+    date +%s.%N >"$draft/started" 2>/dev/null
+    { [ -z "$MSB_RUN_STDERR" ] || true >"$draft/err"; } &&
+      { [ -z "$MSB_RUN_ID" ] || printf %s "$MSB_RUN_ID" >"$draft/id"; } &&
       { [ -z "$MSB_RUN_TAG" ] || printf %s "$MSB_RUN_TAG" >"$draft/tag"; } &&
       { [ -z "$ticks" ] || printf %s "$ticks" >"$draft/start"; } &&
       printf %s $$ >"$draft/pid"
@@ -70,11 +76,25 @@ case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *
   decline UNUSABLE
 ) >&3 2>&4 || exit 0
 
+# Only the wrapper holds the pipe on descriptor 8, so a waiter reads it to its end.
+exec </dev/null 3>&- 4>&- 5>&1
+open_pipe 7 8 || :
 # Descriptor 9 tells the wrapper and its helpers from the processes of the run.
-exec </dev/null 3>&- 4>&- 9<"$MSB_RUN_DIR/stop"
+exec 7<&- 9<"$MSB_RUN_DIR/stop"
 echo admitted || :
+if [ -n "$MSB_RUN_STDERR" ]; then
+  open_pipe 7 5 || exit
+  (exec <&7 5>&- 7<&- 8>&-; set -- err err-relay; eval "$MSB_RUN_RELAY") &
+  exec 7<&-
+fi
+if [ -n "$MSB_RUN_FEEDER" ]; then
+  open_pipe 3 4 && open_pipe 7 6 || exit
+  (exec >&4 3<&- 4>&- 5>&- 6>&- 8>&-; eval "$MSB_RUN_FEEDER") &
+  exec <&3 3<&- 4>&- 7<&-
+fi
 if [ -n "$MSB_RUN_DEADLINE" ]; then
   (
+    exec </dev/null 5>&- 6>&- 8>&-
     trap "" HUP TERM USR1 ALRM
     MSB_RUN_KILL="set -- . \"\$MSB_RUN_PROC\" timed-out 200 $MSB_RUN_DEADLINE; $MSB_RUN_KILL"
     CDPATH="" cd -- "$MSB_RUN_DIR" && exec "$MSB_RUN_SHELL" -c "e\v\a\l \"\$MSB_RUN_KILL\""
@@ -87,7 +107,7 @@ set -- "$1" "$(
     mkdir "$cgroups/msb-run-$$-$ticks" && echo "$cgroups/msb-run-$$-$ticks"
 )"
 (
-  exec 9<&-
+  exec 6>&- 8>&- 9<&-
   [ -z "$2" ] || echo 0 >|"$2/cgroup.procs" || :
   # As under exec, the command leads a session of its own. Its number is noted before the look at
   # `stop`, so that a killer either finds it or is seen.
@@ -103,27 +123,28 @@ set -- "$1" "$(
   set -- ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$MSB_RUN_SHELL" -c "$1"
   unset MSB_RUN_PIPELINE MSB_RUN_WRAPPER MSB_RUN_RELAY MSB_RUN_DIR MSB_RUN_SHELL MSB_RUN_PROC MSB_RUN_ID MSB_RUN_FILE \
     MSB_RUN_DEADLINE MSB_RUN_KILL MSB_RUN_LIMIT MSB_RUN_ADOPT_ONLY MSB_RUN_TAG MSB_RUN_LAUNCHER \
-    MSB_RUN_SHLVL MSB_RUN_BASH_ENV MSB_RUN_SETSID
-  exec "$@" 2>&1
+    MSB_RUN_SHLVL MSB_RUN_BASH_ENV MSB_RUN_SETSID MSB_RUN_FEEDER MSB_RUN_STDERR
+  exec "$@" 2>&5 5>&-
 ) && code=0 || code=$?
 
 # The result.
 set +efuC
 trap "" HUP INT QUIT TERM
+exec </dev/null 5>&- 6>&-
 unset IFS BLOCK_SIZE LS_BLOCK_SIZE
-PATH=/usr/bin:/bin:$PATH dir=$MSB_RUN_DIR reason="" killer="" holder=""
+PATH=/usr/bin:/bin:$PATH dir=$MSB_RUN_DIR reason="" killer="" holder="" over_limit=""
 # Calls off the deadline.
 [ "/proc/$!/fd/9" -ef "$dir/stop" ] && kill -USR2 $!
 read -r holder <"$dir/pid"
 [ "$holder" = $$ ] || exit
-read -r now _ </proc/uptime && (umask 077; echo "${now%.*}${now#*.}" >"$dir/ended")
+read -r now _ </proc/uptime && (umask 077; echo "${now%.*}${now#*.}" >"$dir/ended"; date +%s.%N >"$dir/finished")
 
 measure() { size=${5:-0}; }
-# Waits until all that was written so far is in the log. A background child may keep the pipe open,
-# so it is enough that the relay sleeps, or has copied more than it and the pipe can hold.
-flush() {
+# LOG REPORT. Waits until all that was written so far is in the log. A background child may keep the
+# pipe open, so it is enough that the relay sleeps, or has copied more than it and the pipe can hold.
+flush_log() {
   enough="" absences=0
-  while read -r copier log _ <"$dir/relay" && [ "$copier" != 0 ] && [ "$log" != log-limit ]; do
+  while read -r copier log _ <"$dir/$2" && [ "$copier" != 0 ] && [ "$log" != log-limit ]; do
     stat="" waits_in=""
     read -r stat <"/proc/${copier:-0}/stat"
     case $stat in
@@ -135,23 +156,25 @@ flush() {
       *)
         # With no procfs to ask, a relay that lives is given a moment.
         [ $((absences += 1)) -gt 20 ] && [ ! -d /proc/self ] && kill -0 "$copier" && break
-        [ $absences -gt 500 ] && echo 0 partial 1<>"$dir/relay" ;;
+        [ $absences -gt 500 ] && echo 0 partial 1<>"$dir/$2" ;;
     esac
     exec >/dev/null
-    measure $(ls -dn -- "$dir/out")
+    measure $(ls -dn -- "$dir/$1")
     [ "$size" -lt "${enough:=$((size + 2097152))}" ] || break
     sleep .01 || sleep 1
   done
+  [ "$log" != log-limit ] || over_limit=$log
 }
+flush() { flush_log out relay; [ -z "$MSB_RUN_STDERR" ] || flush_log err err-relay; }
 flush
 # A killed run has not ended until its whole tree has.
 while read -r reason killer <"$dir/stop" && [ "${killer:-0}" != 0 ] && kill -0 "$killer"; do
   sleep .02 || sleep 1
 done
 [ -z "$reason" ] || flush
-[ "$log" != log-limit ] || reason=${reason:-log-limit}
+reason=${reason:-$over_limit}
 [ -n "$reason" ] && [ $code = 0 ] && code=143
-sync -- "$dir/out" "$dir/relay" || sync
+sync -- "$dir/out" "$dir/relay" ${MSB_RUN_STDERR:+"$dir/err" "$dir/err-relay"} || sync
 echo "$code ${reason:-exited}" 1<>"$dir/end"
 printf %s $code 1<>"$dir/.exit" && { sync -- "$dir/end" "$dir/.exit"; mv -f -- "$dir/.exit" "$dir/exit"; }
 [ -z "$2" ] || rmdir "$2"

@@ -333,7 +333,7 @@ impl Connection for FakeConnection {
                 return Err(reply_lost(&state.vms[self.vm].name));
             }
             self.client.note(state, Op::Exec, self.vm);
-            let mut output = state.vms[self.vm].shell(&request.args);
+            let mut output = state.vms[self.vm].shell(&request.args, &request.stdin);
             if garbled.is_some() {
                 output.code = None;
                 output.stdout.truncate(3);

@@ -36,6 +36,10 @@ pub struct Run {
     pub is_wiped: bool,
     /// Whether its supervisor was killed, and another process has its pid.
     pub is_pid_reused: bool,
+    /// What has reached its stdin.
+    pub input: Vec<String>,
+    /// From a message's key to its digest, and the call that wrote it.
+    receipts: BTreeMap<String, [String; 2]>,
 }
 
 /// The text of a command decides how it ends, so that a test can tell a true result.
@@ -98,7 +102,7 @@ impl Vm {
         });
     }
 
-    pub(super) fn shell(&mut self, args: &[String]) -> ExecOutput {
+    pub(super) fn shell(&mut self, args: &[String], stdin: &[u8]) -> ExecOutput {
         let args: Vec<&str> = args.iter().map(String::as_str).collect();
         let (code, stdout) = match args[1..] {
             [command] => {
@@ -108,6 +112,9 @@ impl Vm {
             [_, "msb-link", ..] => (0, "LINKED\n".to_owned()),
             [_, "msb-admit", command, dir, ..] => (0, self.admit(command, dir)),
             [_, "msb-status", dir, ..] => (0, self.status(dir)),
+            [_, "msb-write", dir, _, _, key, digest, call, _] => {
+                (0, self.write(dir, [key, digest, call], stdin))
+            }
             [_, "msb-log", path, ..] => (0, self.log(path.trim_end_matches("/out"))),
             _ => panic!("the model has no script {:?}", args.get(2)),
         };
@@ -132,10 +139,33 @@ impl Vm {
                     ends_at: Some(Instant::now() + lasts),
                     is_wiped: false,
                     is_pid_reused: false,
+                    input: Vec::new(),
+                    receipts: BTreeMap::new(),
                 });
                 format!("ADMITTED {pid}\n")
             }
         }
+    }
+
+    fn write(&mut self, dir: &str, [key, digest, call]: [&str; 3], data: &[u8]) -> String {
+        let status = self.status(dir);
+        let Some(run) = self.records.get(dir).map(|&pid| &mut self.runs[pid]) else {
+            return status;
+        };
+        let verdict = match run.receipts.get(key) {
+            Some([known, _]) if known != digest => "CONFLICT",
+            Some([_, writer]) if writer != call => "DUPLICATE",
+            Some(_) => "WRITTEN",
+            None if run.has_ended() => "ENDED",
+            None if status != "RUNNING\n" => return status,
+            None => {
+                run.receipts
+                    .insert(key.to_owned(), [digest, call].map(str::to_owned));
+                run.input.push(String::from_utf8_lossy(data).into_owned());
+                "WRITTEN"
+            }
+        };
+        verdict.to_owned()
     }
 
     fn run_in(&self, dir: &str) -> Option<&Run> {

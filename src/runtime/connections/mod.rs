@@ -4,19 +4,22 @@ mod retry;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, WeakShared};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 pub use retry::{Retry, is_out_of_reach};
 
 use super::context::Context;
 use super::ownership::Ownership;
-use crate::error::Result;
-use crate::provider::{Connection, Identity};
+use crate::error::{Error, Result};
+use crate::provider::{Connection, ExecOutput, ExecRequest, Identity};
 
 const FIRST_SWEEP_AT: usize = 64;
+const LATE_SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Several calls share it, and it ends when the last of them stops waiting.
 type Dial = WeakShared<BoxFuture<'static, Result<Arc<dyn Connection>>>>;
@@ -88,6 +91,29 @@ impl Connections {
             self.keep(name, connection.clone());
         }
         Ok(connection)
+    }
+
+    /// When a connection drops, the guest kills only the process groups of its commands. So the rest
+    /// of what has the request's tag is killed over a new one.
+    pub async fn exec_or_sweep(
+        self: &Arc<Self>,
+        name: &str,
+        connection: &dyn Connection,
+        request: ExecRequest,
+    ) -> Result<ExecOutput> {
+        let tag = request.tag;
+        let outcome = connection.exec(request).await;
+        if let (Some(tag), Err(Error::ConnectionLost { .. })) = (tag, &outcome) {
+            let (connections, name) = (self.clone(), name.to_owned());
+            let sweep = async move {
+                let connection = connections.connect(&name).await?;
+                connection
+                    .exec(ExecRequest::sweep(tag, Duration::ZERO))
+                    .await
+            };
+            (self.context.spawn)(timeout(LATE_SWEEP_TIMEOUT, sweep).map(drop).boxed());
+        }
+        outcome
     }
 
     /// Later calls must not use a connection, or share a dial, from before a boot.

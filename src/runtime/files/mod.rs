@@ -2,7 +2,6 @@
 
 mod call;
 pub mod directories;
-mod queue;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,8 +10,8 @@ pub use call::{Target, Upload};
 
 use self::call::FileCall;
 use self::directories::{DownloadOptions, Report, Transfer, download, upload};
-use self::queue::{Queue, Ticket};
 use super::connections::Connections;
+use super::queue::{Queue, Ticket};
 use crate::error::Result;
 use crate::provider::BundleFile;
 

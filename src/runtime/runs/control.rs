@@ -15,8 +15,7 @@ use crate::guest::verdict::{self, Ending, Observation, Stamp, Status, lost};
 use crate::runtime::connections::{Retry, is_out_of_reach};
 use crate::runtime::scripts::SCRIPT_TIMEOUT;
 
-/// Nobody is waiting for the answer, so the guest need not look often.
-const AWAKE_INTERVAL: Duration = Duration::from_secs(1);
+const AWAKE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq, Eq, ToJs)]
 pub struct Outcome {
@@ -52,9 +51,7 @@ impl Runs {
     /// Dropping it ends the watcher in the guest, and leaves the run alone.
     pub async fn wait(&self, run: &RunRef) -> Result<Outcome> {
         check_session_id(&run.session_id)?;
-        self.context
-            .until_closed(self.outcome(run, None, None))
-            .await
+        self.context.until_closed(self.outcome(run, None)).await
     }
 
     /// # Cancel safety
@@ -71,7 +68,7 @@ impl Runs {
         let kill = |connection| async {
             let record = run.probed(&self.context, connection).await?;
             // A repeat must not kill a later run that has taken the id.
-            let seen = record.observe().await?.stamp;
+            let seen = record.observe(None).await?.stamp;
             if !meant.get_or_init(|| seen.clone()).is_same_run(&seen) {
                 return Ok(None);
             }
@@ -93,12 +90,7 @@ impl Runs {
             run.exit_code(status)?;
         }
         // The wrapper records the result once the tree is gone. A poll after this call must see it.
-        match within(
-            SCRIPT_TIMEOUT,
-            self.outcome(run, meant.get().cloned(), None),
-        )
-        .await
-        {
+        match within(SCRIPT_TIMEOUT, self.outcome(run, meant.get().cloned())).await {
             Some(Ok(_) | Err(Error::RunLost { .. })) => Ok(()),
             Some(Err(error)) => Err(error),
             None => Err(failed("it is still running")),
@@ -134,7 +126,7 @@ impl Runs {
             None | Some(Status::Lost(lost::MISSING)) => Ok(()),
             Some(status) => {
                 run.exit_code(status)?;
-                let pid = record.observe().await?.stamp.pid;
+                let pid = record.observe(None).await?.stamp.pid;
                 Err(run.with_command_id(&pid).not_finished())
             }
         }
@@ -148,37 +140,26 @@ impl Runs {
         }
         let runs = self.clone();
         tokio::spawn(async move {
-            while let Err(error) = runs
-                .context
-                .until_closed(runs.outcome(&run, None, Some(AWAKE_INTERVAL)))
-                .await
-            {
+            while let Err(error) = runs.context.until_closed(runs.outcome(&run, None)).await {
                 if matches!(error, Error::Closed | Error::RunLost { .. }) || is_out_of_reach(&error)
                 {
                     break;
                 }
-                sleep(AWAKE_INTERVAL).await;
+                sleep(AWAKE_RETRY_PAUSE).await;
             }
             runs.awake.lock().remove(&run);
         });
     }
 
-    async fn outcome(
-        &self,
-        run: &RunRef,
-        mut known: Option<Stamp>,
-        interval: Option<Duration>,
-    ) -> Result<Outcome> {
+    async fn outcome(&self, run: &RunRef, mut known: Option<Stamp>) -> Result<Outcome> {
         loop {
             let watch = |connection| async {
                 let record = run.probed(&self.context, connection).await?;
                 // The id may be freed and taken while we wait, so first learn which run is meant.
-                if known.is_none() {
-                    return record.observe().await;
+                match &known {
+                    None => record.observe(None).await,
+                    Some(known) => record.next_change(&self.events, known, None).await,
                 }
-                let mut watch = record.until_over();
-                watch.interval = interval.unwrap_or(watch.interval);
-                record.watch(watch).await
             };
             let Observation { stamp, state, .. } = self
                 .connections

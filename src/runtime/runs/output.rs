@@ -1,17 +1,20 @@
 //! A run's output. A chunk is read when it is asked for, so a slow reader holds the stream back.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join3;
+use futures::future::{maybe_done, try_join3};
 use futures::{Stream, stream};
+use tokio::time::{Instant, sleep_until};
 
 use super::Runs;
 use super::record::{Record, RunRef, check_session_id};
 use crate::error::{Error, Result};
-use crate::guest::calls::{self, Watch};
+use crate::guest::calls::{self, Log};
 use crate::guest::tail::whole_characters;
-use crate::guest::verdict::{self, Stamp, Status, lost};
+use crate::guest::verdict::{self, LogFile, Observation, Stamp, Status, lost};
+use crate::provider::ReadRange;
 use crate::runtime::connections::Retry;
 use crate::text::lossy;
 
@@ -20,6 +23,10 @@ const CHUNK_BYTES: u64 = 1 << 20;
 const DUMP_BYTES: u64 = 256 << 10;
 /// More than a boot id or a start time takes.
 const STAMP_BYTES: u64 = 64;
+/// Each wait costs the guest some processes, so a run that never stops printing is followed at this pace.
+const PACE: Duration = Duration::from_millis(25);
+/// A conversation may get this far ahead of that pace.
+const BURST: Duration = Duration::from_millis(250);
 
 /// How much of the log is known to exist, which saves asking for each chunk.
 #[derive(Clone)]
@@ -28,10 +35,13 @@ struct Extent {
     /// Whether the run was over when it was measured.
     is_final: bool,
     stamp: Stamp,
+    /// When the next wait is due.
+    due: Instant,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Reading {
+    pub log: Log,
     pub offset: u64,
     pub follow: bool,
     /// Ends each chunk on a character.
@@ -61,7 +71,12 @@ impl Runs {
                 check_session_id(&run.session_id)?;
                 let read = |connection| async {
                     let record = run.logged(&runs.context, connection).await?;
-                    record.next_chunk(reading, known.clone()).await
+                    let reader = Reader {
+                        runs: &runs,
+                        record,
+                        reading,
+                    };
+                    reader.next_chunk(known.clone()).await
                 };
                 let read = runs
                     .connections
@@ -76,19 +91,23 @@ impl Runs {
     }
 }
 
-impl Record<'_> {
-    async fn next_chunk(
-        &self,
-        reading: Reading,
-        known: Option<Extent>,
-    ) -> Result<Option<(Chunk, Extent)>> {
+struct Reader<'a> {
+    runs: &'a Runs,
+    record: Record<'a>,
+    reading: Reading,
+}
+
+impl Reader<'_> {
+    async fn next_chunk(&self, known: Option<Extent>) -> Result<Option<(Chunk, Extent)>> {
+        let reading = self.reading;
         let mut extent = match known {
             Some(extent) => extent,
-            None => self.measure(None, reading.follow).await?,
+            None => self.extent(None, self.record.observe(Some(reading.log)).await?)?,
         };
+        let mut opened = None;
         loop {
             if reading.offset < extent.bytes {
-                let mut data = self.read(reading.offset, &extent).await?;
+                let mut data = self.read(&extent, opened.take()).await?;
                 let is_last = extent.is_final && reading.offset + data.len() as u64 == extent.bytes;
                 if reading.as_text && !is_last {
                     data.truncate(whole_characters(&data));
@@ -101,24 +120,49 @@ impl Record<'_> {
             if extent.is_final || !reading.follow {
                 return Ok(None);
             }
-            extent = self.measure(Some(&extent), true).await?;
+            drop(opened);
+            (extent, opened) = self.wait_for_more(&extent).await?;
         }
     }
 
-    /// Given an extent, waits a while for it to change.
-    async fn measure(&self, known: Option<&Extent>, follow: bool) -> Result<Extent> {
-        let watch = self.until_over();
-        let watch = Watch {
-            hold: known.map_or(Duration::ZERO, |_| watch.hold),
-            log_bytes: Some(known.map_or(0, |known| known.bytes)),
-            ..watch
+    /// Also gives the log, if it could be opened before the answer came. The answer then shows whose it is.
+    async fn wait_for_more(&self, known: &Extent) -> Result<(Extent, Option<ReadRange>)> {
+        let (record, log) = (&self.record, self.reading.log);
+        if known.due > Instant::now() + BURST {
+            sleep_until(known.due - BURST).await;
+        }
+        let due = known.due.max(Instant::now()) + PACE;
+        let permit = record
+            .connection
+            .agent()
+            .and(self.runs.open_logs.try_acquire().ok());
+        let mut open = pin!(maybe_done(async {
+            permit.as_ref()?;
+            record
+                .connection
+                .files()
+                .open_range(&self.path())
+                .await
+                .ok()?
+        }));
+        let mut change =
+            pin!(record.next_change(&self.runs.events, &known.stamp, Some((log, known.bytes))));
+        let seen = tokio::select! {
+            biased;
+            () = &mut open => change.await?,
+            seen = &mut change => seen?,
         };
-        let seen = self.watch(watch).await?;
+        let extent = self.extent(Some(known), seen)?;
+        Ok((Extent { due, ..extent }, open.take_output().flatten()))
+    }
+
+    fn extent(&self, known: Option<&Extent>, seen: Observation) -> Result<Extent> {
+        let follow = self.reading.follow;
         if let Some(known) = known {
             self.check_same_run(&known.stamp, &seen.stamp)?;
         }
-        let run = self.run.with_command_id(&seen.stamp.pid);
-        let is_news = known.is_none_or(|known| seen.log_bytes != Some(known.bytes));
+        let run = self.record.run.with_command_id(&seen.stamp.pid);
+        let is_news = known.is_none_or(|known| seen.log != LogFile::Bytes(known.bytes));
         let is_final = match seen.state.status {
             // What a lost run wrote can be read. It may not be the whole, so a follower that has
             // had all of it is told of the loss.
@@ -132,9 +176,15 @@ impl Record<'_> {
             }
             status => run.exit_code(status)?.is_some(),
         };
-        let bytes = seen
-            .log_bytes
-            .ok_or_else(|| self.unreadable("it is not a regular file"))?;
+        let bytes = match seen.log {
+            LogFile::Bytes(bytes) => bytes,
+            LogFile::Irregular => return Err(self.unreadable("it is not a regular file")),
+            LogFile::Absent => {
+                let problem =
+                    "is \"stderr\", and the run was not started with `separateStderr: true`";
+                return Err(Error::invalid("stream", problem));
+            }
+        };
         if known.is_some_and(|known| bytes < known.bytes) {
             return Err(self.shrank());
         }
@@ -142,19 +192,22 @@ impl Record<'_> {
             bytes,
             is_final,
             stamp: seen.stamp,
+            due: Instant::now(),
         })
     }
 
-    /// The chunk at `offset`, which is within the extent. A reader may have paused for any time,
-    /// so each read is followed by a look at whose record this now is.
-    async fn read(&self, offset: u64, extent: &Extent) -> Result<Vec<u8>> {
-        let available = extent.bytes - offset;
-        let (len, data) = if self.connection.agent().is_some() {
-            let len = available.min(CHUNK_BYTES);
-            (len, self.read_file(offset, len, &extent.stamp).await?)
-        } else {
-            let len = available.min(DUMP_BYTES);
-            (len, self.read_dump(offset, len, &extent.stamp).await?)
+    /// The next chunk, which is within the extent. A reader may have paused for any time, so each
+    /// opening of the log is followed by a look at whose record this now is.
+    async fn read(&self, extent: &Extent, opened: Option<ReadRange>) -> Result<Vec<u8>> {
+        let offset = self.reading.offset;
+        let has_files = self.record.connection.agent().is_some();
+        let len = (extent.bytes - offset).min(if has_files { CHUNK_BYTES } else { DUMP_BYTES });
+        let data = match opened {
+            Some(read) => read(offset, len)
+                .await
+                .map_err(|error| self.failed(error))?,
+            None if has_files => self.read_file(offset, len, &extent.stamp).await?,
+            None => self.read_dump(offset, len, &extent.stamp).await?,
         };
         if data.len() as u64 != len {
             return Err(self.shrank());
@@ -163,31 +216,28 @@ impl Record<'_> {
     }
 
     async fn read_file(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {
-        let files = self.connection.files();
+        let files = self.record.connection.files();
         let first_line = async |file: &str| {
-            let path = format!("{}/{file}", self.dir);
+            let path = format!("{}/{file}", self.record.dir);
             let start = files.read_range(&path, 0, STAMP_BYTES).await?;
             let text = lossy(start.unwrap_or_default());
             Ok(text.lines().next().unwrap_or_default().trim().to_owned())
         };
-        let path = calls::log_path(&self.dir);
+        let path = self.path();
         // The agent opens files in the order asked, so the look costs no round trip.
         let log = files.read_range(&path, offset, len);
         let (data, start, boot) = try_join3(log, first_line("start"), first_line("boot"))
             .await
-            .map_err(|error| {
-                self.run
-                    .log_unreadable(&self.dir, error.to_string(), Some(error))
-            })?;
+            .map_err(|error| self.failed(error))?;
         let pid = known.pid.clone();
         self.check_same_run(known, &Stamp { pid, start, boot })?;
         data.ok_or_else(|| self.gone(known))
     }
 
     async fn read_dump(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {
-        let argv = calls::read(&calls::log_path(&self.dir), offset, len);
-        let dump = self.read_log(argv).await;
-        self.check_same_run(known, &self.observe().await?.stamp)?;
+        let argv = calls::read(&self.path(), offset, len);
+        let dump = self.record.read_log(self.reading.log, argv).await;
+        self.check_same_run(known, &self.record.observe(None).await?.stamp)?;
         verdict::hex_dump(&lossy(dump?.stdout))
             .ok_or_else(|| self.unreadable("`od` gave an unreadable dump"))
     }
@@ -201,7 +251,10 @@ impl Record<'_> {
     }
 
     fn gone(&self, known: &Stamp) -> Error {
-        self.run.with_command_id(&known.pid).lost(lost::MISSING)
+        self.record
+            .run
+            .with_command_id(&known.pid)
+            .lost(lost::MISSING)
     }
 
     fn shrank(&self) -> Error {
@@ -211,6 +264,18 @@ impl Record<'_> {
     }
 
     fn unreadable(&self, detail: &str) -> Error {
-        self.run.log_unreadable(&self.dir, detail.to_owned(), None)
+        self.record
+            .run
+            .log_unreadable(self.path(), detail.to_owned(), None)
+    }
+
+    fn failed(&self, error: Error) -> Error {
+        self.record
+            .run
+            .log_unreadable(self.path(), error.to_string(), Some(error))
+    }
+
+    fn path(&self) -> String {
+        self.reading.log.path(&self.record.dir)
     }
 }

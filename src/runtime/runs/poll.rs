@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::Runs;
 use super::record::{Record, RunRef, check_session_id, state_dir};
 use crate::error::{Result, SdkClass};
-use crate::guest::calls;
+use crate::guest::calls::{self, Log};
 use crate::guest::tail::{self, TAIL_BYTES};
-use crate::guest::verdict::{self, ListedRun, Status};
+use crate::guest::verdict::{self, ListedRun, NOT_PERMITTED, Status, lost};
 use crate::provider::{Connection, ExecRequest};
 use crate::runtime::connections::Retry;
 use crate::runtime::scripts::{answer, error_output};
@@ -69,16 +69,42 @@ impl Runs {
     }
 
     pub async fn list(&self, name: &str) -> Result<Vec<ListedRun>> {
+        self.listing(name, None).await
+    }
+
+    /// What a listing says of one run.
+    pub async fn info(&self, run: &RunRef) -> Result<ListedRun> {
+        check_session_id(&run.session_id)?;
+        let listed = self
+            .listing(&run.sandbox, Some(&run.session_id))
+            .await?
+            .pop();
+        Ok(ListedRun {
+            session_id: Some(run.session_id.clone()),
+            ..listed.ok_or_else(|| run.lost(lost::MISSING))?
+        })
+    }
+
+    async fn listing(&self, name: &str, session_id: Option<&str>) -> Result<Vec<ListedRun>> {
         let list = |connection: Arc<dyn Connection>| async move {
+            let argv = calls::list(&state_dir(&self.context, &*connection).await?, session_id);
             let request = ExecRequest {
                 max_output_bytes: Some(MAX_LISTING_BYTES),
-                ..self
-                    .context
-                    .run_record_script(calls::list(&state_dir(&self.context, &*connection).await?))
+                ..self.context.run_record_script(argv)
             };
-            connection.exec(request).await
+            let output = connection.exec(request.clone()).await?;
+            let runs = verdict::listing(&answer(&output));
+            let is_hidden = |run: &ListedRun| run.state.status == Status::Unknown(NOT_PERMITTED);
+            if connection.agent().is_none() || !runs.iter().flatten().any(is_hidden) {
+                return Ok((output, runs));
+            }
+            // Some run has a `user` of its own.
+            let user = Some("0".to_owned());
+            let output = connection.exec(ExecRequest { user, ..request }).await?;
+            let runs = verdict::listing(&answer(&output));
+            Ok((output, runs))
         };
-        let output = self
+        let (output, runs) = self
             .connections
             .retrying(name, Retry::Briefly, list)
             .await?;
@@ -90,8 +116,7 @@ impl Runs {
         if output.truncated {
             return Err(failed("the list is over 16 MiB; remove finished runs"));
         }
-        let runs =
-            verdict::listing(&answer(&output)).ok_or_else(|| failed(&error_output(&output)))?;
+        let runs = runs.ok_or_else(|| failed(&error_output(&output)))?;
         for run in &runs {
             if let Status::Unknown(why) = run.state.status {
                 return Err(failed(&format!("for one of them, {why}")));
@@ -103,9 +128,11 @@ impl Runs {
 
 impl Record<'_> {
     async fn log_tail(&self) -> Result<LogTail> {
-        let path = calls::log_path(&self.dir);
+        let path = Log::Out.path(&self.dir);
         // One byte more than is kept shows whether there was more.
-        let output = self.read_log(calls::log(&path, TAIL_BYTES + 1)).await?;
+        let output = self
+            .read_log(Log::Out, calls::log(&path, TAIL_BYTES + 1))
+            .await?;
         let is_partial = output.stderr.trim_ascii() == verdict::PARTIAL.as_bytes();
         let mut bytes = output.stdout;
         if !output.is_decoded {
@@ -120,7 +147,7 @@ impl Record<'_> {
             Some(exceeds) => exceeds,
             // Decoding has hidden the length. The log fits if asking for less loses nothing.
             None => !self
-                .read_log(calls::log(&path, TAIL_BYTES))
+                .read_log(Log::Out, calls::log(&path, TAIL_BYTES))
                 .await?
                 .stdout
                 .starts_with(text.as_bytes()),

@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::events::Events;
 use crate::error::{Error, ProbeFailure, Result, SdkClass, summary};
-use crate::guest::calls::{self, Argv, Watch};
-use crate::guest::verdict::{self, Observation, Status};
-use crate::provider::{Connection, ExecOutput, ExecRequest};
+use crate::guest::calls::{self, Argv, Log, LogSize};
+use crate::guest::verdict::{self, LogFile, Observation, Stamp, Status};
+use crate::provider::{Connection, ExecOutput, ExecRequest, Owner, join};
 use crate::runtime::context::{Context, DEFAULT_RUN_STATE_DIR};
 use crate::runtime::scripts::{SCRIPT_TIMEOUT, answer, error_output, helper_failed};
 use crate::text::lossy;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+/// How `lib/owner.sh` ends a script whose record belongs to another user.
+const NOT_THE_OWNER: i64 = 77;
+const MAX_KNOWN_OWNERS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RunRef {
@@ -84,10 +88,52 @@ pub(super) struct Record<'a> {
     pub context: &'a Context,
     pub connection: Arc<dyn Connection>,
     pub run: &'a RunRef,
+    pub state_dir: String,
     pub dir: String,
 }
 
 impl Record<'_> {
+    /// Runs a script as the record's owner, since even root must not act on files that another user controls.
+    pub async fn exec(&self, mut request: ExecRequest) -> Result<ExecOutput> {
+        let Some(agent) = self.connection.agent() else {
+            return self.connection.exec(request).await;
+        };
+        request.user = agent.record_owners.lock().get(&self.dir).cloned();
+        let mut checked = request.clone();
+        checked
+            .env
+            .push(("MSB_RECORD".to_owned(), self.dir.clone()));
+        let output = self.connection.exec(checked).await?;
+        if output.code != Some(NOT_THE_OWNER) {
+            return Ok(output);
+        }
+        request.user = self.owner().await?;
+        if let Some(owner) = request.user.clone() {
+            let mut owners = agent.record_owners.lock();
+            if owners.len() >= MAX_KNOWN_OWNERS {
+                owners.clear();
+            }
+            owners.insert(self.dir.clone(), owner);
+        }
+        self.connection.exec(request).await
+    }
+
+    /// `None` if there is no record, or no way to ask.
+    pub async fn owner(&self) -> Result<Option<String>> {
+        let Some(access) = self.context.provider.agent_access() else {
+            return Ok(None);
+        };
+        let path = match self.dir.starts_with('/') {
+            true => self.dir.clone(),
+            false => join(
+                self.context.workdir(&*self.connection, access).await?,
+                &self.dir,
+            ),
+        };
+        let owner = self.connection.files().owner_of(&path).await?;
+        Ok(owner.map(|Owner { uid, gid }| format!("{uid}:{gid}")))
+    }
+
     /// Runs a script that may wait for `hold`, and parses its answer.
     pub async fn ask<T>(
         &self,
@@ -99,12 +145,16 @@ impl Record<'_> {
             script_timeout: Some(SCRIPT_TIMEOUT + hold),
             ..self.context.run_record_script(argv)
         };
+        self.answer_of(self.exec(request).await, parse)
+    }
+
+    pub fn answer_of<T>(
+        &self,
+        output: Result<ExecOutput>,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<T> {
         let run = self.run;
-        let output = self
-            .connection
-            .exec(request)
-            .await
-            .map_err(|error| run.probe_rejected(error))?;
+        let output = output.map_err(|error| run.probe_rejected(error))?;
         // A stopping sandbox signals its requests. Asking again finds out whether that was it.
         if output.was_signalled {
             return Err(run.probe_rejected(Error::ConnectionLost {
@@ -124,12 +174,9 @@ impl Record<'_> {
     }
 
     /// Runs a script that reads the log.
-    pub async fn read_log(&self, argv: Argv) -> Result<ExecOutput> {
-        let failed = |detail, cause| self.run.log_unreadable(&self.dir, detail, cause);
-        let output = self
-            .connection
-            .exec(self.context.run_record_script(argv))
-            .await;
+    pub async fn read_log(&self, log: Log, argv: Argv) -> Result<ExecOutput> {
+        let failed = |detail, cause| self.run.log_unreadable(log.path(&self.dir), detail, cause);
+        let output = self.exec(self.context.run_record_script(argv)).await;
         let output = output.map_err(|error| failed(error.to_string(), Some(error)))?;
         match output.code {
             Some(0) => Ok(output),
@@ -144,57 +191,74 @@ impl Record<'_> {
         }
     }
 
-    /// A watch that answers as soon as the run is over.
-    pub fn until_over(&self) -> Watch {
-        Watch {
-            hold: self.connection.longest_wait(),
-            interval: WATCH_INTERVAL,
-            log_bytes: None,
-        }
-    }
-
     /// The record as it is now.
-    pub async fn observe(&self) -> Result<Observation> {
-        self.watch(Watch {
-            hold: Duration::ZERO,
-            ..self.until_over()
-        })
-        .await
+    pub async fn observe(&self, log: Option<Log>) -> Result<Observation> {
+        self.poll(Duration::ZERO, log.map(|log| (log, 0))).await
     }
 
-    pub async fn watch(&self, watch: Watch) -> Result<Observation> {
-        let earliest = Instant::now() + watch.interval.min(watch.hold);
-        let seen = self
-            .ask(
-                calls::watch(&self.dir, watch),
-                watch.hold,
-                verdict::observation,
-            )
-            .await?;
+    /// Waits until the run is over, another has taken its id, or its log has another length. It may
+    /// also answer with no news.
+    pub async fn next_change(
+        &self,
+        events: &Events,
+        known: &Stamp,
+        log: Option<LogSize>,
+    ) -> Result<Observation> {
+        let earliest = Instant::now() + WATCH_INTERVAL;
+        let seen = if self.connection.agent().is_some() {
+            self.next_event(events, known, log).await?
+        } else {
+            self.poll(self.connection.longest_wait(), log).await?
+        };
         // A guest that answers at once with no news must not make the caller's loop spin.
         if seen.state.status == Status::Running
-            && watch
-                .log_bytes
-                .is_none_or(|bytes| seen.log_bytes == Some(bytes))
+            && log.is_none_or(|(_, bytes)| seen.log == LogFile::Bytes(bytes))
         {
             sleep_until(earliest).await;
         }
         Ok(seen)
     }
+
+    async fn next_event(
+        &self,
+        events: &Events,
+        known: &Stamp,
+        log: Option<LogSize>,
+    ) -> Result<Observation> {
+        let ask = |log| events.ask(self, calls::event_request(&self.run.session_id, known, log));
+        let parse = |answer| self.answer_of(answer, verdict::observation);
+        let Some((name, _)) = log else {
+            return parse(ask(None).await);
+        };
+        tokio::select! {
+            biased;
+            grown = ask(log) => parse(grown),
+            over = ask(None) => {
+                parse(over)?;
+                self.observe(Some(name)).await
+            }
+        }
+    }
+
+    async fn poll(&self, hold: Duration, log: Option<LogSize>) -> Result<Observation> {
+        let argv = calls::watch(&self.dir, hold, WATCH_INTERVAL, log);
+        self.ask(argv, hold, verdict::observation).await
+    }
 }
 
 impl RunRef {
-    async fn record<'a>(
+    pub(super) async fn record<'a>(
         &'a self,
         context: &'a Context,
         connection: Arc<dyn Connection>,
     ) -> Result<Record<'a>> {
-        let dir = calls::run_dir(&state_dir(context, &*connection).await?, &self.session_id);
+        let state_dir = state_dir(context, &*connection).await?;
         Ok(Record {
             context,
             connection,
             run: self,
-            dir,
+            dir: calls::run_dir(&state_dir, &self.session_id),
+            state_dir,
         })
     }
 
@@ -216,7 +280,7 @@ impl RunRef {
     ) -> Result<Record<'a>> {
         self.record(context, connection).await.map_err(|error| {
             let dir = calls::run_dir(&context.settings.run_state_dir, &self.session_id);
-            self.log_unreadable(&dir, error.to_string(), Some(error))
+            self.log_unreadable(Log::Out.path(&dir), error.to_string(), Some(error))
         })
     }
 
@@ -254,10 +318,15 @@ impl RunRef {
         }
     }
 
-    pub(super) fn log_unreadable(&self, dir: &str, detail: String, cause: Option<Error>) -> Error {
+    pub(super) fn log_unreadable(
+        &self,
+        path: String,
+        detail: String,
+        cause: Option<Error>,
+    ) -> Error {
         Error::LogRead {
             session_id: self.session_id.clone(),
-            path: calls::log_path(dir),
+            path,
             detail,
             cause: cause.map(Box::new),
         }

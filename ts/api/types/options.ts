@@ -103,6 +103,8 @@ export interface LaunchProgress {
 }
 
 export interface CommandOptions extends ExecOptions, AbortOptions {
+  /** A name, a uid or `uid:gid`, in place of the sandbox's user. */
+  user?: string | number;
   /** At most 256 MiB, followed by end of file. */
   stdin?: string | Buffer;
   /** Gets output as it arrives, never splitting a character. If it throws, the command is killed and the call rejects. */
@@ -122,6 +124,12 @@ export interface DurableRunOptions extends ExecOptions, AbortOptions {
   maxLogBytes?: number;
   /** Holds off `idleTimeoutSeconds` until the run ends, for as long as this process lives. */
   keepAwake?: boolean;
+  /** A name, a uid or `uid:gid`, in place of the sandbox's user. */
+  user?: string | number;
+  /** Keeps stdin open, with or without a client, for the run's `write` and `endInput`. */
+  interactive?: boolean;
+  /** Keeps stderr in a log of its own, for `output({ stream: "stderr" })`. */
+  separateStderr?: boolean;
 }
 
 export interface FileAccess {

@@ -3,10 +3,10 @@ import type { Buffer } from "node:buffer";
 import type { AbortOptions } from "./options";
 import type { RuntimeHandle } from "./original";
 
-/** A durable run. It holds no state, so any process can make one with `getRun`. */
+/** Reading a durable run, awaiting it and ending it. */
 export interface Run {
   readonly sessionId: string;
-  /** The run's stdout and stderr, as one stream. At most 1 MiB is read ahead of the consumer. */
+  /** The run's stdout and, unless it has `separateStderr`, its stderr. At most 1 MiB is read ahead of the consumer. */
   output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
   /** Like `output`, as text that never splits a character. Offsets are still bytes. */
   text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined>;
@@ -21,7 +21,30 @@ export interface Run {
   remove(options?: { kill?: boolean; graceMs?: number }): Promise<void>;
 }
 
+/** A durable run. It holds no state, so any process can make one with `getRun`. */
+export interface DurableRun extends Run {
+  /** What `listRuns` says of it. A lost run is a state here, and only a missing one is an error. */
+  status(options?: AbortOptions): Promise<Required<RunInfo>>;
+  /**
+   * Records up to 16 MiB in the guest, for the stdin of an `interactive` run. What is written under a
+   * `key` reaches it once: the same bytes again are a `duplicate`, and other bytes an error.
+   */
+  write(data: string | Uint8Array, options?: AbortOptions & { key?: string }): Promise<{ duplicate: boolean }>;
+  /** Ends the run's stdin, after all that has been written. It can be repeated. */
+  endInput(options?: AbortOptions): Promise<void>;
+}
+
+export interface ExecBytesResult {
+  stdout: Buffer;
+  stderr: Buffer;
+  exitCode: number;
+  /** Whether `maxOutputBytes` dropped the start of either stream. */
+  truncated?: boolean;
+}
+
 export interface RunOutputOptions extends AbortOptions {
+  /** `"stderr"` needs a run with `separateStderr`. Each stream has its own offsets. Defaults to `"stdout"`. */
+  stream?: "stdout" | "stderr";
   /** A byte offset, such as an earlier chunk's `nextOffset`. Defaults to 0. */
   from?: number;
   /** Goes on until the run has ended and all of its output is delivered. */
@@ -46,6 +69,10 @@ export interface RunInfo {
   commandId: string;
   state: "running" | "exited" | "killed" | "timed-out" | "log-limit" | "lost";
   exitCode: number | null;
+  /** ISO 8601, on the guest's clock, and to the second in some guests. `null` if the guest has no `date`. */
+  startedAt?: string | null;
+  /** `null` too for a run that goes on, or is lost. */
+  endedAt?: string | null;
 }
 
 /** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */

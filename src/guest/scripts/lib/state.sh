@@ -3,6 +3,7 @@
 set +efuC
 unset IFS CDPATH
 PATH=/usr/bin:/bin:$PATH
+. ./lib/owner.sh
 
 # FILE. Puts its first line in $value, and fails if that is empty.
 get() { value=; [ -f "$1" ] && read -r value 2>/dev/null <"$1"; [ -n "$value" ]; }

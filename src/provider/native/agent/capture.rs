@@ -26,11 +26,11 @@ impl Capture {
         }
     }
 
-    pub fn take(&mut self) -> ExecOutput {
+    pub fn take(&mut self, is_binary: bool) -> ExecOutput {
         ExecOutput {
             truncated: self.stdout.is_cut || self.stderr.is_cut,
-            stdout: self.stdout.take(),
-            stderr: self.stderr.take(),
+            stdout: self.stdout.take(is_binary),
+            stderr: self.stderr.take(is_binary),
             ..ExecOutput::default()
         }
     }
@@ -66,9 +66,9 @@ impl Tail {
         self.bytes.extend(data);
     }
 
-    fn take(&mut self) -> Vec<u8> {
+    fn take(&mut self, is_binary: bool) -> Vec<u8> {
         let mut bytes = std::mem::take(&mut self.bytes).into();
-        if self.is_cut {
+        if self.is_cut && !is_binary {
             drop_orphaned_start(&mut bytes);
         }
         bytes
@@ -91,7 +91,7 @@ mod tests {
             let whole = chunks.concat();
             prop_assert_eq!(tail.is_cut, whole.len() > limit);
             let start = whole.ceil_char_boundary(whole.len().saturating_sub(limit));
-            prop_assert_eq!(tail.take(), &whole.as_bytes()[start..]);
+            prop_assert_eq!(tail.take(false), &whole.as_bytes()[start..]);
         }
     }
 }

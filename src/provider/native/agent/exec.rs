@@ -14,17 +14,17 @@ use tokio::time::timeout;
 use super::capture::Capture;
 use super::client::Client;
 use super::file_requests::stat;
-use super::process::{Exit, Process, SIGSTOP};
+use super::process::{Exit, Process};
 use crate::backoff::Backoff;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::calls;
-use crate::provider::{ExecDefaults, ExecOutput, ExecRequest, OnOutput, Role};
+use crate::provider::{
+    ExecDefaults, ExecOutput, ExecRequest, Input, OnOutput, Role, TURN_TIMEOUT, signal,
+};
 use crate::text::lossy;
 
 const DEFAULT_OUTPUT_BYTES: usize = 1 << 20;
-/// How long a command waits for the guest to have a descriptor or a process to spare.
-const TURN_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long anyone waits for a sweep.
 const SWEEP_WAIT: Duration = Duration::from_secs(3);
 
@@ -40,11 +40,8 @@ pub struct Commands {
 
 impl Commands {
     pub fn new(client: Arc<Client>, defaults: Arc<ExecDefaults>, is_local: bool) -> Self {
-        let runs_as_root = match &defaults.user {
-            Some(user) => matches!(user.split(':').next(), Some("root" | "0")),
-            // Only a local record holds the image's user.
-            None => is_local,
-        };
+        // Only a local record holds the image's user.
+        let runs_as_root = defaults.user.as_deref().map_or(is_local, is_root);
         Self {
             client,
             defaults,
@@ -75,7 +72,7 @@ impl Commands {
             self.swept().await;
         }
 
-        let output = capture.lock().take();
+        let output = capture.lock().take(request.is_binary);
         match exited {
             Ok(code) => code.map(|code| ExecOutput {
                 code: Some(code.into()),
@@ -98,36 +95,69 @@ impl Commands {
     async fn start_and_wait(&self, request: &ExecRequest, on_output: OnOutput) -> Result<i32> {
         let mut merged = merge(&self.defaults, request);
         if request.role == Role::Command
-            && !self.runs_as_root
+            && !request.user.as_deref().map_or(self.runs_as_root, is_root)
             && let [_, command] = &request.args[..]
         {
             let has_stdin = !request.stdin.is_empty();
             let call = calls::with_own_streams(&request.program, command, has_stdin, &merged.env);
             merged.args = call.unwrap_or(merged.args);
         }
-        let mut backoff = Backoff::jittered();
+        // The agent would start a terminal's process in another folder.
+        if let Some(cwd) = merged.cwd.as_deref().filter(|_| merged.tty)
+            && let Some(error) = cwd_error(&self.client, cwd).await?
+        {
+            return Err(error);
+        }
+        let (mut backoff, mut early_input) = (Backoff::jittered(), Vec::new());
         loop {
             let started = Process::start(&self.client, &merged, on_output.clone());
             let process = started.map_err(|error| error.blame(largest_part(&merged)))?;
-            let failure = match self.feed_and_wait(process, request).await? {
+            let failure = match self
+                .feed_and_wait(process, request, &mut early_input)
+                .await?
+            {
                 Exit::Code(code) => return Ok(code),
                 Exit::NotStarted(failure) => failure,
             };
             // The spawn itself failed, so nothing ran.
             let must_wait = failure.kind == ExecFailureKind::ResourceLimit
                 && failure.stage.as_deref() == Some("Command::spawn");
-            if !must_wait || backoff.elapsed() >= TURN_TIMEOUT {
+            if !must_wait || request.is_urgent || backoff.elapsed() >= TURN_TIMEOUT {
                 return Err(explain(&self.client, &merged, &failure).await);
             }
             backoff.pause().await;
         }
     }
 
-    async fn feed_and_wait(&self, process: Process, request: &ExecRequest) -> Result<Exit> {
+    /// `early_input` was sent before a process was known to have started, so the next try gets it again.
+    async fn feed_and_wait(
+        &self,
+        process: Process,
+        request: &ExecRequest,
+        early_input: &mut Vec<Input>,
+    ) -> Result<Exit> {
         let mut process = scopeguard::guard(process, |process| self.cut_short(process, request));
         process.write_stdin(&request.stdin)?;
-        process.end_stdin()?;
-        let exit = process.exit().await?;
+        let exit = if let Some(inputs) = &request.input {
+            early_input
+                .iter()
+                .try_for_each(|input| process.take(input))?;
+            let mut inputs = inputs.lock().await;
+            loop {
+                let input = tokio::select! {
+                    exit = process.exit() => break exit?,
+                    Some(input) = inputs.recv() => input,
+                };
+                process.take(&input)?;
+                early_input.push(input);
+                if process.has_started() {
+                    early_input.clear();
+                }
+            }
+        } else {
+            process.end_stdin()?;
+            process.exit().await?
+        };
         ScopeGuard::into_inner(process);
         Ok(exit)
     }
@@ -140,10 +170,14 @@ impl Commands {
         };
         process.ignore();
         // The group is only stopped for now, so that its children can still be traced to it.
-        process.signal(SIGSTOP);
+        let _ = process.signal(signal::STOP);
         let (commands, under_way) = (self.clone(), self.sweeps.subscribe());
         let sweep = async move {
-            if commands.run(ExecRequest::sweep(tag)).await.is_err() {
+            if commands
+                .run(ExecRequest::sweep(tag, Duration::ZERO))
+                .await
+                .is_err()
+            {
                 tracing::warn!(
                     "a command that was cut short may have left processes outside its group"
                 );
@@ -152,6 +186,10 @@ impl Commands {
         };
         spawn(sweep.boxed());
     }
+}
+
+fn is_root(user: &str) -> bool {
+    matches!(user.split(':').next(), Some("root" | "0"))
 }
 
 /// The call's settings over the sandbox's. What neither has, the agent takes from the image.
@@ -174,9 +212,9 @@ fn merge(defaults: &ExecDefaults, request: &ExecRequest) -> wire::ExecRequest {
             .collect(),
         cwd: request.cwd.as_ref().or(defaults.workdir.as_ref()).cloned(),
         user: request.user.as_ref().or(defaults.user.as_ref()).cloned(),
-        tty: false,
-        rows: 24,
-        cols: 80,
+        tty: request.terminal.is_some(),
+        rows: request.terminal.map_or(24, |size| size.rows),
+        cols: request.terminal.map_or(80, |size| size.cols),
         rlimits: tag.into_iter().collect(),
     }
 }
@@ -194,23 +232,26 @@ fn largest_part(request: &wire::ExecRequest) -> &'static str {
     parts.into_iter().max().map_or("env", |(_, name)| name)
 }
 
+async fn cwd_error(client: &Arc<Client>, cwd: &str) -> Result<Option<Error>> {
+    let problem = match stat(client, cwd).await? {
+        None => "does not exist in the sandbox",
+        Some(info) if info.kind != "dir" => "is not a folder",
+        Some(_) => return Ok(None),
+    };
+    let message = format!("[ExecFailed] exec failed: the working directory {cwd:?} {problem}");
+    Ok(Some(SdkClass::CWD_NOT_FOUND.error(message)))
+}
+
 /// The agent blames the program for a bad working directory too, so look at that.
 async fn explain(client: &Arc<Client>, request: &wire::ExecRequest, failure: &ExecFailed) -> Error {
     let found = match request.cwd.as_deref() {
-        Some(cwd) => Some((cwd, stat(client, cwd).await)),
+        Some(cwd) => Some((cwd, cwd_error(client, cwd).await)),
         None => None,
     };
     let said = summary(&failure.message);
     let program_exists = async || matches!(stat(client, &request.cmd).await, Ok(Some(_)));
     let (class, detail) = match found {
-        Some((cwd, Ok(None))) => (
-            SdkClass::CWD_NOT_FOUND,
-            format!("the working directory {cwd:?} does not exist in the sandbox"),
-        ),
-        Some((cwd, Ok(Some(info)))) if info.kind != "dir" => (
-            SdkClass::CWD_NOT_FOUND,
-            format!("the working directory {cwd:?} is not a folder"),
-        ),
+        Some((_, Ok(Some(error)))) => return error,
         _ if failure.errno_name.as_deref() == Some("E2BIG") => (
             SdkClass::GENERIC,
             "`env` is too large: the guest takes 128 KiB for one variable, and about 2 MiB for all"

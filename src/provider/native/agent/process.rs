@@ -1,9 +1,10 @@
 //! One process in a guest, from its start to its exit.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use microsandbox::protocol::exec::{
-    ExecExited, ExecFailed, ExecRequest, ExecSignal, ExecStdin, ExecStdout,
+    ExecExited, ExecFailed, ExecRequest, ExecResize, ExecSignal, ExecStdin, ExecStdout,
 };
 use microsandbox::protocol::message::{Message, MessageType};
 use serde::Serialize;
@@ -11,10 +12,9 @@ use serde::Serialize;
 use super::client::{Client, Reply};
 use super::messages::{Frames, payload, unexpected};
 use crate::error::Result;
-use crate::provider::{OnOutput, Stream};
+use crate::provider::{Input, OnOutput, Stream, Terminal, signal};
 
-const SIGKILL: i32 = 9;
-pub const SIGSTOP: i32 = 19;
+const STDIN_FRAME_BYTES: usize = 1 << 20;
 
 pub enum Exit {
     /// -1 for a death by any signal.
@@ -26,6 +26,7 @@ pub enum Exit {
 pub struct Process {
     client: Arc<Client>,
     reply: Reply<Exit>,
+    has_started: Arc<AtomicBool>,
     has_ended: bool,
 }
 
@@ -33,24 +34,40 @@ impl Process {
     /// Sends the request now. The agent cannot be slowed down, so `on_output` gets output as it comes.
     pub fn start(client: &Arc<Client>, request: &ExecRequest, on_output: OnOutput) -> Result<Self> {
         let frames = |frames: Frames| frames.add(MessageType::ExecRequest, request);
+        let has_started = Arc::<AtomicBool>::default();
+        let started = has_started.clone();
+        let on_message = move |message: Message| {
+            started.fetch_or(message.t == MessageType::ExecStarted, Ordering::Relaxed);
+            receive(&message, &on_output)
+        };
         Ok(Self {
-            reply: client.request(frames, move |message| receive(&message, &on_output))?,
+            reply: client.request(frames, on_message)?,
             client: client.clone(),
+            has_started,
             has_ended: false,
         })
     }
 
+    pub fn has_started(&self) -> bool {
+        self.has_started.load(Ordering::Relaxed)
+    }
+
+    pub fn take(&self, input: &Input) -> Result<()> {
+        match *input {
+            Input::Stdin(ref data) => self.write_stdin(data),
+            Input::Signal(number) => self.signal(number),
+            Input::Resize(Terminal { cols, rows }) => {
+                self.send(MessageType::ExecResize, &ExecResize { rows, cols })
+            }
+        }
+    }
+
     /// The agent serves nobody while this does not fit in the process's pipe.
     pub fn write_stdin(&self, data: &[u8]) -> Result<()> {
-        if data.is_empty() {
-            return Ok(());
-        }
-        self.send(
-            MessageType::ExecStdin,
-            &ExecStdin {
-                data: data.to_vec(),
-            },
-        )
+        data.chunks(STDIN_FRAME_BYTES).try_for_each(|data| {
+            let data = data.to_vec();
+            self.send(MessageType::ExecStdin, &ExecStdin { data })
+        })
     }
 
     pub fn end_stdin(&self) -> Result<()> {
@@ -58,8 +75,9 @@ impl Process {
     }
 
     /// To its process group.
-    pub fn signal(&self, signal: i32) {
-        let _ = self.send(MessageType::ExecSignal, &ExecSignal { signal });
+    pub fn signal(&self, number: u8) -> Result<()> {
+        let signal = number.into();
+        self.send(MessageType::ExecSignal, &ExecSignal { signal })
     }
 
     /// Drops the rest of its output, and its exit.
@@ -83,7 +101,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         if !self.has_ended {
             self.ignore();
-            self.signal(SIGKILL);
+            let _ = self.signal(signal::KILL);
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The host's side of runs and leases. The scripts themselves are tested in `__test__/guest`.
 
+mod input;
 mod scripted;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -321,7 +323,7 @@ proptest! {
         let growth = sizes.iter().flat_map(|size| [say(format!("{} 7 exited RUNNING", log.len().min(*size))), DROP]);
         let replies = growth.chain([say(format!("{} 7 exited EXIT 0", log.len()))]);
         let from = if as_text { log.floor_char_boundary(from) } else { from };
-        let reading = Reading { offset: from as u64, follow: true, as_text };
+        let reading = Reading { offset: from as u64, follow: true, as_text, ..Reading::default() };
         let clock = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let (runtime, guest) = Scripted::start(replies);
         guest.0.lock().log = log.clone().into();

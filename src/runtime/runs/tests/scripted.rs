@@ -1,6 +1,7 @@
 //! A guest that gives the answers that a test has lined up, and serves one log.
 
 use std::collections::VecDeque;
+use std::future::ready;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -9,8 +10,9 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::provider::memory::Backend;
-use crate::provider::{Connection, ExecOutput, ExecRequest, FileSystem};
+use crate::provider::{Connection, ExecOutput, ExecRequest, FileSystem, Input, ReadRange, Stream};
 use crate::runtime::{Runtime, Settings};
+use crate::text::lossy;
 
 #[derive(Clone)]
 pub enum Reply {
@@ -37,6 +39,9 @@ pub struct World {
     pub log: Vec<u8>,
     /// Each script's name and arguments.
     pub calls: Vec<Vec<String>>,
+    pub event_requests: Vec<String>,
+    /// Of all calls together.
+    pub stdin: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -51,6 +56,8 @@ impl Scripted {
             backend: Arc::downgrade(&backend),
             log: Vec::new(),
             calls: Vec::new(),
+            event_requests: Vec::new(),
+            stdin: Vec::new(),
         })));
         for name in ["a", "b"] {
             backend.state().create(name, Vec::new());
@@ -73,26 +80,11 @@ impl Scripted {
     }
 }
 
-#[async_trait]
-impl Connection for Scripted {
-    async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
-        let reply = {
-            let mut world = self.0.lock();
-            world.calls.push(request.args[2..].to_vec());
-            if request.args[2] == "msb-link" {
-                Some(say(world.link_answer))
-            } else {
-                world.replies.pop_front()
-            }
-        };
+impl Scripted {
+    async fn next_reply(&self) -> Result<String> {
+        let reply = self.0.lock().replies.pop_front();
         match reply {
-            Some(Reply::Say(answer)) => {
-                return Ok(ExecOutput {
-                    code: Some(0),
-                    stdout: answer.into(),
-                    ..ExecOutput::default()
-                });
-            }
+            Some(Reply::Say(answer)) => return Ok(answer),
             Some(Reply::Drop(after)) => tokio::time::sleep(after).await,
             Some(Reply::Vanish { is_replaced }) => {
                 let backend = self.0.lock().backend.upgrade().unwrap();
@@ -107,6 +99,48 @@ impl Connection for Scripted {
         })
     }
 
+    /// Each request takes a reply, but for that of a follower which waits for the run's end.
+    async fn serve_events(&self, request: ExecRequest) -> Result<ExecOutput> {
+        let (inputs, print) = (request.input.unwrap(), request.on_output.unwrap());
+        let mut is_followed = false;
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        while let Some(Input::Stdin(line)) = inputs.lock().await.recv().await {
+            print(Stream::Stdout, b"\n")?;
+            let words: Vec<_> = lossy(line.into())
+                .split_whitespace()
+                .map(str::to_owned)
+                .collect();
+            is_followed |= words.len() == 6;
+            if words.len() == if is_followed { 6 } else { 4 } && !self.0.lock().replies.is_empty() {
+                let answer = self.next_reply().await?.replace('\n', "\t");
+                print(
+                    Stream::Stdout,
+                    format!("{} {answer}\n", words[0]).as_bytes(),
+                )?;
+            }
+            self.0.lock().event_requests.push(words.join(" "));
+        }
+        std::future::pending().await
+    }
+}
+
+#[async_trait]
+impl Connection for Scripted {
+    async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
+        self.0.lock().calls.push(request.args[2..].to_vec());
+        self.0.lock().stdin.extend(&request.stdin);
+        let answer = match request.args[2].as_str() {
+            "msb-events" => return self.serve_events(request).await,
+            "msb-link" => self.0.lock().link_answer.to_owned(),
+            _ => self.next_reply().await?,
+        };
+        Ok(ExecOutput {
+            code: Some(0),
+            stdout: answer.into(),
+            ..ExecOutput::default()
+        })
+    }
+
     fn files(&self) -> &dyn FileSystem {
         self
     }
@@ -114,12 +148,12 @@ impl Connection for Scripted {
 
 #[async_trait]
 impl FileSystem for Scripted {
-    async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
-        if !path.ends_with("/out") {
-            return Ok(None);
-        }
-        let world = self.0.lock();
-        let rest = world.log.iter().skip(offset.try_into().unwrap());
-        Ok(Some(rest.take(len.try_into().unwrap()).copied().collect()))
+    async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
+        let log = self.0.lock().log.clone();
+        let read: ReadRange = Box::new(|offset, len| {
+            let rest = log.into_iter().skip(offset.try_into().unwrap());
+            Box::pin(ready(Ok(rest.take(len.try_into().unwrap()).collect())))
+        });
+        Ok(path.ends_with("/out").then_some(read))
     }
 }

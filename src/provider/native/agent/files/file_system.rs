@@ -19,7 +19,7 @@ use crate::provider::native::agent::client::Client;
 use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unless_missing};
 use crate::provider::native::agent::messages::protocol_error;
 use crate::provider::{
-    BundleFile, Content, FileSystem, Node, NodeKind, OnBytes, Owner, Times, not_a_folder,
+    BundleFile, Content, FileSystem, Node, NodeKind, OnBytes, Owner, ReadRange, Times, not_a_folder,
 };
 
 /// The most that one Buffer holds on every supported Node.
@@ -33,12 +33,18 @@ impl FileSystem for Files {
         self.upload_all(files).await
     }
 
-    async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
-        let Some(file) = unless_missing(self.open_to_read(path).await)? else {
-            return Ok(None);
-        };
-        let reader = Reader::new(file, offset, offset.saturating_add(len), self.window);
-        reader.collect().await.map(Some)
+    async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
+        let (file, window) = (unless_missing(self.open_to_read(path).await)?, self.window);
+        Ok(file.map(|file| -> ReadRange {
+            Box::new(move |offset, len| {
+                Box::pin(Reader::new(file, offset, offset.saturating_add(len), window).collect())
+            })
+        }))
+    }
+
+    async fn owner_of(&self, path: &str) -> Result<Option<Owner>> {
+        let info = stat(&self.client, path).await?;
+        Ok(info.map(|FsEntryInfo { uid, gid, .. }| Owner { uid, gid }))
     }
 
     async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {

@@ -1,0 +1,183 @@
+import type { Buffer } from "node:buffer";
+import { EventEmitter } from "node:events";
+import type { Readable, Writable } from "node:stream";
+import type { Core } from "../bridge/core";
+import type { ProcessEvent } from "../bridge/generated";
+import type { Resource } from "../bridge/resource";
+import { unwatchSignal, watchSignal } from "../bridge/signals";
+import { readableFrom, type Source, writableTo } from "./streams";
+import type { ProcessExit, SandboxProcess } from "./types/process";
+
+/** By Linux's numbers, whatever the host's are. */
+const SIGNALS = (
+  "0 HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM " +
+  "STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
+).split(" ").map((name) => `SIG${name}` as NodeJS.Signals);
+
+/** How long `exit` waits for the last output, which a background child or a paused reader may hold up for ever. */
+const LAST_OUTPUT_MS = 1000;
+
+type Opened = Resource<ProcessEvent>;
+
+const ignore = (): void => {};
+
+/** Its public methods are arrow functions, so that they work through a Proxy. */
+export class GuestProcess extends EventEmitter implements SandboxProcess {
+  readonly stdin: Writable;
+  readonly stdout: Readable;
+  readonly stderr: Readable;
+  pid: number | undefined;
+  exitCode: number | null = null;
+  signalCode: NodeJS.Signals | null = null;
+  killed = false;
+  readonly #methods: Core["process"];
+  readonly #started: Promise<Opened>;
+  readonly #sources: [Source, Source];
+  readonly #outcome: Promise<ProcessExit>;
+  readonly #closed: Promise<void>;
+  #lastSignal: Promise<unknown>;
+  readonly #onAbort = { interrupt: (reason: unknown): void => this.#abort(reason) };
+  #aborted: { reason: unknown } | undefined;
+  #isAwaited = false;
+  #hasEnded = false;
+
+  constructor(methods: Core["process"], opening: Promise<Opened>, signal: AbortSignal | undefined) {
+    super();
+    this.#methods = methods;
+    this.#lastSignal = this.#started = this.#start(opening, signal);
+    // As in Node, a process that never started has empty streams.
+    const output = async (isStderr: boolean): Promise<Resource<Buffer> | undefined> => {
+      const opened = await this.#started.catch(ignore);
+      if (!opened) return undefined;
+      const chunks = await methods.output({ resource: opened.id, isStderr });
+      return chunks;
+    };
+    this.#sources = [readableFrom(output(false)), readableFrom(output(true))];
+    [this.stdin, this.stdout, this.stderr] = [writableTo(this.#started), this.#sources[0].stream, this.#sources[1].stream];
+    this.#outcome = this.#end();
+    this.#closed = this.#close(signal);
+  }
+
+  readonly kill = (signal: NodeJS.Signals | number = "SIGTERM"): boolean => {
+    const number = typeof signal === "number" ? signal : SIGNALS.indexOf(String(signal).toUpperCase() as NodeJS.Signals);
+    if (SIGNALS[number] === undefined) {
+      throw Object.assign(new TypeError(`Unknown signal: ${String(signal)}`), { code: "ERR_UNKNOWN_SIGNAL" });
+    }
+    // What the process left behind is signalled even after its exit.
+    if (number > 0) this.#lastSignal = this.#lastSignal.then(() => this.#control((resource) => this.#methods.kill({ resource, signal: number })), ignore);
+    this.killed ||= number > 0 && !this.#hasEnded;
+    return !this.#hasEnded;
+  };
+
+  readonly resize = (cols: number, rows: number): void => {
+    void this.#control((resource) => this.#methods.resize({ resource, cols, rows }));
+  };
+
+  readonly wait = (): Promise<ProcessExit> => {
+    this.#isAwaited = true;
+    return this.#outcome;
+  };
+
+  readonly [Symbol.asyncDispose] = async (): Promise<void> => {
+    const ended = this.wait().catch(ignore);
+    const opened = await this.#started.catch(ignore);
+    try {
+      if (opened) await this.#stop(opened);
+      await ended;
+    } finally {
+      opened?.close();
+      for (const { stream } of this.#sources) stream.destroy();
+    }
+    await this.#closed;
+  };
+
+  async #start(opening: Promise<Opened>, signal: AbortSignal | undefined): Promise<Opened> {
+    const opened = await opening;
+    const event = await opened.next();
+    if (event?.type === "spawn") this.pid = event.pid;
+    if (signal?.aborted) this.#abort(signal.reason);
+    else if (signal) watchSignal(signal, this.#onAbort);
+    await this.#emit("spawn");
+    return opened;
+  }
+
+  async #end(): Promise<ProcessExit> {
+    let event: ProcessEvent | undefined;
+    let failure: { reason: unknown } | undefined;
+    let timer: NodeJS.Timeout | undefined;
+    try {
+      const last = await (await this.#started).next();
+      await Promise.race([this.#finishOutput(), new Promise((resolve) => (timer = setTimeout(resolve, LAST_OUTPUT_MS)))]);
+      event = last;
+    } catch (reason) {
+      failure = { reason };
+      // What a process wrote before it was lost must not pass for all of its output.
+      if (this.pid !== undefined) for (const { stream } of this.#sources) stream.destroy(reason as Error);
+    }
+    clearTimeout(timer);
+    this.#hasEnded = true;
+    this.stdin.destroy();
+    failure = this.#aborted ?? failure;
+    if (failure) await this.#emit("error", failure.reason);
+    if (event?.type === "exit") {
+      const { code, signal, hasTimedOut } = event.exit;
+      [this.exitCode, this.signalCode] = [code, signal === null ? null : (SIGNALS[signal] ?? null)];
+      this.killed ||= hasTimedOut;
+      await this.#emit("exit", this.exitCode, this.signalCode);
+    }
+    if (failure) throw failure.reason;
+    return { exitCode: this.exitCode, signal: this.signalCode };
+  }
+
+  async #close(signal: AbortSignal | undefined): Promise<void> {
+    const hasFailed = await this.#outcome.then(() => false, () => true);
+    let result = [this.exitCode, this.signalCode];
+    try {
+      await this.#finishOutput();
+    } catch (error) {
+      // Output that was lost after the exit must not close as a success.
+      result = [null, null];
+      if (!hasFailed) await this.#emit("error", error);
+    }
+    if (this.pid !== undefined && signal) unwatchSignal(signal, this.#onAbort);
+    await this.#emit("close", ...result);
+  }
+
+  #abort(reason: unknown): void {
+    this.#aborted = { reason };
+    this.#started.then((opened) => this.#stop(opened)).catch(ignore);
+  }
+
+  async #stop({ id }: Opened): Promise<void> {
+    this.killed ||= !this.#hasEnded;
+    // Closing the runtime, or an earlier disposal, has ended the tree.
+    await this.#methods.stop({ resource: id }).catch((error: NodeJS.ErrnoException) => {
+      if (error.code !== "runtimeClosed") throw error;
+    });
+  }
+
+  /** For a method that returns at once. A failure to start has been reported already. */
+  async #control(call: (resource: number) => Promise<void>): Promise<void> {
+    const opened = await this.#started.catch(ignore);
+    try {
+      if (opened) await call(opened.id);
+    } catch (error) {
+      // A lost connection or a closed runtime ends the process, and is reported with that.
+      if (!this.#hasEnded && error instanceof TypeError) await this.#emit("error", error);
+    }
+  }
+
+  #finishOutput(): Promise<unknown> {
+    return Promise.all(this.#sources.map((source) => source.finish()));
+  }
+
+  /** In a tick of its own, so that what a listener throws is an uncaught exception, as in Node. */
+  #emit(name: string, ...args: unknown[]): Promise<void> {
+    return new Promise((resolve) =>
+      process.nextTick(() => {
+        resolve();
+        if (name !== "error" || !this.#isAwaited || this.listenerCount(name) > 0) this.emit(name, ...args);
+      }),
+    );
+  }
+}

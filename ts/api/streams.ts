@@ -1,0 +1,99 @@
+// Node's streams over live resources that may not be open yet.
+
+import { Buffer } from "node:buffer";
+import { Readable, Writable } from "node:stream";
+import type { Resource } from "../bridge/resource";
+
+/** The core copies what it is given, so a large chunk goes in pieces. */
+const WRITE_BYTES = 1 << 20;
+const MAX_READ_AHEAD_BYTES = 16 << 20;
+
+type Done = (error?: Error | null) => void;
+
+/** The owner reports a failure too, so one that nobody hears here must not end Node. */
+const ignore = (): void => {};
+
+export function writableTo(opened: Promise<Resource<unknown>>): Writable {
+  const write = async (data: Buffer): Promise<void> => {
+    const resource = await opened;
+    for (let start = 0; start < data.length; start += WRITE_BYTES) await resource.write(data.subarray(start, start + WRITE_BYTES));
+  };
+  let ending: Promise<void> | undefined;
+  const end = (): Promise<void> => (ending ??= opened.then((resource) => resource.write()));
+  const stream = new Writable({
+    highWaterMark: WRITE_BYTES,
+    write: (data: Buffer, _, done: Done) => void write(data).then(() => done(), done),
+    writev: (chunks, done: Done) => void write(Buffer.concat(chunks.map(({ chunk }) => chunk as Buffer))).then(() => done(), done),
+    final: (done: Done) => void end().then(() => done(), done),
+    destroy(error, done: Done) {
+      end().catch(ignore);
+      done(error);
+    },
+  });
+  return stream.on("error", ignore);
+}
+
+export interface Source {
+  stream: Readable;
+  /**
+   * Resolves once the stream has closed, and rejects if its source failed. A stream that nobody is
+   * reading is instead buffered to its end.
+   */
+  finish(): Promise<void>;
+}
+
+/** With no resource, the stream is empty. */
+export function readableFrom(opened: Promise<Resource<Buffer> | undefined>): Source {
+  let [isWanted, isPulling, readsAhead, hasEnded] = [false, false, false, false];
+  let [onFinish, onFailure]: [() => void, (error: Error) => void] = [ignore, ignore];
+  const finished = new Promise<void>((...settle) => ([onFinish, onFailure] = settle));
+  finished.catch(ignore);
+  const fail = (error: Error): void => {
+    if (!stream.destroyed) onFailure(error);
+    stream.destroy(error);
+  };
+  const close = (): void => void opened.then((resource) => resource?.close(), ignore);
+  const isUnread = (): boolean => readsAhead && !stream.readableFlowing && stream.listenerCount("data") + stream.listenerCount("readable") === 0;
+  const hasRoom = (): boolean => isWanted || (isUnread() && stream.readableLength < MAX_READ_AHEAD_BYTES);
+
+  async function pull(): Promise<void> {
+    if (isPulling) return;
+    isPulling = true;
+    try {
+      while (!hasEnded && !stream.destroyed && hasRoom()) {
+        const chunk = await (await opened)?.next();
+        [isWanted, hasEnded] = [false, chunk === undefined];
+        // Listeners run in this call, and what they throw is not the stream's failure.
+        await new Promise<void>((resolve) => process.nextTick(() => (resolve(), stream.push(chunk ?? null))));
+      }
+      if (hasEnded) close();
+      if (hasEnded && isUnread()) onFinish();
+    } catch (error) {
+      fail(error as Error);
+    }
+    isPulling = false;
+  }
+
+  const stream = new Readable({
+    read() {
+      isWanted = true;
+      void pull();
+    },
+    destroy(error, done: Done) {
+      close();
+      done(error);
+    },
+  });
+  opened.catch(fail);
+  stream.on("error", ignore).on("close", onFinish);
+  // As `unpipe` and readline's `close` do, a reader may leave at any time.
+  for (const event of ["pause", "removeListener"]) stream.on(event, () => readsAhead && process.nextTick(pull));
+  return {
+    stream,
+    finish() {
+      readsAhead = true;
+      void pull();
+      return finished;
+    },
+  };
+}
