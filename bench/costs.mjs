@@ -1,54 +1,19 @@
 // What this package costs its own process, on the loopback cloud. Each measure has a process to itself.
 //
-//   node bench/costs.mjs MEASURE CLOUD_URL
+//   node bench/costs.mjs MEASURE CLOUD_URL CLOUD_PID
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { mkdtempSync, readdirSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { readdirSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
-import { connectCloud } from "../testbed/cloud/index.mjs";
-import { BUSYBOX } from "../testbed/images.mjs";
 import { checkout } from "../testbed/setup.mjs";
+import { LIVE_MEASURES } from "./live.mjs";
+import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./measuring.mjs";
 import { median, quantile, rounded } from "./stats.mjs";
 import { bundleOf, timed } from "./work.mjs";
 
-/** @typedef {{ title: string, result: string, target: string, isMet: boolean }} Row */
-
-const GIB = 2 ** 30;
-const MIB = 2 ** 20;
-const cloud = await connectCloud(process.argv[3]);
-const runtime = new MicrosandboxRuntime({ backend: cloud.backend, image: BUSYBOX, homeDir: "/root", lookupTimeoutMs: 60_000 });
-
-/** @param {number} count @param {() => Promise<number> | number} sample */
-async function collect(count, sample) {
-  const samples = [];
-  while (samples.length < count) samples.push(await sample());
-  return samples;
-}
-
-/** @param {(handle: { id: string }, folder: string) => Promise<Row>} measure @returns {() => Promise<Row>} */
-const withSandbox = (measure) => async () => {
-  const handle = await runtime.launch();
-  const folder = mkdtempSync(join(tmpdir(), "msb-bench-"));
-  try {
-    await runtime.exec(handle, "true");
-    return await measure(handle, folder);
-  } finally {
-    rmSync(folder, { recursive: true });
-    await runtime.destroy(handle);
-  }
-};
-
-/** @param {string} title @param {() => Promise<unknown>} work @returns {Promise<Row>} */
-async function extraMemory(title, work) {
-  const before = process.memoryUsage.rss();
-  const ms = await timed(work);
-  const extraMiB = (process.resourceUsage().maxRSS * 1024 - before) / MIB;
-  return { title, result: `${rounded(extraMiB)} MiB more memory, in ${rounded(ms / 1000)} s`, target: "under 64 MiB", isMet: extraMiB < 64 };
-}
+/** @typedef {import("./measuring.mjs").Row} Row */
 
 /** @param {string} title @param {number} smallMs @param {number} largeMs @returns {Row} */
 function growth(title, smallMs, largeMs) {
@@ -125,6 +90,8 @@ const MEASURES = {
     const result = `${rounded(median(delays))} ms at the median, ${rounded(worst)} ms at worst`;
     return { title: "From telling a run to exit until `wait` answers", result, target: "under 200 ms", isMet: worst < 200 };
   }),
+
+  ...LIVE_MEASURES,
 
   async drain() {
     const times = [];

@@ -13,7 +13,7 @@ import { chart, markdown, RTT_MS } from "./report.mjs";
 import { WORK } from "./work.mjs";
 
 const PARTS = ["cloud", "costs", "microvm"];
-const MEASURES = ["import", "loop", "upload", "download", "follow", "wait", "drain", "bundles", "fleet"];
+const MEASURES = ["import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "drain", "bundles", "fleet"];
 
 const { values, positionals } = parseArgs({ options: { write: { type: "boolean" } }, allowPositionals: true });
 const known = [...PARTS, ...Object.keys(WORK), ...MEASURES];
@@ -60,7 +60,7 @@ for (const part of chosen(PARTS)) {
   if (part === "costs") {
     for (const measure of chosen(MEASURES)) {
       console.error(`  ${measure}`);
-      results.costs.push(JSON.parse(await withCloud((cloud) => node("bench/costs.mjs", measure, cloud.url))));
+      results.costs.push(JSON.parse(await withCloud((cloud) => node("bench/costs.mjs", measure, cloud.url, String(cloud.pid)))));
     }
     continue;
   }
