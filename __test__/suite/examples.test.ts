@@ -9,7 +9,7 @@ import { BUSYBOX, DEBIAN, isLocal, isNative, newRuntime, rejectionOf, runtimeOpt
 /** Runs an example as a user would. It must exit with 0. */
 async function runExample(name, ...args) {
   const { url, apiKey } = isLocal ? {} : runtimeOptions().backend;
-  const env = { ...process.env, SANDBOX_IMAGE: name === "coding-job" ? DEBIAN : BUSYBOX, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
+  const env = { ...process.env, SANDBOX_IMAGE: ["coding-job", "python-repl"].includes(name) ? DEBIAN : BUSYBOX, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
   const main = fileURLToPath(new URL(`../../examples/${name}/main.mjs`, import.meta.url));
   return (await promisify(execFile)(process.execPath, [main, ...args], { env })).stdout;
 }
@@ -28,6 +28,21 @@ test("warm-lease: a project's tests run in a leased sandbox with no network, and
   const report = readFileSync(join(results, "report.txt"), "utf8");
   expect(report).toBe("ok: lowers the case\nok: joins words\nok: trims the ends\nok: has no route to a network\n");
   expect(output).toContain(`with token 1\n${report}the tests exited with code 0`);
+});
+
+test.skipIf(!isNative)("python-repl: a second driver repeats the conversation, and each turn has run once", async () => {
+  expect((await runExample("python-repl")).split("\n")).toEqual([
+    ">>> total = 40; total",
+    "40",
+    "The first driver died of SIGKILL",
+    ">>> total = 40; total  # sent before",
+    "40",
+    ">>> total += 2; total  # sent before",
+    "42",
+    ">>> f'the total is still {total}'",
+    "'the total is still 42'",
+    "",
+  ]);
 });
 
 const codingJobsLeft = async () => (await newRuntime().findAllByLabels({}, { states: null })).filter(({ id }) => id.startsWith("coding-job-"));
