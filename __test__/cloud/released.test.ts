@@ -1,7 +1,10 @@
-// What a0543bb stored in a guest, as `__test__/released/record.mjs` took it down, still opens whole.
+// What a0543bb stored in a guest, as `__test__/released/record.mjs` took it down, still opens whole,
+// and its scripts still read what we store.
 
 import { expect, test } from "vitest";
+import { commandLine, originalClient } from "../guest/original";
 import stored from "../released/a0543bb/records.json";
+import scripts from "../released/a0543bb/scripts.json";
 import { outputOf, recordOf, sha256 } from "../support/observe";
 import { privateSandbox } from "../support/private-cloud";
 import { RESTARTED, textOf } from "../support/runs";
@@ -46,4 +49,17 @@ test("a held lease is still held, and its token goes on rising once it has expir
   expect(await sandbox.runtime.acquireLease({}, { ttlMs: 1000 })).toBeNull();
   await outputOf(sandbox, `sed -i 's/[0-9]*$/1/' ${sandbox.folder}/lease`);
   expect(await sandbox.runtime.acquireLease({}, { ttlMs: 1000 })).toMatchObject({ token: 3 });
+});
+
+test.for([["a0543bb", { scripts }], ["the original", {}]])("%s polls, adopts and reads an interactive run with two logs", async ([, options], context) => {
+  const sandbox = await privateSandbox(context);
+  const older = originalClient((argv) => outputOf(sandbox, commandLine(argv)), options);
+  const [sessionId, command] = ["chat", "cat; echo warning >&2; exit 4"];
+  const { commandId } = await sandbox.runtime.startScript(sandbox.handle, { sessionId, command, interactive: true, separateStderr: true });
+  const run = sandbox.runtime.getRun(sandbox.handle, sessionId);
+  await run.write("hello");
+  expect([await older.status(sessionId), await older.admit(sessionId, command)]).toEqual(["RUNNING", `CLAIMED ${commandId}`]);
+  await run.endInput();
+  await run.wait();
+  expect([await older.status(sessionId), await older.log(sessionId)]).toEqual(["EXIT 4", "hello"]);
 });

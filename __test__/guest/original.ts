@@ -65,19 +65,19 @@ export function commandLine(argv: string[]): string {
 }
 
 /**
- * The original's three calls. `run` executes an argv in the guest and gives its stdout:
+ * The original's three calls, with its `scripts` or a release's. `run` executes an argv in the guest and gives its stdout:
  * `originalClient(async (argv) => (await runtime.exec(handle, commandLine(argv))).output)`.
  */
 export function originalClient(
   run: (argv: string[]) => Promise<string>,
-  { stateDir = DEFAULT_STATE_DIR, shell = "/bin/sh" } = {},
+  { stateDir = DEFAULT_STATE_DIR, shell = "/bin/sh", scripts = { admit: ORIGINAL_ADMIT, status: ORIGINAL_STATUS, log: ORIGINAL_LOG } } = {},
 ) {
   const call = (script: string, ...args: string[]) => run([shell, "-c", script, ...args]);
   const dir = (sessionId: string) => runDirectory(sessionId, stateDir);
   return {
     admit: async (sessionId: string, command: string) =>
-      (await call(ORIGINAL_ADMIT, "msb-admit", command, dir(sessionId), stateDir, shell, "/proc")).trim(),
-    status: async (sessionId: string) => (await call(ORIGINAL_STATUS, "msb-status", dir(sessionId), "/proc")).trim(),
-    log: (sessionId: string) => call(ORIGINAL_LOG, "msb-log", `${dir(sessionId)}/out`, "200001"),
+      (await call(scripts.admit, "msb-admit", command, dir(sessionId), stateDir, shell, "/proc")).trim(),
+    status: async (sessionId: string) => (await call(scripts.status, "msb-status", dir(sessionId), "/proc")).trim(),
+    log: (sessionId: string) => call(scripts.log, "msb-log", `${dir(sessionId)}/out`, "200001"),
   };
 }

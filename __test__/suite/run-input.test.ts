@@ -12,9 +12,9 @@ const codeOf = async (promise) => (await rejectionOf(promise)).code;
 
 describe.skipIf(!isNative)("an interactive run", () => {
   for (const image of [BUSYBOX, NONROOT, MINIMAL]) test(`on ${image} takes each key once, from any runtime, and answers`, image === MINIMAL ? ON_MICROVM : {}, async () => {
-    const { submit, handle, original } = await sharedRuns(image);
+    const { submit, handle } = await sharedRuns(image);
     const command = 'while read -r line; do echo "got $line"; done </dev/stdin; exit 3';
-    const { run, sessionId, commandId } = await submit(command, INTERACTIVE);
+    const { run, sessionId } = await submit(command, INTERACTIVE);
     const [other, answers] = [newRuntime().getRun(handle, sessionId), run.text({ follow: true })];
     for (const key of ["turn 1", "../'$(x)\n"]) {
       const answer = answers.next();
@@ -24,7 +24,6 @@ describe.skipIf(!isNative)("an interactive run", () => {
     }
     expect(await other.write(Buffer.from("6\n"), { key: "turn 1" })).toEqual({ duplicate: true });
     expect(await codeOf(other.write("7\n", { key: "turn 1" }))).toBe("inputConflict");
-    expect([await original.status(sessionId), await original.admit(sessionId, command)]).toEqual(["RUNNING", `CLAIMED ${commandId}`]);
 
     await Promise.all([other.write("a"), other.write(""), other.write(new Uint8Array([97, 10])), other.endInput(), other.endInput()]);
     expect(await run.wait()).toEqual({ exitCode: 3, reason: "exited" });

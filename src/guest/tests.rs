@@ -118,6 +118,13 @@ fn an_admission_has_the_arguments_of_the_shared_format_and_further_ones_keep_the
     let killer = &calls::kill("", "", Duration::ZERO)[5];
     assert_eq!(staged[3], r". '/it'\''s/a/cmd'");
     assert_eq!(staged[8..], ["", "/f", "2", killer, "9", "1", "7", "", "1"]);
+
+    let only_a_deadline = AdmitOptions {
+        kill_after: options.kill_after,
+        ..AdmitOptions::default()
+    };
+    let limited = calls::admit(CommandSource::Inline("x"), "/s", "a", "sh", only_a_deadline);
+    assert_eq!(limited[8..], ["", "", "2", killer]);
 }
 
 #[test]
@@ -203,4 +210,14 @@ fn text_that_may_have_come_from_exactly_the_limit_is_not_judged() {
 #[test]
 fn a_cut_keeps_no_more_than_its_limit() {
     assert_eq!(tail::cut("abcdéf", 4), "déf");
+}
+
+#[test]
+fn a_write_is_answered_by_a_word_or_by_the_runs_status() {
+    use verdict::WriteAnswer::{NotRunning, Written};
+    let answers = ["WRITTEN\n", "EXIT 3", "WRITTEN 1"].map(verdict::write);
+    assert_eq!(
+        answers,
+        [Some(Written), Some(NotRunning(Status::Exited(3))), None]
+    );
 }
