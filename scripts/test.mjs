@@ -17,7 +17,7 @@ const onMicroVms = (name, hostArgs, ...args) => ({ name, command: [node, "testbe
 
 const COMMANDS_RUNS_AND_FILES = ["abort", "bundle", "commands", "directories", "files", "run", "spawn", "streams"].map((start) => `__test__/suite/${start}`);
 /** These sit out real timeouts, and use little processor time. */
-const WAITS = ["connection", "faults-waits", "lost-create", "pauses", "service"].map((name) => `__test__/cloud/${name}.test.ts`);
+const WAITS = ["cloud/connection", "cloud/faults-waits", "cloud/lost-create", "cloud/pauses", "cloud/service", "suite/spawn"].map((name) => `__test__/${name}.test.ts`);
 const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 
 // Lanes run side by side. Two keep a core busy each, since an emulated host uses one.

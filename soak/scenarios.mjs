@@ -104,7 +104,9 @@ async function durableRun({ runtime, calls, random }, handle) {
   assert.deepEqual(await calls.insist("run.wait", () => run.wait()), { exitCode, reason: "exited" });
   assert.deepEqual(await calls.insist("getExecLogs", () => runtime.getExecLogs(handle, sessionId, commandId)), { output, exitCode });
   const listed = await calls.insist("listRuns", () => runtime.listRuns(handle));
-  assert.deepEqual(listed.filter((entry) => entry.sessionId === sessionId), [{ sessionId, commandId, state: "exited", exitCode }]);
+  const { startedAt, endedAt } = await calls.insist("run.status", () => run.status());
+  assert.ok(startedAt && endedAt && startedAt <= endedAt, "a run's times are missing or reversed");
+  assert.deepEqual(listed.filter((entry) => entry.sessionId === sessionId), [{ sessionId, commandId, state: "exited", exitCode, startedAt, endedAt }]);
 
   assert.equal(String(await calls.insist("downloadFile", () => runtime.downloadFile(handle, tally))), "ran\n", "a command did not run exactly once");
   await calls.insist("run.remove", () => run.remove());

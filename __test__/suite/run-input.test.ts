@@ -66,7 +66,7 @@ describe.skipIf(!isNative)("an interactive run", () => {
   });
 
   test.skipIf(isLocal)("a write whose answer is lost is no duplicate, and a full disk takes none of one", async () => {
-    const { submit, handle, sh } = runsIn(await ownSandbox({ labels: { "testbed.disk-mib": "64" } }));
+    const { submit, handle, sh } = runsIn(await ownSandbox({ image: BUSYBOX, labels: { "testbed.disk-mib": "64" } }));
     const { run } = await submit("cat", INTERACTIVE);
     const cloud = await cloudControls();
     await cloud.fault({ route: "agent", name: handle.id, action: "cut", direction: "toClient", type: "core.exec.exited", frame: 1 });

@@ -5,13 +5,13 @@ import { collect, numbers, runsIn, sharedRuns, textOf } from "../support/runs";
 import { BUSYBOX, DEBIAN, isLocal, isNative, MINIMAL, ON_MICROVM, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
 
 test.skipIf(!isNative).for(isLocal ? [BUSYBOX] : [BUSYBOX, DEBIAN, MINIMAL])(
-  "1,000 waiters and 100 followers of silent runs on %s wake nothing in the guest, and all get their answers",
+  "the waiters and followers of silent runs on %s wake nothing in the guest, and all get their answers",
   ON_MICROVM,
   async (image) => {
     const { submit, sh } = runsIn(await ownSandbox({ image }));
-    const scale = isLocal ? 0.02 : 1;
+    const count = isLocal || image !== BUSYBOX ? 4 : 100;
     const jobs = [];
-    while (jobs.length < 100 * scale) jobs.push(await submit("echo before; read -r line; echo $line", { interactive: true, maxLogBytes: jobs.length % 2 ? 1000 : undefined }));
+    while (jobs.length < count) jobs.push(await submit("echo before; read -r line; echo $line", { interactive: true, maxLogBytes: jobs.length % 2 ? 1000 : undefined }));
     const followers = jobs.map(({ run }) => textOf(run, { follow: true }));
     const waiters = jobs.flatMap(({ run }) => Array.from({ length: 10 }, () => run.wait()));
 

@@ -2,11 +2,11 @@ import { describe, expect, test } from "vitest";
 import { runsIn, textOf } from "../support/runs";
 import { BUSYBOX, isNative, newRuntime, NONROOT, ON_MICROVM, ownSandbox, rejectionOf, sharedSandbox } from "../support/sandboxes";
 
-describe.skipIf(!isNative).for([
+describe.skipIf(!isNative).each([
   [NONROOT, "root", "0"],
   [BUSYBOX, "agent", "1000"],
   [NONROOT, 1234, "1234"],
-])("on %s as the user %s", ([image, user, uid]) => {
+])("on %s as the user %s", (image, user, uid) => {
   test("a command has that user, with a large stdin and a large text too", async () => {
     const { runtime, handle } = await sharedSandbox(image);
     expect(await runtime.exec(handle, "id -u >/dev/stdout", { user })).toEqual({ output: `${uid}\n`, exitCode: 0 });
