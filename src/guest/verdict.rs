@@ -174,11 +174,14 @@ pub struct Observation {
     pub log: LogFile,
     /// Whether some of the output could not be written to the log.
     pub is_log_partial: bool,
+    /// What the log has gained, where the guest sent it along.
+    pub growth: Option<Vec<u8>>,
     pub stamp: Stamp,
     pub state: RunState,
 }
 
-/// `SIZE PID ENDING STATUS…`, then a line each for the record's `start` and `boot`, then perhaps `partial`.
+/// `SIZE PID ENDING STATUS…`, then a line each for the record's `start` and `boot`, then perhaps
+/// `partial`, and perhaps `growth` with bytes in hex.
 pub fn observation(answer: &str) -> Option<Observation> {
     let mut lines = answer.trim().lines().map(str::trim).peekable();
     let (size, rest) = lines.next()?.split_once(' ')?;
@@ -189,11 +192,13 @@ pub fn observation(answer: &str) -> Option<Observation> {
         boot: lines.next().unwrap_or_default().to_owned(),
     };
     let is_log_partial = lines.next_if_eq(&PARTIAL).is_some();
+    let growth = lines.next_if(|line| line.starts_with("growth"));
     if lines.next().is_some() {
         return None;
     }
     Some(Observation {
         is_log_partial,
+        growth: growth.and_then(|line| hex_dump(line.strip_prefix("growth")?)),
         log: match size {
             "irregular" => LogFile::Irregular,
             "absent" => LogFile::Absent,
@@ -390,10 +395,11 @@ mod tests {
             status: Status::Exited(143),
         };
         assert_eq!(
-            observation("9 42 timed-out EXIT 143\n\nb-1\n"),
+            observation("9 42 timed-out EXIT 143\n\nb-1\ngrowth 00 ff"),
             Some(Observation {
                 log: LogFile::Bytes(9),
                 is_log_partial: false,
+                growth: Some(vec![0, 255]),
                 stamp: Stamp {
                     pid: "42".to_owned(),
                     start: String::new(),

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC3013
+# shellcheck shell=sh disable=SC2046,SC3013
 # STATE_DIR PROC. Waits for any number of runs, and prints an empty line for each request that it takes.
 #   ID NAME PID START [LOG BYTES]  Prints the id and the run's state once the run is over, is no longer
 #                                  the one with that pid and start, or has a log that is not BYTES long.
@@ -18,6 +18,15 @@ has_news() {
   get "$dir/start"
   [ "$status $size" != "RUNNING ${bytes:-0}" ] || { [ "$known" != - ] && [ "$known $start" != "$pid ${value:--}" ]; }
 }
+# A short answer travels with the news of it, which saves its reader a round trip. The line must stay
+# short enough to be written in one piece.
+dump_growth() {
+  growth=""
+  case $size in *[!0-9]*) return; esac
+  [ "$size" -gt "${bytes:-0}" ] && [ $((size - bytes)) -le 1024 ] || return
+  set -- $(od -An -v -tx1 -j "$bytes" -N $((size - bytes)) <"$dir/$log")
+  growth="${tab}growth $*"
+}
 serve() {
   rounds=0
   until listen; can_block=$?; has_news; do
@@ -27,8 +36,9 @@ serve() {
     [ -z "$log" ] || kill -URG "$holder"
     read -r _ <&3
   done
+  dump_growth
   describe "$dir" "$log" "$tab"
-  printf '%s\n' "$id $seen"
+  printf '%s\n' "$id $seen$growth"
   # Its pid must not pass to another process before the request is forgotten.
   read -r _ <&4
 }

@@ -125,7 +125,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Also gives the log, if it could be opened before the answer came. The answer then shows whose it is.
+    /// Also gives a quick way to read what is new: the answer may hold it, or the log may have been opened
+    /// before the answer came, which then shows whose it is.
     async fn wait_for_more(&self, known: &Extent) -> Result<(Extent, Option<ReadRange>)> {
         let (record, log) = (&self.record, self.reading.log);
         if known.due > Instant::now() + BURST {
@@ -147,13 +148,21 @@ impl Reader<'_> {
         }));
         let mut change =
             pin!(record.next_change(&self.runs.events, &known.stamp, Some((log, known.bytes))));
-        let seen = tokio::select! {
+        let mut seen = tokio::select! {
             biased;
             () = &mut open => change.await?,
             seen = &mut change => seen?,
         };
+        let growth = seen
+            .growth
+            .take()
+            .filter(|_| self.reading.offset == known.bytes);
         let extent = self.extent(Some(known), seen)?;
-        Ok((Extent { due, ..extent }, open.take_output().flatten()))
+        let read = match growth.filter(|data| data.len() as u64 == extent.bytes - known.bytes) {
+            Some(data) => Some::<ReadRange>(Box::new(|_, _| Box::pin(async { Ok(data) }))),
+            None => open.take_output().flatten(),
+        };
+        Ok((Extent { due, ..extent }, read))
     }
 
     fn extent(&self, known: Option<&Extent>, seen: Observation) -> Result<Extent> {

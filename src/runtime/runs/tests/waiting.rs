@@ -26,3 +26,12 @@ async fn waiters_for_one_run_share_a_request_which_is_renewed_and_ends_with_the_
             .all(|outcome| outcome.as_ref().unwrap().exit_code == 3)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn growth_that_comes_with_an_answer_is_used_only_if_it_is_all_of_it() {
+    for (growth, expected) in [("58 59", b"XY"), ("58", b"bc"), ("", b"bc")] {
+        let grown = format!("3 7 exited EXIT 0\n\n\ngrowth {growth}");
+        let chunks = read(b"abc", &["1 7 exited RUNNING", &grown], true).await;
+        assert_eq!(chunks.unwrap(), [&b"a"[..], expected]);
+    }
+}
