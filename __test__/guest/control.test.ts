@@ -155,6 +155,15 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
     expect(await guest.status("a")).toBe("EXIT 8");
   });
 
+  test("a process that leaves its cgroup's list as 0 does not make the killer signal itself", async () => {
+    const guest = await startGuest(flavour);
+    const pid = pidOf(await guest.admit("a", "exit 0"));
+    await guest.settles("a", "EXIT 0");
+    const cgroup = `/sys/fs/cgroup/msb-run-${pid}-${guest.read("a", "start")}`;
+    await guest.say(`mkdir ${cgroup}; cd ${cgroup}; echo 0 >cgroup.procs; echo populated 1 >cgroup.events; (sleep 1; echo populated 0 >cgroup.events) >/dev/null 2>&1 &`);
+    expect(await guest.kill("a")).toBe("GONE");
+  });
+
   test("the list has each record, and nothing else in the folder", async () => {
     const guest = await startGuest(flavour);
     const list = () => guest.say(SCRIPTS.list, [guest.stateDir, "/proc"]);

@@ -26,6 +26,8 @@ survey() {
   leader=${value:-none} wrapper=none pinned=none tree=' ' strays=
   if get "$cgroup/cgroup.events" && [ "$value" = 'populated 1' ]; then
     while read -r process; do
+      # One that ends during the listing shows as 0, which to `kill` means this script's own group.
+      [ "$process" != 0 ] || continue
       tree="$tree$process "
       inspect "$proc/$process" && [ "$group" = "$leader" ] || strays="$strays$process "
     done <"$cgroup/cgroup.procs"
