@@ -7,7 +7,7 @@ import stored from "../released/a0543bb/records.json";
 import scripts from "../released/a0543bb/scripts.json";
 import { outputOf, recordOf, sha256 } from "../support/observe";
 import { privateSandbox } from "../support/private-cloud";
-import { RESTARTED, textOf } from "../support/runs";
+import { RESTARTED, textOf, withTimes } from "../support/runs";
 
 const folderFor = (cloudId) => `/var/tmp/microsandbox-${sha256(`cloud:${cloudId} None`).slice(0, 32)}`;
 
@@ -34,7 +34,7 @@ test.concurrent.for(stored.runs.map((run, index) => ({ ...run, ...EXPECTED[index
   async ({ sessionId, commandId, command, state, exitCode, output }, context) => {
     const { runtime, handle } = await restored(context);
     const run = runtime.getRun(handle, sessionId);
-    expect(await runtime.listRuns(handle)).toContainEqual(expect.objectContaining({ sessionId, commandId, state, exitCode, startedAt: expect.any(String) }));
+    expect(await runtime.listRuns(handle)).toContainEqual(withTimes({ sessionId, commandId, state, exitCode }));
     expect(await runtime.startScript(handle, { sessionId, command })).toEqual({ sessionId, commandId, reconciled: true });
     await run.kill();
     expect(await run.wait().catch(({ reason }) => reason)).toEqual(state === "lost" ? RESTARTED : { exitCode, reason: state });

@@ -2,7 +2,7 @@ import { MicrosandboxRunLostError, MicrosandboxRunNotFinishedError, Microsandbox
 import { describe, expect, test } from "vitest";
 import { runDirectory } from "../guest/original";
 import { eventually } from "../support/observe";
-import { RECORD_GONE, runsIn, sharedRuns, textOf } from "../support/runs";
+import { RECORD_GONE, runsIn, sharedRuns, textOf, withTimes } from "../support/runs";
 import { BUSYBOX, isLocal, newRuntime, NONROOT, ON_MICROVM, rejectionOf, unique } from "../support/sandboxes";
 
 /** Prints the pids of a child, a `setsid` child, an orphaned one that ignores TERM, and the shell. */
@@ -137,7 +137,7 @@ describe("killAfterMs", () => {
     await run.kill();
     expect(await run.wait()).toEqual({ exitCode: 143, reason: "timed-out" });
     expect(await runtime.getExecStatus(handle, sessionId, commandId)).toEqual({ exitCode: 143 });
-    expect(await runtime.listRuns(handle)).toContainEqual(expect.objectContaining({ sessionId, commandId, state: "timed-out", exitCode: 143 }));
+    expect(await runtime.listRuns(handle)).toContainEqual(withTimes({ sessionId, commandId, state: "timed-out", exitCode: 143 }));
   });
 
   test.each([2 ** 31 + 1, Infinity])("of %d lets a run finish, and leaves no timer in the guest", async (killAfterMs) => {
@@ -186,5 +186,5 @@ test("listRuns gives every session id as it was submitted", async () => {
     await run.wait();
     expected.push({ sessionId, commandId, state: "exited", exitCode });
   }
-  expect((await runtime.listRuns(handle)).sort((a, b) => a.exitCode - b.exitCode)).toMatchObject(expected);
+  expect((await runtime.listRuns(handle)).sort((a, b) => a.exitCode - b.exitCode)).toEqual(expected.map(withTimes));
 });

@@ -2,7 +2,7 @@ import { MicrosandboxRunLostError, MicrosandboxRunNotFinishedError, Microsandbox
 import { describe, expect, test } from "vitest";
 import { runDirectory } from "../guest/original";
 import { eventually } from "../support/observe";
-import { PROCESS_GONE, runsIn, sharedRuns, textOf } from "../support/runs";
+import { PROCESS_GONE, runsIn, sharedRuns, textOf, withTimes } from "../support/runs";
 import { BUSYBOX, isLocal, isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, rejectionOf, unique } from "../support/sandboxes";
 
 describe("submitting", () => {
@@ -114,7 +114,7 @@ describe("the command's surroundings", () => {
     await eventually(job.logs).toMatchObject({ output: `${uid}\n` });
     expect(await submit(command, { sessionId })).toMatchObject({ commandId, reconciled: true });
     await job.run.kill();
-    expect(await job.listed()).toMatchObject({ sessionId, commandId, state: "killed", exitCode: 143 });
+    expect(await job.listed()).toEqual(withTimes({ sessionId, commandId, state: "killed", exitCode: 143 }));
     const followed = await textOf(job.run, { follow: true }).catch(({ message }) => message);
     // An injected SDK can carry raw bytes only as a dump.
     expect(followed).toContain(isNative || image !== MINIMAL ? `${uid}\n` : "od: not found");
@@ -147,7 +147,7 @@ describe("polling", () => {
       expect(error).toBeInstanceOf(MicrosandboxRunLostError);
       expect(error).toMatchObject({ sessionId, commandId, reason: PROCESS_GONE });
     }
-    expect(await job.listed()).toMatchObject({ sessionId, commandId, state: "lost", exitCode: null });
+    expect(await job.listed()).toEqual(withTimes({ sessionId, commandId, state: "lost", exitCode: null }));
     expect(await submit(command, { sessionId })).toMatchObject({ commandId, reconciled: true });
     expect(await job.logs()).toMatchObject({ output });
   });
@@ -211,12 +211,12 @@ describe("during an upgrade", () => {
 
     const job = await submit(command, { sessionId });
     expect(job).toMatchObject({ commandId, reconciled: true });
-    expect(await job.listed()).toMatchObject({ sessionId, commandId, state: "running", exitCode: null });
+    expect(await job.listed()).toEqual(withTimes({ sessionId, commandId, state: "running", exitCode: null }));
     const ending = Promise.all([textOf(job.run, { follow: true }), job.run.wait()]);
     await open();
     expect(await ending).toEqual(["theirs\ndone\n", { exitCode: 6, reason: "exited" }]);
     await runtime.getRun(handle, hashedId).wait();
-    expect(await runtime.listRuns(handle)).toContainEqual(expect.objectContaining({ sessionId: null, commandId: hashedCommandId, state: "exited", exitCode: 2 }));
+    expect(await runtime.listRuns(handle)).toContainEqual(withTimes({ sessionId: null, commandId: hashedCommandId, state: "exited", exitCode: 2 }));
     await job.run.remove();
     expect(await original.status(sessionId)).toBe("MISSING");
   });

@@ -1,4 +1,4 @@
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { commandLine, originalClient } from "../guest/original";
 import { eventually, outputOf } from "./observe";
 import { isLocal, sharedSandbox, unique } from "./sandboxes";
@@ -6,6 +6,10 @@ import { isLocal, sharedSandbox, unique } from "./sandboxes";
 export const RESTARTED = "the sandbox restarted while it was running";
 export const PROCESS_GONE = "its process is gone and it never recorded an exit code";
 export const RECORD_GONE = "its run-state directory is gone";
+
+const TIME = expect.stringMatching(/^\d{4}-.*Z$/);
+/** A whole entry of `listRuns`: these fields, and the times that go with them. */
+export const withTimes = (run) => ({ ...run, startedAt: TIME, endedAt: run.exitCode === null ? null : TIME });
 
 export async function collect(chunks) {
   const all = [];

@@ -158,6 +158,8 @@ mod tests {
         let read = resources.next(id).await;
         assert!(matches!(read, Ok(Some(Value::Buffer(bytes))) if bytes == b"a"));
         write.await.unwrap();
+        let (ended, read) = futures::join!(resources.write(id, None), resources.next(id));
+        assert!(ended.is_ok() && matches!(read, Ok(Some(Value::Undefined))));
     }
 
     #[tokio::test]

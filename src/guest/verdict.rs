@@ -145,7 +145,7 @@ fn run_state(text: &str) -> Option<RunState> {
 
 /// Tells a run from a later one under the same session id. The pid alone does not, since each boot
 /// hands out the same ones. A part is empty where the record does not have it yet.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     pub pid: String,
     pub start: String,
