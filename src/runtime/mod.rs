@@ -14,6 +14,7 @@ pub mod runs;
 pub mod sandboxes;
 mod scripts;
 mod staging;
+mod task;
 #[cfg(test)]
 mod tests;
 

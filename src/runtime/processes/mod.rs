@@ -12,7 +12,6 @@ use futures::future::try_join3;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::child::{Child, Exit};
 pub use self::output::Output;
@@ -26,6 +25,7 @@ use crate::provider::{
     AgentAccess, ExecOutput, ExecRequest, OnOutput, Pairs, SYSTEM_SHELL, Stream, TURN_TIMEOUT,
     Terminal, inputs, new_tag,
 };
+use crate::runtime::task::Task;
 
 const MAX_ARGUMENTS_BYTES: usize = 1 << 20;
 /// How much of a script's own output is kept, for an error.
@@ -47,7 +47,7 @@ pub struct Spawned {
     pub stdin: Stdin,
     /// Each is taken once. A terminal has no stderr.
     pub outputs: [Mutex<Option<Output>>; 2],
-    _stop: DropGuard,
+    _supervisor: Task,
 }
 
 pub struct Processes(pub(super) Arc<Connections>);
@@ -133,17 +133,14 @@ impl Processes {
                 try_join3(stdin, output(Stream::Stdout), output(Stream::Stderr)).await?;
             (stdin, stdout, Some(stderr))
         };
-        let stop = CancellationToken::new();
         let supervise = child
             .clone()
             .supervise(running, deadline, has_tty.then_some(screen));
-        // It belongs to no call. Whoever waits for the exit keeps Node alive.
-        tokio::spawn(stop.clone().run_until_cancelled_owned(supervise));
         Ok(Spawned {
             child,
             stdin,
             outputs: [Some(stdout), stderr].map(Mutex::new),
-            _stop: stop.drop_guard(),
+            _supervisor: Task::spawn(supervise),
         })
     }
 }

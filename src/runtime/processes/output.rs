@@ -7,12 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Child;
 use crate::error::{Error, Result, SdkClass};
 use crate::guest::calls;
 use crate::provider::{Connection, ExecOutput, ExecRequest, Input, OnOutput, Stream, inputs};
+use crate::runtime::task::Task;
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// Each is for up to 1 MiB.
@@ -43,7 +43,7 @@ impl State {
 /// Dropping it ends the pump, so that the process gets SIGPIPE as it would from any reader that left.
 pub struct Output {
     buffer: Arc<Buffer>,
-    _pump: Option<DropGuard>,
+    _pump: Option<Task>,
 }
 
 impl Output {
@@ -103,10 +103,9 @@ impl Output {
             return Ok(output);
         }
 
-        let (stop, child) = (CancellationToken::new(), child.clone());
-        output._pump = Some(stop.clone().drop_guard());
+        let child = child.clone();
         let is_open = child.pumps.subscribe();
-        tokio::spawn(stop.run_until_cancelled_owned(async move {
+        output._pump = Some(Task::spawn(async move {
             let _is_open = is_open;
             let give_credit = async {
                 while let Ok(used) = reports.acquire().await {

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use tokio::sync::{Notify, SetOnce};
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Child;
 use super::output::pump_failed;
@@ -13,6 +12,7 @@ use crate::error::{Error, Result, SdkClass};
 use crate::guest::calls;
 use crate::provider::{Connection, ExecRequest, Input, OnOutput, Stream};
 use crate::runtime::feed::Feed;
+use crate::runtime::task::Task;
 
 const FRAME_BYTES: usize = 1 << 20;
 /// How a shell reports a child that SIGPIPE ended.
@@ -29,7 +29,7 @@ pub struct Stdin {
     has_tty: bool,
     is_in_a_line: AtomicBool,
     pump_ended: Arc<SetOnce<Error>>,
-    _pump: DropGuard,
+    _pump: Option<Task>,
 }
 
 impl Stdin {
@@ -66,7 +66,7 @@ impl Stdin {
             },
         };
 
-        let (stop, pump_ended) = (CancellationToken::new(), Arc::new(SetOnce::new()));
+        let pump_ended = Arc::new(SetOnce::new());
         let (outcome, process) = (pump_ended.clone(), child.clone());
         let pump = async move {
             let code = tokio::select! {
@@ -87,16 +87,14 @@ impl Stdin {
                 Err(error) => error,
             });
         };
-        if feed.is_some() {
-            tokio::spawn(stop.clone().run_until_cancelled_owned(pump));
-        }
+        let pump = feed.is_some().then(|| Task::spawn(pump));
         Ok(Self {
             child: child.clone(),
             feed,
             has_tty,
             is_in_a_line: AtomicBool::new(false),
             pump_ended,
-            _pump: stop.drop_guard(),
+            _pump: pump,
         })
     }
 

@@ -10,7 +10,6 @@ use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::record::Record;
 use crate::error::{Error, Result, SdkClass};
@@ -18,6 +17,7 @@ use crate::guest::calls;
 use crate::provider::{Connection, ExecOutput, ExecRequest, OnOutput, Stream};
 use crate::runtime::feed::Feed;
 use crate::runtime::scripts::{SCRIPT_TIMEOUT, error_output};
+use crate::runtime::task::Task;
 
 const MAX_LINE_BYTES: usize = 4096;
 /// A request is made anew after one to two times this, in case a command killed what was serving it.
@@ -34,7 +34,7 @@ struct Watcher {
     lines: mpsc::UnboundedSender<String>,
     answers: Arc<Mutex<Answers>>,
     requests: Mutex<HashMap<String, Weak<Request>>>,
-    _stop: DropGuard,
+    _script: Task,
 }
 
 #[derive(Default)]
@@ -100,7 +100,7 @@ impl Watcher {
                 .run_record_script(calls::events(&record.state_dir))
         };
         let (connection, name) = (record.connection.clone(), record.run.sandbox.clone());
-        let (stop, outcome) = (CancellationToken::new(), answers.clone());
+        let outcome = answers.clone();
         let serve = async move {
             let forward = async {
                 while let Some(line) = queued.recv().await {
@@ -123,14 +123,12 @@ impl Watcher {
             answers.failure = Some(failure);
             answers.awaited.clear();
         };
-        // It belongs to no call. Those that wait for it keep Node alive.
-        tokio::spawn(stop.clone().run_until_cancelled_owned(serve));
         Arc::new(Self {
             _connection: record.connection.clone(),
             lines,
             answers,
             requests: Mutex::default(),
-            _stop: stop.drop_guard(),
+            _script: Task::spawn(serve),
         })
     }
 
