@@ -37,6 +37,7 @@ try {
   /** @type {Record<string, Record<string, number[]>>} */
   const samples = {};
   for (const name of Object.keys(WORK).filter((work) => chosen.length === 0 || chosen.includes(work))) {
+    if (backend === "local" && !WORK[name].target.microvm) continue;
     console.error(`  ${WORK[name].title}`);
     samples[name] = { sdk: [], ours: [] };
     for (let round = 0; round < WORK[name].rounds; round++) {

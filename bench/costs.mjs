@@ -8,6 +8,7 @@ import { readdirSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { checkout } from "../testbed/setup.mjs";
+import { FILE_MEASURES } from "./files.mjs";
 import { LIVE_MEASURES } from "./live.mjs";
 import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./measuring.mjs";
 import { median, quantile, rounded } from "./stats.mjs";
@@ -112,6 +113,8 @@ const MEASURES = {
     }
     return growth("Bundles of 200 and of 2,000 files", times[0], times[1]);
   }),
+
+  ...FILE_MEASURES,
 
   async fleet() {
     const handles = (await cloud.seed(500, {}, { prefix: "fleet", boot: true })).map((id) => ({ id }));

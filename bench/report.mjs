@@ -31,7 +31,7 @@ export function markdown(results) {
   const sections = [results.machine];
   for (const place of places) {
     const rows = Object.entries(results[place] ?? {}).map(([name, samples]) => {
-      const [ratio, target] = [ratioOf(samples), WORK[name].target[place]];
+      const [ratio, target] = [ratioOf(samples), WORK[name].target[place] ?? 1];
       const cells = [WORK[name].title, String(samples.ours.length), spread(samples.sdk), spread(samples.ours)];
       return [...cells, `**${rounded(ratio)}×**`, verdict(`${target}×`, ratio >= target)];
     });

@@ -9,11 +9,12 @@ import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { ensureNodeModules } from "../scripts/bootstrap.mjs";
 import { checkout, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
+import { npmTree } from "./npm-tree.mjs";
 import { chart, markdown, RTT_MS } from "./report.mjs";
 import { WORK } from "./work.mjs";
 
 const PARTS = ["cloud", "costs", "microvm"];
-const MEASURES = ["import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "drain", "bundles", "fleet"];
+const MEASURES = ["import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "drain", "bundles", "small-file", "sync-bytes", "trees", "fleet"];
 
 const { values, positionals } = parseArgs({ options: { write: { type: "boolean" } }, allowPositionals: true });
 const known = [...PARTS, ...Object.keys(WORK), ...MEASURES];
@@ -32,6 +33,7 @@ const { runWithMicroVms } = await import("../testbed/microvm.mjs");
 const out = join(checkout, "target", "bench");
 mkdirSync(out, { recursive: true });
 process.chdir(checkout);
+npmTree();
 process.env.MICROSANDBOX_ADDON_PATH = join(out, "release.node");
 /** @param {string[]} args */
 const node = (...args) => execFileSync(process.execPath, args, { stdio: ["ignore", "pipe", "inherit"], encoding: "utf8" });

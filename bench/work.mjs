@@ -2,6 +2,10 @@
 
 import assert from "node:assert/strict";
 import { randomBytes, randomUUID } from "node:crypto";
+import { rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { countFiles, editThree, npmTree } from "./npm-tree.mjs";
 
 /**
  * @typedef {{ source: Buffer, destination: string }} File
@@ -11,12 +15,14 @@ import { randomBytes, randomUUID } from "node:crypto";
  * @property {() => Promise<unknown>} status
  * @property {(files: File[]) => Promise<void>} upload
  * @property {(path: string) => Promise<Buffer>} download
+ * @property {(hostDir: string, guestDir: string, isSync?: boolean) => Promise<unknown>} uploadTree
+ * @property {(guestDir: string, hostDir: string) => Promise<unknown>} downloadTree
  * @property {(labels: Record<string, string>) => Promise<string | undefined>} find
  * @property {() => Promise<number>} launchExecDestroy
  * @typedef {(setting: Setting) => Promise<Side>} OpenSide
  * @typedef {object} Work
  * @property {string} title
- * @property {{ microvm: number, cloud: number }} target the least ratio wanted
+ * @property {{ microvm?: number, cloud: number }} target the least ratio wanted, where it is measured
  * @property {number} rounds the sides take turns, a round each
  * @property {number} repeats samples in a round, after one untimed if there are several
  * @property {(side: Side, setting: Setting) => Promise<number>} sample gives milliseconds
@@ -25,6 +31,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 export const LABELS = { bench: "warm" };
 const LARGE_BYTES = 32 << 20;
 const LARGE_PATH = "/var/tmp/large";
+const TREE_PATH = "/var/tmp/tree";
 
 /** @template T @param {() => Promise<T>} work @param {(result: T) => unknown} [check] */
 export async function timed(work, check = () => {}) {
@@ -46,6 +53,9 @@ export function bundleOf(count) {
 
 /** @param {unknown} expected */
 const is = (expected) => (/** @type {unknown} */ actual) => assert.deepEqual(actual, expected);
+
+/** @param {Side} side @param {string} guestDir */
+const holdsTree = async (side, guestDir) => is(0)(await side.exec(`[ $(find ${guestDir} -type f | wc -l) = ${countFiles(npmTree())} ]`));
 
 /** @type {Record<string, Work>} */
 export const WORK = {
@@ -112,6 +122,46 @@ export const WORK = {
     async sample(side) {
       is(0)(await side.exec(`[ -s ${LARGE_PATH} ] || head -c ${LARGE_BYTES} /dev/urandom >${LARGE_PATH}`));
       return timed(async () => (await side.download(LARGE_PATH)).length, is(LARGE_BYTES));
+    },
+  },
+  "tree-up": {
+    title: "An npm tree up, beside one tar",
+    target: { microvm: 1, cloud: 1 },
+    rounds: 3,
+    repeats: 1,
+    async sample(side) {
+      const top = `/var/tmp/${randomUUID()}`;
+      const ms = await timed(() => side.uploadTree(npmTree(), top), () => holdsTree(side, top));
+      is(0)(await side.exec(`rm -rf ${TREE_PATH}; mv ${top} ${TREE_PATH}; sync`));
+      return ms;
+    },
+  },
+  "tree-down": {
+    title: "An npm tree down, beside one tar",
+    target: { microvm: 1, cloud: 1 },
+    rounds: 3,
+    repeats: 1,
+    async sample(side) {
+      if (await side.exec(`[ -d ${TREE_PATH} ]`)) await side.uploadTree(npmTree(), TREE_PATH);
+      const copy = join(tmpdir(), `msb-bench-${randomUUID()}`);
+      const ms = await timed(() => side.downloadTree(TREE_PATH, copy), () => is(countFiles(npmTree()))(countFiles(copy)));
+      rmSync(copy, { recursive: true });
+      return ms;
+    },
+  },
+  "tree-sync": {
+    title: "That tree again, with 3 files changed",
+    target: { cloud: 5 },
+    rounds: 3,
+    repeats: 3,
+    async sample(side) {
+      const top = `/var/tmp/sync-${process.pid}`;
+      if (await side.exec(`[ -d ${top} ]`)) await side.uploadTree(npmTree(), top, true);
+      const { paths, mark } = editThree();
+      return timed(
+        () => side.uploadTree(npmTree(), top, true),
+        async () => is(0)(await side.exec(`cd ${top} && [ $(grep -l ${mark} ${paths.join(" ")} | wc -l) = 3 ]`)),
+      );
     },
   },
   launch: {

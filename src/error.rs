@@ -161,10 +161,11 @@ impl SdkClass {
     pub const NOT_OWNED: Self = Self::new("Error", "sandboxNotOwned");
     pub const UNTESTED_MSB: Self = Self::new("Error", "untestedMsb");
 
-    /// Node's own codes, for a process.
+    /// Node's own codes, for a process or a file.
     pub const EACCES: Self = Self::new("Error", "EACCES");
     pub const ENOENT: Self = Self::new("Error", "ENOENT");
     pub const EPIPE: Self = Self::new("Error", "EPIPE");
+    pub const TOO_LARGE_TO_READ: Self = Self::new("RangeError", "ERR_FS_FILE_TOO_LARGE");
 
     pub const fn new(name: &'static str, code: &'static str) -> Self {
         Self { name, code }
@@ -264,6 +265,13 @@ impl Error {
     pub fn blame(mut self, argument: &str) -> Self {
         if let Self::TooLarge { field, .. } = &mut self {
             argument.clone_into(field);
+        }
+        self
+    }
+
+    pub fn with_errno(mut self, name: &'static str) -> Self {
+        if let Self::File { errno, .. } = &mut self {
+            *errno = Some(name);
         }
         self
     }

@@ -16,6 +16,7 @@ export {
   MicrosandboxUnsupportedError,
 } from "./api/errors";
 export { MicrosandboxRuntime } from "./api/runtime";
+export type * from "./api/types/fs";
 export type * from "./api/types/options";
 export type * from "./api/types/original";
 export type * from "./api/types/process";

@@ -73,8 +73,8 @@ test.each([BUSYBOX, MINIMAL])("a full disk fails the file that does not fit, on 
   expect(await outputOf(sandbox, "ls /tmp/0 | wc -l")).toBe("11\n");
   await expectWritten(sandbox, files.slice(0, 10));
 
-  expect((await rejectionOf(runtime.uploadDirectory(handle, join(manyFiles(1, 1), "0"), "/tmp"))).message).toMatch(/\/tmp\/0: .*No space left/);
-  expect(await outputOf(sandbox, "ls -A /tmp")).toBe("0\n");
+  expect((await rejectionOf(runtime.uploadDirectory(handle, manyFiles(40, 40), "/tmp"))).message).toMatch(/\/tmp\/0\/\d+: .*No space left/);
+  expect(await outputOf(sandbox, "ls -A /tmp; ls -A /tmp/0 | wc -l")).toBe("0\n11\n");
 });
 
 test("10,000 files go up and come down in bounded memory, with few progress reports", async () => {
@@ -132,8 +132,8 @@ test("a connection that is cut fails the transfer, and a download leaves nothing
   const cutAt = (frame) => cloud.fault({ route: "agent", name: handle.id, action: "cut", direction: "toClient", frame });
   await runtime.uploadDirectory(handle, source, "/var/tmp/tree");
   for (const [frame, transfer] of [
-    [120, () => runtime.downloadDirectory(handle, "/var/tmp/tree", copy)],
-    [120, () => runtime.uploadDirectory(handle, source, "/var/tmp/tree")],
+    [8, () => runtime.downloadDirectory(handle, "/var/tmp/tree", copy)],
+    [40, () => runtime.uploadDirectory(handle, source, "/var/tmp/tree")],
     [1, () => runtime.uploadBundle(handle, { files: smallFiles("/var/tmp/bundle", 5) })],
   ]) {
     await runtime.exec(handle, "true");

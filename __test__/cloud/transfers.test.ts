@@ -7,19 +7,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { MIB, outputOf } from "../support/observe";
 import { privateSandbox } from "../support/private-cloud";
-import { hostFifo, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
-import { hostTree } from "../support/trees";
-
-async function guestFolder(script = ":") {
-  const { runtime, handle } = await sharedSandbox();
-  const top = `/var/tmp/${unique()}`;
-  const sh = (command) => outputOf({ runtime, handle }, `set -e; mkdir -p ${top}; cd ${top}; ${command}`);
-  await sh(script);
-  return { runtime, handle, top, sh };
-}
+import { hostFifo, rejectionOf, tempFolder } from "../support/sandboxes";
+import { guestFolder, hostTree } from "../support/trees";
 
 test("preserveTimestamps keeps the times of files and folders, both ways", async () => {
-  const { runtime, handle, top, sh } = await guestFolder();
+  const { runtime, handle, top, sh } = await guestFolder(":");
   const [source, copy, plainCopy] = [tempFolder(), tempFolder(), tempFolder()];
   mkdirSync(join(source, "folder"));
   const times = { "folder/small": 1_000_000_000, large: 1_100_000_000, folder: 1_200_000_000 };
@@ -43,10 +35,10 @@ test('links: "inside" leaves out and reports each link that leads out, through o
   const links = Object.entries({ ...inside, ...outside }).map(([path, target]) => `ln -sn ${target} ${path}`);
   const { runtime, handle, top } = await guestFolder(`mkdir a; touch a/file; ${links.join("; ")}`);
   const copy = tempFolder();
-  const { entries, skipped } = await runtime.downloadDirectory(handle, top, copy, { links: "inside" });
+  const { entries, omitted } = await runtime.downloadDirectory(handle, top, copy, { links: "inside" });
   expect(Object.keys(hostTree(copy)).sort()).toEqual(["a", "a/file", ...Object.keys(inside)].sort());
   expect(entries).toBe(2 + Object.keys(inside).length);
-  expect(skipped).toEqual(Object.keys(outside).sort().map((path) => ({ path, reason: "outside-link" })));
+  expect(omitted).toEqual(Object.keys(outside).sort().map((path) => ({ path, reason: "outside-link" })));
   await expect(runtime.downloadDirectory(handle, top, copy, { links: "none" })).rejects.toMatchObject({ field: "links" });
 });
 
@@ -60,27 +52,28 @@ describe("an entry that vanishes during a transfer", () => {
     const copy = tempFolder();
     const download = runtime.downloadDirectory(handle, "/work", copy, { skipVanished });
     if (!skipVanished) return expect(download).rejects.toMatchObject({ code: "sandboxFsOps", errno: "ENOENT" });
-    const { skipped, ...total } = await download;
+    const { omitted, ...total } = await download;
     expect([total, readdirSync(copy)]).toEqual([{ entries: 1, bytes: 5 }, ["kept"]]);
-    expect(skipped[0]).toEqual({ path: expect.stringMatching(/^temporary\d+$/), reason: "vanished" });
+    expect(omitted[0]).toEqual({ path: expect.stringMatching(/^temporary\d+$/), reason: "vanished" });
   });
 
   test("of an upload", async (context) => {
     const { cloud, runtime, handle } = await privateSandbox(context);
     const source = tempFolder();
-    const names = Array.from({ length: 400 }, (_, index) => `${index}`);
-    for (const name of names) writeFileSync(join(source, name), "x");
+    // Enough that the last are read after the first have arrived.
+    const names = Array.from({ length: 40 }, (_, index) => `${index}`);
+    for (const name of names) writeFileSync(join(source, name), Buffer.alloc(400_000));
     await cloud.setRtt(100);
     const onProgress = () => names.forEach((name) => rmSync(join(source, name), { force: true }));
-    const { skipped } = await runtime.uploadDirectory(handle, source, "/work", { skipVanished: true, onProgress });
+    const { omitted } = await runtime.uploadDirectory(handle, source, "/work", { skipVanished: true, onProgress });
     const arrived = (await outputOf({ runtime, handle }, "ls -A /work")).split("\n").filter(Boolean);
-    expect(skipped.length).toBeGreaterThan(0);
-    expect([...arrived, ...skipped.map(({ path }) => path)].sort()).toEqual(names.sort());
+    expect(omitted.length).toBeGreaterThan(0);
+    expect([...arrived, ...omitted.map(({ path }) => path)].sort()).toEqual(names.sort());
   });
 });
 
 test("of uploads to one path at once, the later call wins whole", async () => {
-  const { runtime, handle, top } = await guestFolder();
+  const { runtime, handle, top } = await guestFolder(":");
   const [small, large] = [Buffer.alloc(20, "B"), Buffer.alloc(3 * MIB, "C")];
   const pairs = [[Buffer.alloc(2000, "A"), small], [large, small], [small, large]];
   for (const [index, [earlier, later]] of pairs.entries()) {

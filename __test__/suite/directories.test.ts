@@ -1,35 +1,11 @@
 import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { MIB, outputOf } from "../support/observe";
-import { isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
-import { hostTree } from "../support/trees";
-
-function folderWith(files) {
-  const top = tempFolder();
-  for (const [path, content] of Object.entries(files)) {
-    mkdirSync(dirname(join(top, path)), { recursive: true });
-    writeFileSync(join(top, path), content);
-  }
-  return top;
-}
-
-/** A shared sandbox with a new guest path, which `script` fills if given, and the two calls bound to it. */
-async function guestFolder(script?, image?) {
-  const sandbox = await sharedSandbox(image);
-  const { runtime, handle } = sandbox;
-  const top = `/var/tmp/${unique()}`;
-  const sh = (command) => outputOf(sandbox, `set -e; cd ${top}; ${command}`);
-  if (script) await outputOf(sandbox, `set -e; mkdir ${top}; cd ${top}; ${script}`);
-  return {
-    top,
-    sh,
-    upload: (hostDir, options?, beneath = "") => runtime.uploadDirectory(handle, hostDir, top + beneath, options),
-    download: (hostDir, options?, beneath = "") => runtime.downloadDirectory(handle, top + beneath, hostDir, options),
-  };
-}
+import { MIB } from "../support/observe";
+import { isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, rejectionOf, tempFolder, unique } from "../support/sandboxes";
+import { folderWith, guestFolder, hostTree } from "../support/trees";
 
 const messageOf = async (promise) => (await rejectionOf(promise)).message;
 
@@ -79,7 +55,7 @@ test.skipIf(!isNative)("an upload merges into a folder, and writes through no li
   const { upload, sh, top } = await guestFolder("chmod 711 .; echo kept >kept; ln -s kept link; ln kept twin; mkfifo pipe; mkdir real; ln -s real folder");
   await upload(folderWith({ link: "1", twin: "2", pipe: "3" }));
   expect(await messageOf(upload(folderWith({ "folder/file": "" })))).toContain(`"${top}/folder": it exists, and is not a folder`);
-  expect(await messageOf(upload(folderWith({ real: "" })))).toContain(`${top}/real: rename: Is a directory`);
+  expect(await messageOf(upload(folderWith({ real: "" })))).toContain(`"${top}/real": it is a folder`);
   expect(await sh("cat link twin pipe kept; stat -c %a .; ls -A real; echo $(ls -A)")).toBe("123kept\n711\nfolder kept link pipe real twin\n");
 });
 

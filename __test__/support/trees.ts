@@ -1,5 +1,32 @@
-import { lstatSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { sha256 } from "./observe";
+import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { outputOf, sha256 } from "./observe";
+import { sharedSandbox, tempFolder, unique } from "./sandboxes";
+
+export function folderWith(files) {
+  const top = tempFolder();
+  for (const [path, content] of Object.entries(files)) {
+    mkdirSync(dirname(join(top, path)), { recursive: true });
+    writeFileSync(join(top, path), content);
+  }
+  return top;
+}
+
+/** A shared sandbox with a new guest path, which `script` fills if given, and the two calls bound to it. */
+export async function guestFolder(script?, image?) {
+  const sandbox = await sharedSandbox(image);
+  const { runtime, handle } = sandbox;
+  const top = `/var/tmp/${unique()}`;
+  const sh = (command) => outputOf(sandbox, `set -e; cd ${top}; ${command}`);
+  if (script) await outputOf(sandbox, `set -e; mkdir ${top}; cd ${top}; ${script}`);
+  return {
+    ...sandbox,
+    top,
+    sh,
+    upload: (hostDir, options?, beneath = "") => runtime.uploadDirectory(handle, hostDir, top + beneath, options),
+    download: (hostDir, options?, beneath = "") => runtime.downloadDirectory(handle, top + beneath, hostDir, options),
+  };
+}
 
 /** Each path beneath a host folder, with its kind, its mode, and its target or a hash of its content. */
 export function hostTree(top: string, folder = "", tree = {}) {
@@ -21,3 +48,6 @@ export const smallFiles = (top: string, count: number) =>
     source: Buffer.from(destination),
     destination,
   }));
+
+/** Enough small files, for `folderWith`, that they travel in archives. */
+export const crowd = (content = "text", count = 40) => Object.fromEntries(Array.from({ length: count }, (_, index) => [`crowd/${index % 4}/${index}`, content]));

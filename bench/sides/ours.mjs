@@ -11,6 +11,8 @@ export async function open({ backend, image, sandbox, run }) {
     status: async () => (await runtime.getScriptStatus(handle, run.sessionId, run.commandId)).exitCode,
     upload: (files) => runtime.uploadBundle(handle, { files }),
     download: (path) => runtime.downloadFile(handle, path),
+    uploadTree: (hostDir, guestDir, isSync) => runtime.uploadDirectory(handle, hostDir, guestDir, { skipUnchanged: isSync, delete: isSync }),
+    downloadTree: (guestDir, hostDir) => runtime.downloadDirectory(handle, guestDir, hostDir),
     find: async (labels) => (await runtime.findByLabels(labels))?.id,
     async launchExecDestroy() {
       const launched = await runtime.launch();

@@ -1,7 +1,10 @@
 // The baseline: the npm SDK, called in the sequences that `@agent-relay/sandbox` uses.
 
+import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { posix } from "node:path";
+import { mkdirSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, posix } from "node:path";
 import { MICROSANDBOX_RUN_STATUS_SCRIPT } from "@agent-relay/microsandbox/internal";
 import { Sandbox, withDefaultBackend } from "microsandbox";
 
@@ -31,6 +34,22 @@ export async function open({ backend, image, sandbox: name, run }) {
       }
     },
     download: async (path) => Buffer.from(await sandbox.fs().read(path)),
+    async uploadTree(hostDir, guestDir) {
+      const archive = join(tmpdir(), `${randomUUID()}.tar`);
+      execFileSync("tar", ["-cf", archive, "--numeric-owner", "-C", hostDir, "."]);
+      await sandbox.fs().copyFromHost(archive, `${guestDir}.tar`);
+      rmSync(archive);
+      await sh(sandbox, [`mkdir -p ${guestDir} && tar -xf ${guestDir}.tar -C ${guestDir}; rm ${guestDir}.tar`]);
+    },
+    async downloadTree(guestDir, hostDir) {
+      const archive = join(tmpdir(), `${randomUUID()}.tar`);
+      await sh(sandbox, [`tar -cf ${guestDir}.tar -C ${guestDir} .`]);
+      await sandbox.fs().copyToHost(`${guestDir}.tar`, archive);
+      await sandbox.fs().remove(`${guestDir}.tar`);
+      mkdirSync(hostDir);
+      execFileSync("tar", ["-xf", archive, "-C", hostDir]);
+      rmSync(archive);
+    },
     async find(labels) {
       const page = await scoped(() => Sandbox.listWith((builder) => builder.limit(100).labels(labels)));
       return page.sandboxes.find((entry) => entry.status === "running")?.name;

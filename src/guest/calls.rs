@@ -10,7 +10,7 @@ const PROC: &str = "/proc";
 
 pub type Argv = Vec<String>;
 
-fn argv(script: &str, name: &str, args: &[&str]) -> Argv {
+pub(super) fn argv(script: &str, name: &str, args: &[&str]) -> Argv {
     ["-c", script, name]
         .iter()
         .chain(args)
@@ -60,7 +60,7 @@ impl Log {
     }
 }
 
-fn flag(is_set: bool) -> &'static str {
+pub(super) fn flag(is_set: bool) -> &'static str {
     if is_set { "1" } else { "" }
 }
 

@@ -19,6 +19,52 @@ pub fn name(number: usize) -> Option<&'static str> {
     name.filter(|name| *name != "-")
 }
 
+/// What glibc and musl call the errors of file calls, and GNU `rmdir` one of them.
+const TEXTS: [(&str, &str); 32] = [
+    ("Operation not permitted", "EPERM"),
+    ("No such file or directory", "ENOENT"),
+    ("Input/output error", "EIO"),
+    ("I/O error", "EIO"),
+    ("No such device or address", "ENXIO"),
+    ("Cannot allocate memory", "ENOMEM"),
+    ("Out of memory", "ENOMEM"),
+    ("Permission denied", "EACCES"),
+    ("Device or resource busy", "EBUSY"),
+    ("Resource busy", "EBUSY"),
+    ("File exists", "EEXIST"),
+    ("No such device", "ENODEV"),
+    ("Not a directory", "ENOTDIR"),
+    ("Symbolic link not followed", "ENOTDIR"),
+    ("Is a directory", "EISDIR"),
+    ("Invalid argument", "EINVAL"),
+    ("Too many open files in system", "ENFILE"),
+    ("Text file busy", "ETXTBSY"),
+    ("File too large", "EFBIG"),
+    ("No space left on device", "ENOSPC"),
+    ("Read-only file system", "EROFS"),
+    ("Too many links", "EMLINK"),
+    ("File name too long", "ENAMETOOLONG"),
+    ("Filename too long", "ENAMETOOLONG"),
+    ("Directory not empty", "ENOTEMPTY"),
+    ("Too many levels of symbolic links", "ELOOP"),
+    ("Symbolic link loop", "ELOOP"),
+    ("Operation not supported", "ENOTSUP"),
+    ("Not supported", "ENOTSUP"),
+    ("Stale file handle", "ESTALE"),
+    ("Disk quota exceeded", "EDQUOT"),
+    ("Quota exceeded", "EDQUOT"),
+];
+
+/// The first error that a line ends in, by its name or its text in the C locale.
+pub fn told_in(stderr: &str) -> Option<&'static str> {
+    stderr.lines().find_map(|line| {
+        let (_, end) = line.rsplit_once(": ")?;
+        let by_text = TEXTS.iter().find(|(text, _)| *text == end);
+        let by_name = || (NAMES.split_whitespace()).find(|name| *name == end && end != "-");
+        by_text.map(|(_, name)| *name).or_else(by_name)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,6 +3,8 @@
 
 pub mod calls;
 pub mod errno;
+pub mod folder;
+pub mod fs;
 mod script;
 pub mod session;
 pub mod tail;

@@ -6,11 +6,12 @@ macro_rules! parts {
 }
 
 /// Each names only later ones.
-const PARTS: [(&str, &str); 10] = parts!(
+const PARTS: [(&str, &str); 11] = parts!(
     "copy.sh",
     "pipeline.sh",
     "relay.sh",
     "wrapper.sh",
+    "lib/fs.sh",
     "lib/observe.sh",
     "lib/pipe.sh",
     "lib/tree.sh",

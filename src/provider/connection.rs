@@ -72,16 +72,18 @@ pub struct Agent {
     pub workdir: OnceCell<String>,
     /// The owners of run directories that belong to another user.
     pub record_owners: Mutex<HashMap<String, String>>,
-    pub starts: Starts,
+    /// Spawned processes that are being started. Each needs several commands, so a burst of them
+    /// could take all that the agent has, and none would get its last.
+    pub starts: Turns<8>,
+    /// Calls of `runtime.fs`, of which a tool may make thousands at once.
+    pub file_calls: Turns<32>,
 }
 
-/// Spawned processes that are being started. Each needs several commands, so a burst of them could
-/// take all that the agent has, and none would get its last.
-pub struct Starts(pub Semaphore);
+pub struct Turns<const AT_ONCE: usize>(pub Semaphore);
 
-impl Default for Starts {
+impl<const AT_ONCE: usize> Default for Turns<AT_ONCE> {
     fn default() -> Self {
-        Self(Semaphore::new(8))
+        Self(Semaphore::new(AT_ONCE))
     }
 }
 

@@ -14,6 +14,12 @@ use crate::error::{Error, Result};
 pub const PARENT_MODE: u32 = 0o755;
 /// Linux's limit on one name in a path.
 pub const MAX_FILE_NAME_BYTES: usize = 255;
+/// The same for a whole path.
+pub const MAX_PATH_BYTES: usize = 4095;
+/// The most that one Buffer holds on every supported Node.
+pub const MAX_BUFFER_BYTES: u64 = (1 << 31) - 1;
+/// A file that does not know its size, such as a device, might never end.
+pub const MAX_UNSIZED_BYTES: u64 = 256 << 20;
 
 pub type OnBytes<'a> = &'a (dyn Fn(u64) + Sync);
 
@@ -55,13 +61,16 @@ pub trait FileSystem: Send + Sync {
         }
     }
 
-    /// Follows links.
-    async fn owner_of(&self, path: &str) -> Result<Option<Owner>> {
+    /// Follows links. `None` if nothing is there.
+    async fn stat(&self, path: &str) -> Result<Option<Node>> {
         refused()
     }
 
-    /// Follows links. `None` if nothing is there.
-    async fn stat(&self, path: &str) -> Result<Option<Node>> {
+    async fn stat_link(&self, path: &str) -> Result<Option<Node>> {
+        refused()
+    }
+
+    async fn real_path(&self, path: &str) -> Result<String> {
         refused()
     }
 
@@ -105,6 +114,11 @@ pub trait FileSystem: Send + Sync {
         refused()
     }
 
+    /// Sent by this call, so changes are made in the order of their calls.
+    fn change(&self, change: Change<'_>) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async { refused() })
+    }
+
     /// Makes what is missing of a folder and its parents, and changes nothing that exists.
     /// Says whether it made the folder.
     async fn ensure_folder(&self, folder: &str, mode: u32, owner: Owner) -> Result<bool> {
@@ -127,6 +141,13 @@ pub trait FileSystem: Send + Sync {
         }
         Ok(!missing.is_empty())
     }
+}
+
+/// None follows a link at the end of its path.
+pub enum Change<'a> {
+    Rename { from: &'a str, to: &'a str },
+    Remove(&'a str),
+    RemoveEmptyFolder(&'a str),
 }
 
 /// The folder that an upload makes first: the text before the last `/`, unless that is empty.
@@ -164,6 +185,9 @@ pub struct Node {
     pub mode: u32,
     pub size: u64,
     pub times: Times,
+    pub owner: Owner,
+    /// Stays the same for as long as the content does. `None` where that cannot be told.
+    pub version: Option<u64>,
 }
 
 /// Whole seconds since 1970, which is all that the agent reads or sets.

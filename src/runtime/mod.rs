@@ -10,6 +10,7 @@ pub mod leases;
 mod ownership;
 pub mod processes;
 mod queue;
+mod running;
 pub mod runs;
 pub mod sandboxes;
 mod scripts;

@@ -46,6 +46,20 @@ pub(super) fn helper_failed(what: &str, output: &ExecOutput) -> Error {
     class.error(format!("{what}: {}", error_output(output)))
 }
 
+/// A script about files, whose tools' messages and dates can be read whatever the sandbox's locale.
+pub(super) fn file_script(args: Argv, user: Option<String>) -> ExecRequest {
+    let env = [("LC_ALL", "C"), ("TZ", "UTC0"), ("TAR_OPTIONS", "")];
+    ExecRequest {
+        role: Role::Script,
+        env: env
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .into(),
+        user,
+        script_timeout: Some(SCRIPT_TIMEOUT),
+        ..ExecRequest::as_root(args)
+    }
+}
+
 impl Context {
     /// It runs in `/`, since a command may have removed the workdir.
     pub(super) fn script(&self, args: Argv) -> ExecRequest {

@@ -33,7 +33,7 @@ pub(super) fn check_command_size(command: &str) -> Result<()> {
 /// A file that only the command's user can read, in a folder of its own.
 /// Dropping it removes the folder, unless [`Staged::forget`] says that the guest has.
 pub(super) struct Staged {
-    /// One, once the guest has said which it made. They hold nothing that a shell would need quoted.
+    /// From [`stage`] there is one, which holds nothing that a shell would need quoted.
     folders: Vec<String>,
     clean_up: Option<CleanUp>,
 }
@@ -61,6 +61,23 @@ impl CleanUp {
 }
 
 impl Staged {
+    pub fn at(
+        connections: &Arc<Connections>,
+        connection: &Arc<dyn Connection>,
+        folders: Vec<String>,
+        user: Option<String>,
+    ) -> Self {
+        let clean_up = CleanUp {
+            connections: connections.clone(),
+            connection: connection.clone(),
+            user,
+        };
+        Self {
+            folders,
+            clean_up: Some(clean_up),
+        }
+    }
+
     pub fn path(&self) -> String {
         format!("{}/data", self.folders[0])
     }
@@ -97,14 +114,8 @@ pub(super) async fn stage(
     content: impl FnOnce(&str) -> Bytes,
 ) -> Result<Staged> {
     let folder = format!("msb-stage-{}", Uuid::new_v4().simple());
-    let mut staged = Staged {
-        folders: BASES.map(|base| format!("{base}/{folder}")).into(),
-        clean_up: Some(CleanUp {
-            connections: connections.clone(),
-            connection: connection.clone(),
-            user: user.clone(),
-        }),
-    };
+    let folders = BASES.map(|base| format!("{base}/{folder}")).into();
+    let mut staged = Staged::at(connections, connection, folders, user.clone());
     let make = ExecRequest {
         user: user.clone(),
         ..connections.context.script(calls::stage(&staged.folders))

@@ -54,6 +54,8 @@ export class GuestProcess extends EventEmitter implements SandboxProcess {
     };
     this.#sources = [readableFrom(output(false)), readableFrom(output(true))];
     [this.stdin, this.stdout, this.stderr] = [writableTo(this.#started), this.#sources[0].stream, this.#sources[1].stream];
+    // The process reports a failure too, so one that nobody hears on a stream must not end Node.
+    for (const stream of [this.stdin, this.stdout, this.stderr]) stream.on("error", ignore);
     this.#outcome = this.#end();
     this.#closed = this.#close(signal);
   }

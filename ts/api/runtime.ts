@@ -1,13 +1,14 @@
 import type { Buffer } from "node:buffer";
 import { Core } from "../bridge/core";
+import type * as Files from "./fs";
 import { HiddenField } from "./hidden";
 import { HeldLease } from "./lease";
 import type * as Processes from "./process";
 import { GuestRun } from "./run";
+import type { FileSystemOptions, SandboxFileSystem } from "./types/fs";
 import type {
   AbortOptions,
   CommandOptions,
-  DirectoryOptions,
   DownloadDirectoryOptions,
   DownloadFileOptions,
   DurableRunOptions,
@@ -16,6 +17,7 @@ import type {
   MicrosandboxRuntimeOptions,
   TransferResult,
   UploadBundleOptions,
+  UploadDirectoryOptions,
   UploadFileOptions,
 } from "./types/options";
 import type {
@@ -196,6 +198,12 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await core.of(this).runtime.listRuns({ handle, options });
   }
 
+  /** The sandbox's files, through the calls of `node:fs/promises`, as the user who runs its commands. This does no I/O. */
+  fs(handle: RuntimeHandle, options?: FileSystemOptions): SandboxFileSystem {
+    const { guestFileSystem } = require("./fs") as typeof Files;
+    return guestFileSystem(core.of(this).fs, handle, options);
+  }
+
   /** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
   async uploadFile(
     handle: RuntimeHandle,
@@ -228,7 +236,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     handle: RuntimeHandle,
     hostDir: string,
     guestDir: string,
-    options: DirectoryOptions = {},
+    options: UploadDirectoryOptions = {},
   ): Promise<TransferResult> {
     return await core.of(this).runtime.uploadDirectory({ handle, hostDir, guestDir, options });
   }

@@ -10,27 +10,29 @@ const MAX_READ_AHEAD_BYTES = 16 << 20;
 
 type Done = (error?: Error | null) => void;
 
-/** The owner reports a failure too, so one that nobody hears here must not end Node. */
+export type Pipe<Item> = Pick<Resource<Item>, "next" | "write" | "close">;
+
 const ignore = (): void => {};
 
-export function writableTo(opened: Promise<Resource<unknown>>): Writable {
-  const write = async (data: Buffer): Promise<void> => {
-    const resource = await opened;
-    for (let start = 0; start < data.length; start += WRITE_BYTES) await resource.write(data.subarray(start, start + WRITE_BYTES));
-  };
+export async function writeInPieces(pipe: Pipe<unknown>, data: Buffer): Promise<void> {
+  for (let start = 0; start < data.length; start += WRITE_BYTES) await pipe.write(data.subarray(start, start + WRITE_BYTES));
+}
+
+/** A stream that is destroyed calls `onDestroy`, or else ends the input. */
+export function writableTo(opened: Promise<Pipe<unknown>>, onDestroy?: (pipe: Pipe<unknown>) => void): Writable {
+  const write = async (data: Buffer): Promise<void> => await writeInPieces(await opened, data);
   let ending: Promise<void> | undefined;
-  const end = (): Promise<void> => (ending ??= opened.then((resource) => resource.write()));
-  const stream = new Writable({
+  const end = (): Promise<void> => (ending ??= opened.then((pipe) => pipe.write()));
+  return new Writable({
     highWaterMark: WRITE_BYTES,
     write: (data: Buffer, _, done: Done) => void write(data).then(() => done(), done),
     writev: (chunks, done: Done) => void write(Buffer.concat(chunks.map(({ chunk }) => chunk as Buffer))).then(() => done(), done),
     final: (done: Done) => void end().then(() => done(), done),
     destroy(error, done: Done) {
-      end().catch(ignore);
+      (onDestroy ? opened.then(onDestroy) : end()).catch(ignore);
       done(error);
     },
   });
-  return stream.on("error", ignore);
 }
 
 export interface Source {
@@ -43,7 +45,7 @@ export interface Source {
 }
 
 /** With no resource, the stream is empty. */
-export function readableFrom(opened: Promise<Resource<Buffer> | undefined>): Source {
+export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>): Source {
   let [isWanted, isPulling, readsAhead, hasEnded] = [false, false, false, false];
   let [onFinish, onFailure]: [() => void, (error: Error) => void] = [ignore, ignore];
   const finished = new Promise<void>((...settle) => ([onFinish, onFailure] = settle));
@@ -85,7 +87,7 @@ export function readableFrom(opened: Promise<Resource<Buffer> | undefined>): Sou
     },
   });
   opened.catch(fail);
-  stream.on("error", ignore).on("close", onFinish);
+  stream.on("close", onFinish);
   // As `unpipe` and readline's `close` do, a reader may leave at any time.
   for (const event of ["pause", "removeListener"]) stream.on(event, () => readsAhead && process.nextTick(pull));
   return {

@@ -14,6 +14,7 @@ export interface Methods {
   run: Native.run;
   lease: Native.lease;
   process: Native.process;
+  fs: Native.fs;
   resource: Native.resource;
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::prelude::*;
 use crate::binding::warnings;
 use crate::provider::Content;
-use crate::runtime::files::directories::{self, Exclude, Progress, Report, Transfer};
+use crate::runtime::files::directories::{self, Exclude, Gitignore, Progress, Report, Transfer};
 use crate::runtime::files::{Target, Upload};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
@@ -76,8 +76,19 @@ struct DirectoryOptions {
     exclude: Option<Vec<String>>,
     preserve_timestamps: bool,
     skip_vanished: bool,
+    skip_unchanged: bool,
+    delete: bool,
+    #[js(read = gitignore, ts = "boolean | readonly string[] | undefined")]
+    gitignore: Option<Vec<String>>,
     on_progress: Option<Callback<Progress>>,
     _signal: Given,
+}
+
+#[derive(Options)]
+struct UploadDirectoryOptions {
+    #[js(flatten)]
+    rest: DirectoryOptions,
+    atomic: bool,
 }
 
 #[derive(Options)]
@@ -153,7 +164,7 @@ async fn upload_directory(
     call: Call,
     handle: Handle,
     #[js(flatten)] folders: Folders,
-    options: DirectoryOptions,
+    options: UploadDirectoryOptions,
 ) -> Result<Report> {
     let (target, to) = (
         target(&call, &handle),
@@ -163,7 +174,7 @@ async fn upload_directory(
         call.files
             .upload_directory(&target, &folders.host_dir, &to, transfer)
     };
-    options.transfer(copy).await
+    options.rest.transfer(options.atomic, copy).await
 }
 
 #[method]
@@ -185,10 +196,10 @@ async fn download_directory(
         call.files
             .download_directory(&target, &from, &folders.host_dir, limits, transfer)
     };
-    options.rest.transfer(copy).await
+    options.rest.transfer(false, copy).await
 }
 
-fn target(call: &Call, handle: &Handle) -> Target {
+pub(super) fn target(call: &Call, handle: &Handle) -> Target {
     // A file call takes any handle that has an id.
     Target {
         name: handle.id.clone(),
@@ -212,12 +223,17 @@ impl DirectoryOptions {
     /// The total is always the last.
     async fn transfer<Copy: Future<Output = Result<Report>>>(
         self,
+        atomic: bool,
         copy: impl FnOnce(Transfer) -> Copy,
     ) -> Result<Report> {
         let options = directories::TransferOptions {
             exclude: Exclude::new(&self.exclude.unwrap_or_default())?,
             preserve_timestamps: self.preserve_timestamps,
             skip_vanished: self.skip_vanished,
+            skip_unchanged: self.skip_unchanged,
+            delete: self.delete,
+            gitignore: self.gitignore.as_deref().map(Gitignore::new).transpose()?,
+            atomic,
         };
         let callback = self.on_progress.map(Arc::new);
         let listener = callback.clone();
@@ -249,6 +265,16 @@ fn content(source: &Input) -> Result<Content> {
 fn host_dir(input: &Input) -> Result<PathBuf> {
     warnings::tilde(input, &input.filled_string()?);
     path(input).map(Into::into)
+}
+
+/// The lines to add, if the option is on.
+fn gitignore(option: &Input) -> Result<Option<Vec<String>>> {
+    if option.is_array() {
+        return option.list(Input::string).map(Some);
+    }
+    let is_on =
+        (option.flag()).map_err(|_| option.invalid("must be a boolean or a list of lines"))?;
+    Ok(is_on.then(Vec::new))
 }
 
 fn is_inside_only(links: &Input) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod files;
+mod fs;
 mod launch;
 mod leases;
 mod processes;

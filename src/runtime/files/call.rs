@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::directories::upload::mode_of;
+use super::directories::mode_of;
 use crate::error::{Error, Result};
 use crate::provider::{
     AgentAccess, BundleFile, Connection, Content, FileOwner, Hold, Owner, blocking, join,
@@ -11,6 +11,7 @@ use crate::provider::{
 use crate::runtime::connections::Connections;
 use crate::runtime::context::Context;
 use crate::runtime::scripts::never_started;
+use crate::runtime::staging::Staged;
 
 /// The sandbox of a file call.
 pub struct Target {
@@ -28,20 +29,21 @@ pub struct Upload {
 }
 
 /// Its connection stays open while the call waits for the host.
-pub(super) struct FileCall<'a> {
-    context: &'a Context,
-    target: &'a Target,
+pub(super) struct FileCall {
+    connections: Arc<Connections>,
+    /// The handle's.
+    workdir: Option<String>,
     /// With `filesAsUser`.
     as_user: Option<AgentAccess>,
     pub connection: Arc<dyn Connection>,
     _hold: Option<Hold>,
 }
 
-impl<'a> FileCall<'a> {
+impl FileCall {
     /// `feature` is whatever the caller asked for that needs the agent.
     pub async fn open(
-        connections: &'a Arc<Connections>,
-        target: &'a Target,
+        connections: &Arc<Connections>,
+        target: &Target,
         feature: Option<&'static str>,
     ) -> Result<Self> {
         let context = &connections.context;
@@ -51,8 +53,8 @@ impl<'a> FileCall<'a> {
         let as_user = as_user.map(require).transpose()?;
         let connection = connections.connect(&target.name).await?;
         Ok(Self {
-            context,
-            target,
+            connections: connections.clone(),
+            workdir: target.workdir.clone(),
             as_user,
             _hold: connection.hold(),
             connection,
@@ -61,21 +63,41 @@ impl<'a> FileCall<'a> {
 
     /// The path as the agent must be given it, which starts a relative one at `/`.
     pub async fn resolve(&self, path: &str) -> Result<String> {
-        let is_relative = !path.is_empty() && !path.starts_with('/');
-        let start = match (self.as_user.filter(|_| is_relative), &self.target.workdir) {
-            (None, _) => "",
-            (Some(_), Some(workdir)) => workdir,
-            (Some(access), None) => self.context.workdir(&*self.connection, access).await?,
+        match self.as_user {
+            Some(access) if !path.is_empty() => self.under_workdir(access, path).await,
+            _ => Ok(path.to_owned()),
+        }
+    }
+
+    pub async fn under_workdir(&self, access: AgentAccess, path: &str) -> Result<String> {
+        let start = match &self.workdir {
+            _ if path.starts_with('/') => "",
+            Some(workdir) => workdir,
+            None => self.context().workdir(&*self.connection, access).await?,
         };
-        Ok(join(start, path))
+        let path = join(start, path);
+        Ok(if path.starts_with('/') {
+            path
+        } else {
+            format!("/{path}")
+        })
+    }
+
+    /// `user` removes what is at `path`, over a new connection if need be.
+    pub fn remove_on_drop(&self, path: String, user: Option<String>) -> Staged {
+        Staged::at(&self.connections, &self.connection, vec![path], user)
+    }
+
+    fn context(&self) -> &Context {
+        &self.connections.context
     }
 
     pub async fn command_user(&self, access: AgentAccess) -> Result<Owner> {
-        self.context.command_user(&*self.connection, access).await
+        self.context().command_user(&*self.connection, access).await
     }
 
     async fn ids_of(&self, owner: &str) -> Result<Owner> {
-        match self.context.ids_of(&*self.connection, Some(owner)).await {
+        match self.context().ids_of(&*self.connection, Some(owner)).await {
             Err(error) if never_started(&error) => Err(Error::invalid(
                 "owner",
                 format!("could not be looked up in the sandbox: {error}"),

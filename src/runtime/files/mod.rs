@@ -2,6 +2,7 @@
 
 mod call;
 pub mod directories;
+pub mod fs;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ pub struct Files {
     connections: Arc<Connections>,
     /// By sandbox: uploads that have yet to learn their paths.
     arrivals: Queue<String>,
-    /// By sandbox and path. It keeps uploads to one path in the order of their calls.
+    /// By sandbox and path. It keeps writes to one path in the order of their calls.
     paths: Queue<(String, String)>,
 }
 
@@ -58,12 +59,21 @@ impl Files {
         let call = FileCall::open(&self.connections, target, feature).await?;
         let files = call.prepare(uploads).await?;
         let key = |file: &BundleFile| (target.name.clone(), normalize(&file.destination));
-        arrival.turn().await;
-        let ticket = self.paths.join(files.iter().map(key).collect());
-        drop(arrival);
-        ticket.turn().await;
+        let _ticket = self.in_turn(arrival, files.iter().map(key).collect()).await;
         let written = call.connection.files().write_files(&files).await;
         written.map_err(|error| error.blame("destination"))
+    }
+
+    async fn in_turn(
+        &self,
+        arrival: Ticket<String>,
+        paths: Vec<(String, String)>,
+    ) -> Ticket<(String, String)> {
+        arrival.turn().await;
+        let ticket = self.paths.join(paths);
+        drop(arrival);
+        ticket.turn().await;
+        ticket
     }
 
     pub async fn read(
@@ -102,9 +112,9 @@ impl Files {
     ) -> Result<Report> {
         let access = (self.connections.context.provider).require_agent("uploadDirectory")?;
         let call = FileCall::open(&self.connections, target, None).await?;
-        let (files, guest_dir) = (call.connection.files(), call.resolve(guest_dir).await?);
+        let (connection, guest_dir) = (call.connection.clone(), call.resolve(guest_dir).await?);
         let owner = call.command_user(access).await?;
-        upload::run(files, host_dir, &guest_dir, owner, &transfer).await?;
+        upload::run(connection, host_dir, &guest_dir, owner, &transfer).await?;
         Ok(transfer.report(false))
     }
 
@@ -117,8 +127,8 @@ impl Files {
         transfer: Transfer,
     ) -> Result<Report> {
         let call = FileCall::open(&self.connections, target, Some("downloadDirectory")).await?;
-        let (files, guest_dir) = (call.connection.files(), call.resolve(guest_dir).await?);
-        download::run(files, &guest_dir, host_dir, options, &transfer).await?;
+        let (connection, guest_dir) = (call.connection.clone(), call.resolve(guest_dir).await?);
+        download::run(connection, &guest_dir, host_dir, options, &transfer).await?;
         Ok(transfer.report(options.inside_links_only))
     }
 }

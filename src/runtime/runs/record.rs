@@ -130,7 +130,7 @@ impl Record<'_> {
                 &self.dir,
             ),
         };
-        let owner = self.connection.files().owner_of(&path).await?;
+        let owner = (self.connection.files().stat(&path).await?).map(|node| node.owner);
         Ok(owner.map(|Owner { uid, gid }| format!("{uid}:{gid}")))
     }
 

@@ -158,8 +158,19 @@ export interface DirectoryOptions extends AbortOptions {
   preserveTimestamps?: boolean;
   /** Leaves out and reports an entry that is gone by the time that it is read, rather than reject. */
   skipVanished?: boolean;
+  /** Sends only what differs from the destination, in content, mode or owner. */
+  skipUnchanged?: boolean;
+  /** Removes from the destination what the source lacks, unless it is excluded or ignored. */
+  delete?: boolean;
+  /** Leaves out what the source's `.gitignore` files ignore. A list adds lines of the same syntax. */
+  gitignore?: boolean | readonly string[];
   /** If it throws, the transfer stops and the call rejects. */
   onProgress?: (progress: TransferProgress) => void;
+}
+
+export interface UploadDirectoryOptions extends DirectoryOptions {
+  /** The destination holds the whole old tree or the whole new one, whatever becomes of the call. */
+  atomic?: boolean;
 }
 
 export interface DownloadDirectoryOptions extends DirectoryOptions {
@@ -172,14 +183,18 @@ export interface DownloadDirectoryOptions extends DirectoryOptions {
 }
 
 export interface TransferProgress {
-  /** Files, links and folders so far. */
+  /** Files, links and folders sent so far. */
   entries: number;
   bytes: number;
 }
 
 export interface TransferResult extends TransferProgress {
+  /** How many entries were unchanged. Present with `skipUnchanged`, `delete`, `gitignore` or `atomic`, as is `deleted`. */
+  skipped?: number;
+  /** How many files, links and folders were removed. */
+  deleted?: number;
   /** What was left out, by path from the top folder. Present with `skipVanished` or `links: "inside"`. */
-  skipped?: Array<{ path: string; reason: "vanished" | "outside-link" }>;
+  omitted?: Array<{ path: string; reason: "vanished" | "outside-link" }>;
 }
 
 export interface LeaseOptions extends AbortOptions {

@@ -1,22 +1,23 @@
 //! A guest folder onto the host. Nothing that the guest says is trusted.
 
-use std::collections::HashSet;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
+use futures::future::try_join3;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::draft::{DraftTree, Finish};
-use super::transfer::{Entry, Skip, Transfer, guest_error, walk};
-use crate::error::{Error, Result, SdkClass, summary};
-use crate::provider::{
-    FileSystem, MAX_FILE_NAME_BYTES, Node, NodeKind, join, no_such_file, not_a_folder,
-};
+use super::archive::{self, BATCHES_AT_ONCE};
+use super::compare::{Direction, Matches};
+use super::draft::{DraftTree, Finish, kept_bits};
+use super::guest_tree::GuestTree;
+use super::host_tree::HostTree;
+use super::plan::{Action, Item, Plan, likely_left_out};
+use super::transfer::{Quota, Reason, Transfer, each};
+use super::tree::Tree;
+use crate::error::{Result, summary};
+use crate::guest::folder;
+use crate::provider::{Connection, Node, NodeKind, no_such_file, not_a_folder};
 
-pub(super) const MAX_DEPTH: usize = 128;
-/// Linux's own limit.
-const MAX_PATH_BYTES: usize = 4095;
 /// What is left out does not count as an entry, but a listing of it must still end.
 const LEFT_OUT_PER_ENTRY: u64 = 10;
 /// Paths are held in memory, so their average is bounded too.
@@ -42,216 +43,224 @@ impl Default for DownloadOptions {
     }
 }
 
-struct Quota {
-    used: AtomicU64,
-    limit: u64,
-    unit: &'static str,
-    option: &'static str,
-}
-
-impl Quota {
-    fn new(limit: u64, unit: &'static str, option: &'static str) -> Self {
-        Self {
-            used: AtomicU64::new(0),
-            limit,
-            unit,
-            option,
-        }
-    }
-
-    fn check(&self, amount: u64) -> Result<()> {
-        let (limit, unit, option) = (self.limit, self.unit, self.option);
-        if self.used.load(Ordering::Relaxed).saturating_add(amount) > limit {
-            return Err(SdkClass::LIMIT_EXCEEDED.error(format!(
-                "The folder holds more than {limit} {unit}, so nothing was downloaded. Raise `{option}` to allow more"
-            )));
-        }
-        Ok(())
-    }
-
-    fn take(&self, amount: u64) -> Result<()> {
-        self.check(amount)?;
-        self.used.fetch_add(amount, Ordering::Relaxed);
-        Ok(())
-    }
-}
-
 struct Download<'a> {
-    files: &'a dyn FileSystem,
-    guest_dir: &'a str,
+    guest: &'a GuestTree,
     draft: DraftTree,
     transfer: &'a Transfer,
     bytes: Quota,
-    entries: Quota,
-    left_out: Quota,
-    path_bytes: Quota,
 }
 
 pub async fn run(
-    files: &dyn FileSystem,
+    connection: Arc<dyn Connection>,
     guest_dir: &str,
     host_dir: &Path,
-    options: DownloadOptions,
+    limits: DownloadOptions,
     transfer: &Transfer,
 ) -> Result<()> {
-    let top = match files.stat(guest_dir).await? {
+    let entries = |limit, unit| Quota::new(limit, unit, "Raise `maxEntries` to allow more");
+    let scaled = |per_entry, unit| {
+        entries(
+            limits
+                .max_entries
+                .max(MIN_ENTRIES_TO_SCALE)
+                .saturating_mul(per_entry),
+            unit,
+        )
+    };
+    let listed = scaled(
+        LEFT_OUT_PER_ENTRY + 1,
+        "entries, with those that are left out",
+    );
+    let guest = &GuestTree::new(
+        connection,
+        guest_dir,
+        listed,
+        scaled(PATH_BYTES_PER_ENTRY, "bytes of paths"),
+    );
+    let (host, options) = (&HostTree(host_dir.to_owned()), &transfer.options);
+    let look_ahead = async {
+        guest
+            .list_ahead(likely_left_out(guest, transfer).await)
+            .await
+    };
+    let (top, mut matches, ()) = try_join3(
+        guest.files().stat(guest_dir),
+        Matches::load(host, guest, Direction::Down, transfer),
+        look_ahead,
+    )
+    .await?;
+    let top = match top {
         Some(node) if node.kind == NodeKind::Folder => node,
         Some(_) => return Err(not_a_folder(guest_dir)),
         None => return Err(no_such_file(guest_dir)),
     };
-    let scaled = |per_entry, unit| {
-        let entries = options.max_entries.max(MIN_ENTRIES_TO_SCALE);
-        Quota::new(entries.saturating_mul(per_entry), unit, "maxEntries")
-    };
-    let download = Download {
-        files,
-        guest_dir,
-        draft: DraftTree::open(host_dir, finish(transfer, top)).await?,
+    let mut plan = Plan::scan(
+        guest,
         transfer,
-        bytes: Quota::new(options.max_bytes, "bytes", "maxBytes"),
-        entries: Quota::new(options.max_entries, "entries", "maxEntries"),
-        left_out: scaled(LEFT_OUT_PER_ENTRY, "excluded or special entries"),
-        path_bytes: scaled(PATH_BYTES_PER_ENTRY, "bytes of paths"),
-    };
-    walk(download.list("").await?, |entry| download.copy(entry)).await?;
-    if options.inside_links_only {
-        let outside = download.draft.drop_outside_links().await?;
-        transfer.progress.lock().entries -= outside.len() as u64;
-        for path in outside {
-            transfer.skip(path, Skip::OutsideLink);
+        Some(entries(limits.max_entries, "entries")),
+    )
+    .await?;
+    for Item { path, .. } in plan.items.iter().filter(|_| cfg!(windows)) {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        if is_unfit_for_windows(name) {
+            let problem = format!(
+                "the name {:?} cannot be used on Windows; leave it out with `exclude`",
+                summary(name)
+            );
+            return Err(guest.error(path, &problem));
         }
     }
-    download.draft.commit().await
+    if options.skip_unchanged || options.delete {
+        plan.meet(host, transfer).await?;
+    }
+    if let Some(matches) = &mut matches {
+        let fits = |new: Node, old: Node| {
+            cfg!(windows) || new.kind == NodeKind::Link || old.mode == kept_bits(new)
+        };
+        matches.skip_unchanged(&mut plan, transfer, fits).await?;
+    }
+    transfer.count_skipped(&plan);
+
+    let bytes = Quota::new(limits.max_bytes, "bytes", "Raise `maxBytes` to allow more");
+    let download = Download {
+        guest,
+        draft: DraftTree::open(host_dir, finish(transfer, top)).await?,
+        transfer,
+        bytes,
+    };
+    download.fill(&plan).await?;
+    let draft = download.draft;
+    if limits.inside_links_only {
+        transfer.omit_copied(draft.drop_outside_links().await?, Reason::OutsideLink);
+    }
+    if let Some(matches) = &mut matches {
+        let copies: Vec<_> = plan.to_send().filter(|item| !item.is_folder()).collect();
+        let paths = copies.iter().map(|item| item.path.clone()).collect();
+        for (item, version) in copies
+            .iter()
+            .zip(HostTree(draft.path()).versions(paths).await?)
+        {
+            matches.note_copy(item, version);
+        }
+        matches.save().await?;
+    }
+    transfer.count_deleted(draft.commit(plan.removals).await?);
+    Ok(())
 }
 
 fn finish(transfer: &Transfer, node: Node) -> Finish {
     Finish {
-        mode: node.mode,
+        mode: kept_bits(node),
         times: transfer.times_of(node),
     }
 }
 
 impl Download<'_> {
-    async fn copy(&self, Entry { path, node }: Entry) -> Result<Vec<Entry>> {
-        let source = join(self.guest_dir, &path);
-        // Such a name is listed with U+FFFD in it, and is not to be found under that.
-        if path.contains(char::REPLACEMENT_CHARACTER)
-            && node.kind != NodeKind::Link
-            && self.files.stat(&source).await?.map(|found| found.kind) != Some(node.kind)
-        {
-            let problem = "its name is not UTF-8; rename it, or leave it out with `exclude`";
-            return Err(guest_error(&source, problem));
+    async fn fill(&self, plan: &Plan) -> Result<()> {
+        let transfer = self.transfer;
+        let (folders, rest): (Vec<_>, Vec<_>) =
+            (plan.items.iter().filter(|item| item.action != Action::Skip))
+                .partition(|item| item.is_folder());
+        let files = rest.iter().filter(|item| item.node.kind == NodeKind::File);
+        self.bytes
+            .check(files.fold(0, |sum, item| item.node.size.saturating_add(sum)))?;
+        let made = folders
+            .iter()
+            .map(|item| (item.path.clone(), finish(transfer, item.node)));
+        self.draft.add_folders(made.collect()).await?;
+        transfer.advance(
+            folders
+                .iter()
+                .filter(|item| item.action == Action::Send)
+                .count() as u64,
+            0,
+        );
+
+        let is_packed = |item: &&Item| archive::is_small_file(item) && folder::is_plain(&item.path);
+        let (mut packed, mut rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_packed);
+        if packed.len() < archive::MIN_ENTRIES {
+            rest.append(&mut packed);
         }
-        let (transfer, mut beneath) = (self.transfer, Vec::new());
-        match node.kind {
-            NodeKind::Folder => {
-                let Some(entries) = transfer.unless_vanished(&path, self.list(&path).await)? else {
-                    return Ok(beneath);
-                };
-                self.draft.add_folder(&path, finish(transfer, node)).await?;
-                beneath = entries;
-            }
-            NodeKind::File => {
-                let _room = transfer.room_for(node.size).await;
-                self.bytes.check(node.size)?;
-                let mut chunks = self.files.read(&source, node.size);
-                let Some(first) = transfer.unless_vanished(&path, chunks.try_next().await)? else {
-                    return Ok(beneath);
-                };
-                self.copy_file(&path, node, first.unwrap_or_default(), chunks)
-                    .await?;
-            }
-            NodeKind::Link => {
-                let read = self.files.read_link(&source).await;
-                let Some(target) = transfer.unless_vanished(&path, read)? else {
-                    return Ok(beneath);
-                };
-                if target.contains(char::REPLACEMENT_CHARACTER) {
-                    return Err(guest_error(&source, "its target is not UTF-8"));
-                }
-                self.draft.add_link(&path, target).await?;
-            }
-            NodeKind::Special | NodeKind::Unknown => {
-                // A name that comes and goes may be back by now, so only a failed look is a fault.
-                self.files.stat(&source).await?;
-                let problem = "it was listed, but cannot be read";
-                let gone = Error::guest_file(format_args!("{source:?}"), Some("ENOENT"), problem);
-                return transfer
-                    .unless_vanished(&path, Err(gone))
-                    .map(Option::unwrap_or_default);
-            }
-        }
-        transfer.advance(1, 0);
-        Ok(beneath)
+        let batches: Vec<_> = (archive::batches(packed).into_iter())
+            .map(|batch| self.copy_batch(batch))
+            .collect();
+        let by_archive = stream::iter(batches)
+            .buffer_unordered(BATCHES_AT_ONCE)
+            .try_concat();
+        let (missing, ()) = futures::try_join!(by_archive, each(rest, |item| self.copy(item)))?;
+        each(missing, |item| self.copy(item)).await
     }
 
-    async fn copy_file(
-        &self,
-        path: &str,
-        node: Node,
-        mut chunk: Vec<u8>,
-        mut chunks: BoxStream<'_, Result<Vec<u8>>>,
-    ) -> Result<()> {
-        let mut is_first = true;
+    /// Gives the items that the archive lacked.
+    async fn copy_batch<'a>(&self, batch: Vec<&'a Item>) -> Result<Vec<&'a Item>> {
+        let (archive, ranges) = archive::fetch(self.guest, &batch).await?;
+        let (mut files, mut missing) = (Vec::new(), Vec::new());
+        for (item, range) in batch.into_iter().zip(ranges) {
+            match range {
+                Some(range) => {
+                    files.push((item.path.clone(), range, finish(self.transfer, item.node)))
+                }
+                None => missing.push(item),
+            }
+        }
+        let (count, bytes) = (
+            files.len(),
+            files.iter().map(|(_, range, _)| range.len() as u64).sum(),
+        );
+        self.bytes.take(bytes)?;
+        self.draft.add_files(archive, files).await?;
+        self.transfer.advance(count as u64, bytes);
+        Ok(missing)
+    }
+
+    async fn copy(&self, item: &Item) -> Result<()> {
+        let copied = match item.node.kind {
+            NodeKind::Link => self.copy_link(&item.path).await?,
+            _ => self.copy_file(&item.path, item.node).await?,
+        };
+        self.transfer.advance(copied.map_or(0, |()| 1), 0);
+        Ok(())
+    }
+
+    async fn copy_link(&self, path: &str) -> Result<Option<()>> {
+        let read = self.guest.files().read_link(&self.guest.path(path)).await;
+        match self.transfer.unless_vanished(path, read)? {
+            Some(target) if target.contains(char::REPLACEMENT_CHARACTER) => {
+                Err(self.guest.error(path, "its target is not UTF-8"))
+            }
+            Some(target) => self.draft.add_link(path, target).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn copy_file(&self, path: &str, node: Node) -> Result<Option<()>> {
+        let (transfer, source) = (self.transfer, self.guest.path(path));
+        let _room = transfer.room_for(node.size).await;
+        let mut chunks = self.guest.files().read(&source, node.size);
+        let Some(first) = transfer.unless_vanished(path, chunks.try_next().await)? else {
+            return Ok(None);
+        };
+        let (mut chunk, mut is_first) = (first.unwrap_or_default(), true);
         loop {
             // Knowing which chunk is the last makes a small file one piece of work for the host.
             let next = chunks.try_next().await?;
             let len = chunk.len() as u64;
             self.bytes.take(len)?;
-            let finish = next.is_none().then(|| finish(self.transfer, node));
+            let finish = next.is_none().then(|| finish(transfer, node));
             (self.draft.add_chunk(path, chunk, is_first, finish)).await?;
-            self.transfer.advance(0, len);
+            transfer.advance(0, len);
             match next {
                 Some(next) => (chunk, is_first) = (next, false),
-                None => return Ok(()),
+                None => return Ok(Some(())),
             }
         }
-    }
-
-    async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
-        let source = join(self.guest_dir, folder);
-        if folder.split('/').count() > MAX_DEPTH {
-            let problem = format!("it is more than {MAX_DEPTH} folders deep, the depth limit");
-            return Err(guest_error(&source, &problem));
-        }
-        let (mut entries, mut names) = (Vec::new(), HashSet::new());
-        let mut pages = self.files.list(&source);
-        while let Some(page) = pages.try_next().await? {
-            for (name, node) in page {
-                let path = join(folder, &name);
-                if node.kind == NodeKind::Special
-                    || self.transfer.options.exclude.matches(&name, &path)
-                {
-                    self.left_out.take(1)?;
-                    continue;
-                }
-                self.entries.take(1)?;
-                let problem = name_problem(&name, cfg!(windows))
-                    .or((path.len() > MAX_PATH_BYTES).then_some("makes too long a path"))
-                    .or((!names.insert(name.clone())).then_some("is listed twice"));
-                if let Some(problem) = problem {
-                    let problem = format!("the name {:?} {problem}", summary(&name));
-                    return Err(guest_error(&source, &problem));
-                }
-                self.path_bytes.take(path.len() as u64)?;
-                entries.push(Entry { path, node });
-            }
-        }
-        Ok(entries)
     }
 }
 
-/// Why a name would not make exactly one ordinary entry in its folder on the host.
-pub(super) fn name_problem(name: &str, is_windows: bool) -> Option<&'static str> {
-    if matches!(name, "" | "." | "..")
-        || name.contains(['/', '\0'])
-        || name.len() > MAX_FILE_NAME_BYTES
-    {
-        return Some("is not a file name");
-    }
+/// Whether a name would not make exactly one ordinary entry in its folder there.
+pub(super) fn is_unfit_for_windows(name: &str) -> bool {
     let is_forbidden = |character: char| character < ' ' || r#"\:*?"<>|"#.contains(character);
-    let is_unfit = || name.contains(is_forbidden) || name.ends_with(['.', ' ']) || is_device(name);
-    (is_windows && is_unfit()).then_some("cannot be used on Windows; leave it out with `exclude`")
+    name.contains(is_forbidden) || name.ends_with(['.', ' ']) || is_device(name)
 }
 
 /// Windows takes these for devices in any folder, and with any extension.

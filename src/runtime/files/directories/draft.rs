@@ -5,6 +5,7 @@
 //! followed, and two names that the host takes for one, by case or otherwise, are an error.
 
 use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -16,13 +17,21 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use uuid::Uuid;
 
 use super::links::{Found, stays_inside};
+use super::plan::Removal;
 use crate::error::{Error, Result};
-use crate::provider::{Times, blocking};
+use crate::provider::{Node, NodeKind, Times, blocking};
+
+const PRIVATE: u32 = 0o700;
 
 /// Never setuid or setgid. The sticky bit only protects, so a folder keeps it.
-const FILE_BITS: u32 = 0o777;
-const FOLDER_BITS: u32 = 0o1777;
-const PRIVATE: u32 = 0o700;
+pub(super) fn kept_bits(node: Node) -> u32 {
+    node.mode
+        & if node.kind == NodeKind::Folder {
+            0o1777
+        } else {
+            0o777
+        }
+}
 
 /// What a file or folder is given once it is complete.
 #[derive(Clone, Copy)]
@@ -64,14 +73,36 @@ impl DraftTree {
         .await
     }
 
-    pub async fn add_folder(&self, path: &str, finish: Finish) -> Result<()> {
-        let folder = (PathBuf::from(path), finish);
-        self.add(path, move |tree, draft| {
-            tree.root.create_dir(draft)?;
-            tree.folders.lock().push(folder);
+    pub fn path(&self) -> PathBuf {
+        let path = |tree: &Tree| tree.host_dir.join(&tree.draft);
+        self.tree.read().as_ref().map(path).unwrap_or_default()
+    }
+
+    /// Parents come first.
+    pub async fn add_folders(&self, folders: Vec<(String, Finish)>) -> Result<()> {
+        self.on_disk(move |tree| {
+            for (path, finish) in folders {
+                tree.add(&path, |draft| tree.root.create_dir(draft))?;
+                tree.folders.lock().push((path.into(), finish));
+            }
             Ok(())
         })
         .await
+    }
+
+    /// Whole files, each with its place in `contents`.
+    pub async fn add_files(
+        &self,
+        contents: Vec<u8>,
+        files: Vec<(String, Range<usize>, Finish)>,
+    ) -> Result<()> {
+        let write = move |tree: &Tree, (path, range, finish): (String, Range<usize>, Finish)| {
+            tree.add(&path, |draft| {
+                tree.write(draft, &contents[range], true, Some(finish))
+            })
+        };
+        self.on_disk(move |tree| files.into_iter().try_for_each(|file| write(tree, file)))
+            .await
     }
 
     /// `finish` comes with a file's last chunk.
@@ -82,20 +113,19 @@ impl DraftTree {
         is_first: bool,
         finish: Option<Finish>,
     ) -> Result<()> {
-        self.add(path, move |tree, draft| {
-            let mut options = OpenOptions::new();
-            options.append(true).create_new(is_first);
-            tree.root.open_with(draft, &options)?.write_all(&chunk)?;
-            finish.map_or(Ok(()), |finish| tree.finish(draft, finish, FILE_BITS))
+        let path = path.to_owned();
+        self.on_disk(move |tree| {
+            tree.add(&path, |draft| tree.write(draft, &chunk, is_first, finish))
         })
         .await
     }
 
     pub async fn add_link(&self, path: &str, target: String) -> Result<()> {
-        let name = path.to_owned();
-        self.add(path, move |tree, draft| {
-            tree.links.lock().push(name);
-            link(&tree.root, &target, draft)
+        let path = path.to_owned();
+        self.on_disk(move |tree| {
+            tree.add(&path, |draft| link(&tree.root, &target, draft))?;
+            tree.links.lock().push(path);
+            Ok(())
         })
         .await
     }
@@ -115,26 +145,9 @@ impl DraftTree {
         .await
     }
 
-    pub async fn commit(&self) -> Result<()> {
-        self.on_disk(Tree::commit).await
-    }
-
-    async fn add(
-        &self,
-        path: &str,
-        make: impl FnOnce(&Tree, &Path) -> io::Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let path = PathBuf::from(path);
-        self.on_disk(move |tree| {
-            make(tree, &tree.draft.join(&path)).map_err(|error| match error.kind() {
-                ErrorKind::AlreadyExists => tree.error(
-                    &path,
-                    io::Error::other("the guest's folder has another name that this file system takes for the same"),
-                ),
-                _ => tree.error(&path, error),
-            })
-        })
-        .await
+    /// Gives how many entries it removed.
+    pub async fn commit(&self, removals: Vec<Removal>) -> Result<u64> {
+        self.on_disk(move |tree| tree.commit(&removals)).await
     }
 
     async fn on_disk<T: Send + 'static>(
@@ -175,35 +188,107 @@ impl Tree {
         })
     }
 
-    fn commit(&self) -> Result<()> {
-        // A rehearsal finds what is in the way before anything has changed.
-        self.merge(Path::new(""), false)?;
+    fn add(&self, path: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+        make(&self.draft.join(path)).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => self.error(
+                path.as_ref(),
+                io::Error::other(
+                    "the guest's folder has another name that this file system takes for the same",
+                ),
+            ),
+            _ => self.error(path.as_ref(), error),
+        })
+    }
+
+    fn write(
+        &self,
+        path: &Path,
+        data: &[u8],
+        is_first: bool,
+        finish: Option<Finish>,
+    ) -> io::Result<()> {
+        let mut options = OpenOptions::new();
+        options.append(true).create_new(is_first);
+        let mut file = self.root.open_with(path, &options)?;
+        file.write_all(data)?;
+        if let Some(Finish { mode, times }) = finish {
+            self.set_times(path, times)?;
+            set_file_mode(&file, mode)?;
+        }
+        Ok(())
+    }
+
+    /// False if it has gone, or holds something that was not listed.
+    fn remove(&self, Removal { path, is_folder }: &Removal) -> io::Result<bool> {
+        let (root, path) = (&self.root, Path::new(path));
+        let remove = || {
+            if *is_folder {
+                root.remove_dir(path)
+            } else {
+                root.remove_file_or_symlink(path)
+            }
+        };
+        let mut removed = remove();
+        // An earlier download may have left its folder read-only.
+        if let Some(folder) = path.parent().filter(|folder| *folder != Path::new(""))
+            && removed
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        {
+            let before = root.metadata(folder)?.permissions();
+            set_mode(root, folder, PRIVATE)?;
+            removed = remove();
+            root.set_permissions(folder, before)?;
+        }
+        match removed {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty
+                ) =>
+            {
+                Ok(false)
+            }
+            removed => removed.map(|()| true),
+        }
+    }
+
+    fn commit(&self, removals: &[Removal]) -> Result<u64> {
+        // A rehearsal finds what is in the way before anything has changed. A plan with removals has done that.
+        if removals.is_empty() {
+            self.merge(Path::new(""), false)?;
+        }
+        let mut count = 0;
+        for removal in removals {
+            count += u64::from(
+                (self.remove(removal)).map_err(|error| self.error(removal.path.as_ref(), error))?,
+            );
+        }
         self.merge(Path::new(""), true)?;
         let removed = self.root.remove_dir_all(&self.draft);
         removed.map_err(|error| self.error(&self.draft, error))?;
         let top = self.new_root.lock().take();
         let top = top.map(|finish| (PathBuf::from("."), finish));
         let folders = std::mem::take(&mut *self.folders.lock());
-        for (path, finish) in folders.into_iter().rev().chain(top) {
-            let set = self.finish(&path, finish, FOLDER_BITS);
+        for (path, Finish { mode, times }) in folders.into_iter().rev().chain(top) {
+            let set = self
+                .set_times(&path, times)
+                .and_then(|()| set_mode(&self.root, &path, mode));
             set.map_err(|error| self.error(&path, error))?;
         }
-        Ok(())
+        Ok(count)
     }
 
-    fn finish(&self, path: &Path, Finish { mode, times }: Finish, bits: u32) -> io::Result<()> {
-        if let Some(Times { accessed, modified }) = times {
-            self.root
-                .set_times(path, Some(time_of(accessed)?), Some(time_of(modified)?))?;
-        }
-        set_mode(&self.root, path, mode & bits)
+    fn set_times(&self, path: &Path, times: Option<Times>) -> io::Result<()> {
+        times.map_or(Ok(()), |Times { accessed, modified }| {
+            (self.root).set_times(path, Some(time_of(accessed)?), Some(time_of(modified)?))
+        })
     }
 
     /// What will be at a path after the commit. The file system is asked, since it may fold names.
     fn look(&self, path: &Path) -> Option<Found> {
         for place in [&self.draft.join(path), path] {
             match self.root.symlink_metadata(place) {
-                Ok(found) if found.is_dir() => return Some(Found::Folder),
                 Ok(found) if found.is_symlink() => {
                     return self.root.read_link_contents(place).ok().map(Found::Link);
                 }
@@ -297,6 +382,16 @@ fn set_mode(root: &Dir, path: &Path, mode: u32) -> io::Result<()> {
 
 #[cfg(windows)]
 fn set_mode(_root: &Dir, _path: &Path, _mode: u32) -> io::Result<()> {
+    Ok(())
+}
+
+#[cfg(unix)]
+fn set_file_mode(file: &cap_std::fs::File, mode: u32) -> io::Result<()> {
+    file.set_permissions(cap_std::fs::PermissionsExt::from_mode(mode))
+}
+
+#[cfg(windows)]
+fn set_file_mode(_file: &cap_std::fs::File, _mode: u32) -> io::Result<()> {
     Ok(())
 }
 

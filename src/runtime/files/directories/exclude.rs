@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 pub struct Exclude {
     names: GlobSet,
     paths: GlobSet,
+    pub(super) patterns: Vec<String>,
 }
 
 impl Exclude {
@@ -32,6 +33,7 @@ impl Exclude {
         Ok(Self {
             names: names.build().map_err(too_large)?,
             paths: paths.build().map_err(too_large)?,
+            patterns: patterns.to_vec(),
         })
     }
 

@@ -9,16 +9,15 @@ const MAX_LINKS: u32 = 40;
 const MAX_NAMES: u32 = 512;
 
 pub(super) enum Found {
-    Folder,
     Link(PathBuf),
-    /// A file, or nothing.
+    /// Anything else, or nothing.
     Other,
 }
 
 /// `look` says what is at a path from the top folder, or `None` if it cannot tell.
 ///
-/// `..` counts only out of a real folder, which no later download can replace. Out of a link or a
-/// missing name it could be made to lead anywhere, by a link that is harmless in itself.
+/// `..` counts only at the start of a target, where it leaves a folder that holds the link. Out of any
+/// other name it could be made to lead anywhere, by a later link that is harmless in itself.
 pub(super) fn stays_inside(link: &Path, look: &impl Fn(&Path) -> Option<Found>) -> bool {
     let mut walk = Walk {
         look,
@@ -50,7 +49,7 @@ impl<Look: Fn(&Path) -> Option<Found>> Walk<'_, Look> {
                 Component::Normal(name) => {
                     self.at.push(name);
                     let found = (self.look)(&self.at)?;
-                    may_climb &= matches!(found, Found::Folder);
+                    may_climb = false;
                     if let Found::Link(next) = found {
                         self.links += 1;
                         (self.links <= MAX_LINKS && self.at.pop()).then_some(())?;

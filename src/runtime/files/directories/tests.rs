@@ -10,12 +10,13 @@ use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt};
 use tempfile::TempDir;
 
-use super::download::{self, DownloadOptions, MAX_DEPTH, name_problem};
+use super::download::{self, DownloadOptions, is_unfit_for_windows};
 use super::draft::{DraftTree, Finish};
+use super::guest_tree::MAX_DEPTH;
 use super::transfer::{OnProgress, Progress, Transfer, TransferOptions};
-use crate::error::Result;
+use crate::error::{Result, SdkClass};
 use crate::provider::NodeKind::{self, File, Folder, Link, Special, Unknown};
-use crate::provider::{FileSystem, Node, Times};
+use crate::provider::{Connection, ExecOutput, ExecRequest, FileSystem, Node, Owner, Times};
 
 const TOP: &str = "/top";
 const LIMITS: DownloadOptions = DownloadOptions {
@@ -41,6 +42,8 @@ fn node(kind: NodeKind) -> Node {
         mode: 0o7777,
         size: 0,
         times: Times::default(),
+        owner: Owner::default(),
+        version: None,
     }
 }
 
@@ -50,17 +53,17 @@ fn page(entries: &[(&str, NodeKind)]) -> Page {
 }
 
 impl Liar {
-    fn new(list: impl Fn(&str) -> Pages + Send + Sync + 'static) -> Self {
+    fn new(list: impl Fn(&str) -> Pages + Send + Sync + 'static) -> Arc<Self> {
         let host = TempDir::new().unwrap();
         fs::create_dir(host.path().join("outside")).unwrap();
-        Self {
+        Arc::new(Self {
             list: Box::new(list),
             host,
-        }
+        })
     }
 
     /// Every folder beneath the top holds one file.
-    fn listing(top: &[(&str, NodeKind)]) -> Self {
+    fn listing(top: &[(&str, NodeKind)]) -> Arc<Self> {
         let (top, beneath) = (page(top), page(&[("file", File)]));
         Self::new(move |path| {
             let page = if path == TOP { &top } else { &beneath };
@@ -72,9 +75,9 @@ impl Liar {
         self.host.path().join(path)
     }
 
-    async fn download(&self, on_progress: OnProgress) -> Result<()> {
+    async fn download(self: &Arc<Self>, on_progress: OnProgress) -> Result<()> {
         let transfer = Transfer::new(TransferOptions::default(), on_progress);
-        download::run(self, TOP, &self.path("hostDir"), LIMITS, &transfer).await
+        download::run(self.clone(), TOP, &self.path("hostDir"), LIMITS, &transfer).await
     }
 
     fn assert_nothing_written(&self) {
@@ -82,7 +85,7 @@ impl Liar {
         assert_eq!(fs::read_dir(self.path("outside")).unwrap().count(), 0);
     }
 
-    async fn assert_refused(&self, words: &str) {
+    async fn assert_refused(self: &Arc<Self>, words: &str) {
         let error = self.download(Box::new(drop)).await.unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
         self.assert_nothing_written();
@@ -90,7 +93,22 @@ impl Liar {
 }
 
 #[async_trait]
+impl Connection for Liar {
+    async fn exec(&self, _: ExecRequest) -> Result<ExecOutput> {
+        Err(SdkClass::GENERIC.error("there is no shell"))
+    }
+
+    fn files(&self) -> &dyn FileSystem {
+        self
+    }
+}
+
+#[async_trait]
 impl FileSystem for Liar {
+    async fn stat_link(&self, _: &str) -> Result<Option<Node>> {
+        Ok(None)
+    }
+
     async fn stat(&self, _: &str) -> Result<Option<Node>> {
         Ok(Some(node(Folder)))
     }
@@ -154,12 +172,15 @@ async fn the_host_decides_which_names_are_the_same() {
     let draft = DraftTree::open(&liar.path("hostDir"), finish)
         .await
         .unwrap();
-    draft.add_folder("folder", finish).await.unwrap();
+    draft
+        .add_folders(vec![("folder".to_owned(), finish)])
+        .await
+        .unwrap();
     draft.add_link("link", "folder".to_owned()).await.unwrap();
     (draft.add_chunk("file", vec![1], true, None).await).unwrap();
     for name in ["folder", "link", "file"] {
         for second in [
-            draft.add_folder(name, finish).await,
+            draft.add_folders(vec![(name.to_owned(), finish)]).await,
             draft.add_chunk(name, vec![2], true, None).await,
             draft.add_link(name, "x".to_owned()).await,
         ] {
@@ -183,11 +204,10 @@ fn windows_has_more_names_that_are_not_files() {
         ".. ",
         "a\n",
     ] {
-        assert!(name_problem(name, true).is_some(), "{name}");
-        assert_eq!(name_problem(name, false), None, "{name}");
+        assert!(is_unfit_for_windows(name), "{name}");
     }
     for name in ["console", "COM", "COM12", ".git", "a.nul"] {
-        assert_eq!(name_problem(name, true), None, "{name}");
+        assert!(!is_unfit_for_windows(name), "{name}");
     }
 }
 

@@ -1,13 +1,19 @@
 //! What a copy of a folder keeps track of, in either direction.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::exclude::Exclude;
+use super::gitignore::Gitignore;
+use super::plan::{Item, Plan};
+use super::tree::Tree;
 use crate::data::ToJs;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::{Node, Times};
 
 /// How many entries are under way at once, so that they share their round trips.
@@ -26,48 +32,57 @@ pub struct Progress {
 pub type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 
 /// Why an entry that was listed has not been copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToJs)]
-pub enum Skip {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ToJs)]
+pub enum Reason {
     Vanished,
     OutsideLink,
 }
 
+/// Each optional field comes with the options that give it a meaning.
 #[derive(ToJs)]
 pub struct Report {
     pub entries: u64,
     pub bytes: u64,
-    /// In order. `None` unless the options let something be left out.
-    pub skipped: Option<Vec<Skipped>>,
+    skipped: Option<u64>,
+    deleted: Option<u64>,
+    /// In order.
+    omitted: Option<Vec<Omitted>>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, ToJs)]
-pub struct Skipped {
+#[derive(ToJs)]
+pub struct Omitted {
     /// From the top folder.
     path: String,
-    reason: Skip,
+    reason: Reason,
 }
 
 #[derive(Default)]
 pub struct TransferOptions {
     pub exclude: Exclude,
+    pub gitignore: Option<Gitignore>,
     pub preserve_timestamps: bool,
     pub skip_vanished: bool,
+    pub skip_unchanged: bool,
+    pub delete: bool,
+    pub atomic: bool,
 }
 
 /// One copy of a folder, in either direction.
 pub struct Transfer {
     pub(super) options: TransferOptions,
     on_progress: OnProgress,
-    pub(super) progress: Mutex<Progress>,
-    skipped: Mutex<Vec<Skipped>>,
+    tally: Mutex<Tally>,
     memory: Semaphore,
 }
 
-/// Something beneath the top folder.
-pub(super) struct Entry {
-    /// From the top folder, with `/` between names. Empty for the top folder itself.
-    pub(super) path: String,
-    pub(super) node: Node,
+#[derive(Default)]
+struct Tally {
+    sent: Progress,
+    /// It never falls, though entries may be sent again.
+    reported: Progress,
+    skipped: u64,
+    deleted: u64,
+    omitted: BTreeMap<String, Reason>,
 }
 
 impl Transfer {
@@ -75,26 +90,42 @@ impl Transfer {
         Self {
             options,
             on_progress,
-            progress: Mutex::default(),
-            skipped: Mutex::default(),
+            tally: Mutex::default(),
             memory: Semaphore::new(BYTES_AT_ONCE as usize),
         }
     }
 
-    pub fn report(self, skips_links: bool) -> Report {
-        let Progress { entries, bytes } = self.progress.into_inner();
-        let mut skipped = self.skipped.into_inner();
-        skipped.sort();
-        let skipped = (skips_links || self.options.skip_vanished).then_some(skipped);
+    pub fn report(self, omits_links: bool) -> Report {
+        let (tally, options) = (self.tally.into_inner(), self.options);
+        let is_sync = options.skip_unchanged
+            || options.delete
+            || options.atomic
+            || options.gitignore.is_some();
+        let omitted = (tally.omitted.into_iter()).map(|(path, reason)| Omitted { path, reason });
         Report {
-            entries,
-            bytes,
-            skipped,
+            entries: tally.sent.entries,
+            bytes: tally.sent.bytes,
+            skipped: is_sync.then_some(tally.skipped),
+            deleted: is_sync.then_some(tally.deleted),
+            omitted: (omits_links || options.skip_vanished).then(|| omitted.collect()),
         }
     }
 
-    pub(super) fn skip(&self, path: String, reason: Skip) {
-        self.skipped.lock().push(Skipped { path, reason });
+    pub(super) fn count_skipped(&self, plan: &Plan) {
+        self.tally.lock().skipped = (plan.items.len() - plan.to_send().count()) as u64;
+    }
+
+    pub(super) fn count_deleted(&self, count: u64) {
+        self.tally.lock().deleted += count;
+    }
+
+    /// For entries that were counted as sent.
+    pub(super) fn omit_copied(&self, paths: Vec<String>, reason: Reason) {
+        let mut tally = self.tally.lock();
+        tally.sent.entries -= paths.len() as u64;
+        tally
+            .omitted
+            .extend(paths.into_iter().map(|path| (path, reason)));
     }
 
     /// `None` if reading the source's entry at `path` failed because it has gone, and that is allowed.
@@ -104,11 +135,34 @@ impl Transfer {
                 if self.options.skip_vanished
                     && matches!(error.errno(), Some("ENOENT" | "ENOTDIR")) =>
             {
-                self.skip(path.to_owned(), Skip::Vanished);
+                self.tally
+                    .lock()
+                    .omitted
+                    .insert(path.to_owned(), Reason::Vanished);
                 Ok(None)
             }
             read => read.map(Some),
         }
+    }
+
+    pub(super) fn has_vanished(&self, path: &str) -> bool {
+        self.tally.lock().omitted.contains_key(path)
+    }
+
+    pub(super) fn in_the_way(&self, destination: &dyn Tree, item: &Item) -> Error {
+        let (errno, problem) = if item.is_folder() {
+            ("ENOTDIR", "it exists, and is not a folder")
+        } else {
+            ("EISDIR", "it is a folder, and the source's is not")
+        };
+        let advice = if self.options.delete {
+            "It stays, since it is excluded or ignored, or holds something that is"
+        } else {
+            "`delete` would replace it"
+        };
+        destination
+            .error(&item.path, &format!("{problem}. {advice}"))
+            .with_errno(errno)
     }
 
     /// The times to give the copy of an entry, if any.
@@ -117,10 +171,16 @@ impl Transfer {
     }
 
     pub(super) fn advance(&self, entries: u64, bytes: u64) {
-        let mut progress = self.progress.lock();
-        progress.entries += entries;
-        progress.bytes += bytes;
-        (self.on_progress)(*progress);
+        let Tally { sent, reported, .. } = &mut *self.tally.lock();
+        sent.entries += entries;
+        sent.bytes += bytes;
+        reported.entries = reported.entries.max(sent.entries);
+        reported.bytes = reported.bytes.max(sent.bytes);
+        (self.on_progress)(*reported);
+    }
+
+    pub(super) fn start_again(&self) {
+        self.tally.lock().sent = Progress::default();
     }
 
     /// Waits until a file of this size may be under way, which it may while the result is held.
@@ -131,24 +191,75 @@ impl Transfer {
     }
 }
 
-/// Copies `entries` and all beneath them: `copy` gives a folder's entries once the folder exists.
-/// Depth comes first, so that few listings are held at a time. An error drops what is under way.
-pub(super) async fn walk<F>(mut entries: Vec<Entry>, copy: impl Fn(Entry) -> F) -> Result<()>
+/// A bound on what the guest can make a copy hold or write.
+pub(super) struct Quota {
+    used: AtomicU64,
+    limit: u64,
+    unit: &'static str,
+    advice: &'static str,
+}
+
+impl Quota {
+    pub fn new(limit: u64, unit: &'static str, advice: &'static str) -> Self {
+        Self {
+            used: AtomicU64::new(0),
+            limit,
+            unit,
+            advice,
+        }
+    }
+
+    pub fn check(&self, amount: u64) -> Result<()> {
+        let (limit, unit, advice) = (self.limit, self.unit, self.advice);
+        if self.used.load(Ordering::Relaxed).saturating_add(amount) > limit {
+            return Err(SdkClass::LIMIT_EXCEEDED.error(format!(
+                "The guest's folder holds more than {limit} {unit}, so nothing was copied. {advice}"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn take(&self, amount: u64) -> Result<()> {
+        self.check(amount)?;
+        self.used.fetch_add(amount, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+/// Does the jobs, many at once, and those that they give. Depth comes first, so that few wait at a
+/// time. An error drops what is under way.
+pub(super) async fn walk<Job, Work>(mut jobs: Vec<Job>, work: impl Fn(Job) -> Work) -> Result<()>
 where
-    F: Future<Output = Result<Vec<Entry>>>,
+    Work: Future<Output = Result<Vec<Job>>>,
 {
     let mut under_way = FuturesUnordered::new();
     loop {
         while under_way.len() < ENTRIES_AT_ONCE
-            && let Some(entry) = entries.pop()
+            && let Some(job) = jobs.pop()
         {
-            under_way.push(copy(entry));
+            under_way.push(work(job));
         }
         match under_way.next().await {
-            Some(beneath) => entries.extend(beneath?),
+            Some(more) => jobs.extend(more?),
             None => return Ok(()),
         }
     }
+}
+
+/// [`walk`], for jobs that give no more.
+pub(super) fn each<Job, Work>(
+    jobs: impl IntoIterator<Item = Job>,
+    work: impl Fn(Job) -> Work,
+) -> impl Future<Output = Result<()>>
+where
+    Work: Future<Output = Result<()>>,
+{
+    let mut jobs: Vec<_> = jobs.into_iter().collect();
+    jobs.reverse();
+    walk(jobs, move |job| {
+        let done = work(job);
+        async move { done.await.map(|()| Vec::new()) }
+    })
 }
 
 /// The path is quoted, since the guest may have chosen it.

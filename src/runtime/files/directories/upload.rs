@@ -1,193 +1,407 @@
 //! A host folder into the guest.
 
-use std::fs::{self, Metadata};
-use std::io;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::path::Path;
+use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
+use futures::future::try_join3;
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 
-use super::transfer::{ENTRIES_AT_ONCE, Entry, Transfer, walk};
+use super::archive::{self, BATCHES_AT_ONCE};
+use super::compare::{Direction, Matches};
+use super::guest_tree::{GuestTree, unless_failed};
+use super::host_tree::HostTree;
+use super::plan::{Item, Plan, Removal, likely_left_out};
+use super::transfer::{ENTRIES_AT_ONCE, Quota, Transfer, each};
+use super::tree::parents;
+use super::work_folder::WorkFolder;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::{Content, FileSystem, Node, NodeKind, Owner, Times, blocking, join};
+use crate::guest::folder::Pruned;
+use crate::provider::{
+    Change, Connection, Content, Node, NodeKind, Owner, PARENT_MODE, blocking, join, not_a_folder,
+    parent_of,
+};
+
+/// Bounds on what is held of the destination's listings.
+const MAX_LISTED: u64 = 2_000_000;
+const MAX_LISTED_BYTES: u64 = 256 << 20;
 
 struct Upload<'a> {
-    files: &'a dyn FileSystem,
-    host_dir: &'a Path,
-    guest_dir: &'a str,
+    host: &'a HostTree,
+    guest: &'a GuestTree,
     owner: Owner,
     transfer: &'a Transfer,
-    /// Set last, since filling a folder changes its times.
-    folder_times: Mutex<Vec<(String, Times)>>,
+    plan: &'a Plan,
+    /// The source's.
+    top: Node,
+    has_old_tree: bool,
 }
 
 pub async fn run(
-    files: &dyn FileSystem,
+    connection: Arc<dyn Connection>,
     host_dir: &Path,
     guest_dir: &str,
     owner: Owner,
     transfer: &Transfer,
 ) -> Result<()> {
+    let quota = |limit, unit| {
+        Quota::new(
+            limit,
+            unit,
+            "Leave some of the destination out with `exclude`",
+        )
+    };
+    let (listed, path_bytes) = (
+        quota(MAX_LISTED, "entries"),
+        quota(MAX_LISTED_BYTES, "bytes of paths"),
+    );
+    let (host, options) = (&HostTree(host_dir.to_owned()), &transfer.options);
+    let guest = &GuestTree::new(connection, guest_dir, listed, path_bytes);
+    let look_ahead = async {
+        if options.skip_unchanged || options.delete {
+            guest
+                .list_ahead(likely_left_out(host, transfer).await)
+                .await?;
+        }
+        Ok(())
+    };
+    let in_guest = try_join3(
+        guest.files().stat(guest_dir),
+        Matches::load(host, guest, Direction::Up, transfer),
+        look_ahead,
+    );
+    let (mut plan, top, (old_top, mut matches, ())) =
+        try_join3(Plan::scan(host, transfer, None), host.top(), in_guest).await?;
+    match old_top {
+        Some(old) if old.kind != NodeKind::Folder => return Err(not_a_folder(guest_dir)),
+        Some(_) => plan.meet(guest, transfer).await?,
+        None => {}
+    }
+    if let Some(matches) = &mut matches {
+        let fits = |new: Node, old: Node| {
+            old.owner == owner && (new.kind == NodeKind::Link || old.mode == new.mode)
+        };
+        matches.skip_unchanged(&mut plan, transfer, fits).await?;
+    }
+    transfer.count_skipped(&plan);
     let upload = Upload {
-        files,
-        host_dir,
-        guest_dir,
+        host,
+        guest,
         owner,
         transfer,
-        folder_times: Mutex::default(),
+        plan: &plan,
+        top,
+        has_old_tree: old_top.is_some(),
     };
-    // A source that cannot be read must not leave a folder in the guest.
-    let entries = upload.list("").await?;
-    let top = tokio::fs::metadata(host_dir).await;
-    let top = top.map_err(|error| Error::host_io(host_dir, error))?;
-    let top = node_of(&top);
-    if files.ensure_folder(guest_dir, top.mode, owner).await? {
-        upload.note_times(guest_dir.to_owned(), top);
+    if options.atomic {
+        upload.atomically(matches).await
+    } else {
+        upload.in_place(matches).await
     }
-    walk(entries, |entry| upload.copy(entry)).await?;
-    stream::iter(upload.folder_times.into_inner())
-        .map(|(path, times)| async move { files.set_times(&path, times).await })
-        .buffer_unordered(ENTRIES_AT_ONCE)
-        .try_collect()
-        .await
 }
 
 impl Upload<'_> {
-    fn note_times(&self, folder: String, node: Node) {
-        let times = self.transfer.times_of(node);
-        self.folder_times
-            .lock()
-            .extend(times.map(|times| (folder, times)));
+    async fn in_place(&self, matches: Option<Matches<'_>>) -> Result<()> {
+        let top = &self.guest.top;
+        let is_made = !self.has_old_tree
+            && self
+                .guest
+                .files()
+                .ensure_folder(top, self.top.mode, self.owner)
+                .await?;
+        self.apply(top, matches).await?;
+        self.set_top_times(top, is_made).await
     }
 
-    async fn copy(&self, entry: Entry) -> Result<Vec<Entry>> {
-        match self.put(&entry).await {
-            // Only the host's errors speak of the source.
-            Err(
-                error @ Error::File {
-                    class: SdkClass::IO,
-                    ..
-                },
-            ) => {
-                let skipped = self.transfer.unless_vanished(&entry.path, Err(error));
-                skipped.map(Option::unwrap_or_default)
+    async fn atomically(&self, matches: Option<Matches<'_>>) -> Result<()> {
+        let (files, plan) = (self.guest.files(), self.plan);
+        if self.has_old_tree && plan.removals.is_empty() && plan.to_send().next().is_none() {
+            return self.in_place(matches).await;
+        }
+        let given = self.guest.top.trim_end_matches("/.").trim_end_matches('/');
+        if let Some(parent) = parent_of(given).filter(|_| !self.has_old_tree) {
+            files.ensure_folder(parent, PARENT_MODE, self.owner).await?;
+        }
+        let destination = files.real_path(&join("/", given)).await?;
+        if destination == "/" {
+            return Err(Error::invalid(
+                "guestDir",
+                "must not be the root, which `atomic` cannot replace",
+            ));
+        }
+        let work = WorkFolder::open(
+            self.guest,
+            parent_of(&destination).unwrap_or("/"),
+            &destination,
+        )
+        .await?;
+        let new_tree = work.new_tree();
+        let switched = async {
+            if self.has_old_tree {
+                work.clone_destination().await?;
+            } else {
+                files
+                    .put_folder(&new_tree, self.top.mode, self.owner)
+                    .await?;
             }
-            beneath => beneath,
+            self.apply(&new_tree, matches).await?;
+            self.set_top_times(&new_tree, !self.has_old_tree).await?;
+            work.switch(self.has_old_tree).await
+        };
+        let switched = switched.await;
+        work.close().await;
+        switched
+    }
+
+    async fn set_top_times(&self, top: &str, is_made: bool) -> Result<()> {
+        match self.transfer.times_of(self.top).filter(|_| is_made) {
+            Some(times) => self.guest.files().set_times(top, times).await,
+            None => Ok(()),
         }
     }
 
-    async fn put(&self, &Entry { ref path, node }: &Entry) -> Result<Vec<Entry>> {
-        let (source, target) = (self.host_dir.join(path), join(self.guest_dir, path));
-        let (files, owner) = (self.files, self.owner);
-        let mut beneath = Vec::new();
-        match node.kind {
-            NodeKind::Folder => {
-                beneath = self.list(path).await?;
-                files.put_folder(&target, node.mode, owner).await?;
-                self.note_times(target, node);
+    /// Carries out the plan in a folder that exists.
+    async fn apply(&self, top: &str, mut matches: Option<Matches<'_>>) -> Result<()> {
+        let (files, plan) = (self.guest.files(), self.plan);
+        if plan.has_replacements {
+            self.check_readable().await?;
+            self.remove(top).await?;
+        }
+        let (staged, mut rest): (Vec<_>, Vec<_>) =
+            plan.to_send().partition(|item| self.is_staged(item));
+        if staged.len() < archive::MIN_ENTRIES
+            || !self.send_staged(top, &staged, matches.as_mut()).await?
+        {
+            rest.extend(staged);
+        }
+        let saved = async {
+            match &matches {
+                Some(matches) => matches.save().await,
+                None => Ok(()),
             }
-            NodeKind::File => {
+        };
+        futures::try_join!(self.put_all(top, rest), saved)?;
+        if !plan.has_replacements {
+            self.remove(top).await?;
+        }
+        // Last, since filling a folder changes its times.
+        let folders = plan
+            .touched_folders()
+            .filter(|_| self.transfer.options.preserve_timestamps);
+        each(folders, async |folder| {
+            files
+                .set_times(&join(top, &folder.path), folder.node.times)
+                .await
+        })
+        .await
+    }
+
+    fn is_in_new_folder(&self, item: &Item) -> bool {
+        let parent = parents(&item.path)
+            .next()
+            .and_then(|parent| self.plan.index_of(parent));
+        parent.is_some_and(|parent| self.plan.items[parent].old.is_none())
+    }
+
+    /// A large file that replaces another is not, so that the guest needs no room for all of both.
+    fn is_staged(&self, item: &Item) -> bool {
+        archive::is_small_file(item)
+            || (item.is_folder() && item.old.is_none())
+            || self.is_in_new_folder(item)
+    }
+
+    /// Unpacks the items in a work folder, and renames them into place. False if the guest could not,
+    /// for want of `tar`, of room, or of one file system.
+    async fn send_staged(
+        &self,
+        top: &str,
+        items: &[&Item],
+        matches: Option<&mut Matches<'_>>,
+    ) -> Result<bool> {
+        let Some(work) = unless_failed(WorkFolder::open(self.guest, top, top).await)? else {
+            return Ok(false);
+        };
+        let mut is_sent = Ok(work.has_tar);
+        if work.has_tar {
+            is_sent = match self
+                .unpack_and_publish(&work.unpacked(), top, items, matches)
+                .await
+            {
+                Err(error) if is_about_source(&error) => Err(error),
+                outcome => unless_failed(outcome).map(|done| done.is_some()),
+            };
+        }
+        work.close().await;
+        if matches!(is_sent, Ok(false)) {
+            self.transfer.start_again();
+        }
+        is_sent
+    }
+
+    async fn unpack_and_publish(
+        &self,
+        stage: &str,
+        top: &str,
+        items: &[&Item],
+        matches: Option<&mut Matches<'_>>,
+    ) -> Result<()> {
+        let (files, transfer) = (self.guest.files(), self.transfer);
+        let (packed, rest): (Vec<&Item>, Vec<&Item>) = items
+            .iter()
+            .partition(|item| item.is_folder() || archive::is_small_file(item));
+        let send = async |batch: Vec<_>| {
+            let sizes = archive::send(self.host, self.guest, stage, &batch, self.owner).await?;
+            transfer.advance(
+                sizes.iter().flatten().count() as u64,
+                sizes.iter().flatten().sum(),
+            );
+            let outcomes = batch
+                .into_iter()
+                .zip(sizes)
+                .map(|(item, size)| (item, size.is_some()));
+            Ok::<_, Error>(outcomes.collect::<Vec<_>>())
+        };
+        let batches: Vec<_> = archive::batches(packed).into_iter().map(send).collect();
+        let outcomes = stream::iter(batches)
+            .buffer_unordered(BATCHES_AT_ONCE)
+            .try_concat()
+            .await?;
+        let those = |is_sent| {
+            outcomes
+                .iter()
+                .filter(move |outcome| outcome.1 == is_sent)
+                .map(|outcome| outcome.0)
+        };
+        self.put_all(stage, rest.into_iter().chain(those(false)).collect())
+            .await?;
+        let timed =
+            those(true).filter(|item| transfer.options.preserve_timestamps && !item.is_folder());
+        each(timed, async |file| {
+            files
+                .set_times(&join(stage, &file.path), file.node.times)
+                .await
+        })
+        .await?;
+
+        if let Some(matches) = matches {
+            for (folder, entries) in self.guest.survey(stage, Pruned::default()).await? {
+                let folder = String::from_utf8_lossy(&folder);
+                for (name, node) in entries
+                    .iter()
+                    .filter(|(_, node)| node.kind != NodeKind::Folder)
+                {
+                    let index = self
+                        .plan
+                        .index_of(&join(&folder, &String::from_utf8_lossy(name)));
+                    index
+                        .inspect(|&index| matches.note_copy(&self.plan.items[index], node.version));
+                }
+            }
+        }
+        let roots = items
+            .iter()
+            .filter(|item| !self.is_in_new_folder(item) && !transfer.has_vanished(&item.path));
+        each(roots, |item| {
+            files.change(Change::Rename {
+                from: &join(stage, &item.path),
+                to: &join(top, &item.path),
+            })
+        })
+        .await
+    }
+
+    /// By request. Folders are made first.
+    async fn put_all(&self, top: &str, items: Vec<&Item>) -> Result<()> {
+        for are_folders in [true, false] {
+            let some = items.iter().filter(|item| item.is_folder() == are_folders);
+            each(some, async |item| {
+                match self.put(&join(top, &item.path), item).await {
+                    Err(error) if is_about_source(&error) => self
+                        .transfer
+                        .unless_vanished::<()>(&item.path, Err(error))
+                        .map(drop),
+                    outcome => outcome,
+                }
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn put(&self, target: &str, Item { path, node, .. }: &Item) -> Result<()> {
+        let (files, owner) = (self.guest.files(), self.owner);
+        match node.kind {
+            NodeKind::Folder => files.put_folder(target, node.mode, owner).await?,
+            NodeKind::Link => {
+                files
+                    .put_link(target, &self.host.link_target(path).await?, owner)
+                    .await?
+            }
+            _ => {
                 let _room = self.transfer.room_for(node.size).await;
                 let on_bytes = |bytes| self.transfer.advance(0, bytes);
-                let content = Content::HostFile(source);
-                (files.put_file(&target, &content, node.mode, owner, &on_bytes)).await?;
-                if let Some(times) = self.transfer.times_of(node) {
-                    files.set_times(&target, times).await?;
+                let content = Content::HostFile(self.host.path(path));
+                (files.put_file(target, &content, node.mode, owner, &on_bytes)).await?;
+                if let Some(times) = self.transfer.times_of(*node) {
+                    files.set_times(target, times).await?;
                 }
             }
-            NodeKind::Link => {
-                let points_at = blocking(move || link_target(&source)).await?;
-                files.put_link(&target, &points_at, owner).await?;
-            }
-            NodeKind::Special | NodeKind::Unknown => return Ok(beneath),
         }
         self.transfer.advance(1, 0);
-        Ok(beneath)
+        Ok(())
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
-        let (source, folder): (PathBuf, _) = match folder {
-            "" => (self.host_dir.to_owned(), String::new()),
-            folder => (self.host_dir.join(folder), folder.to_owned()),
+    /// For when something must be removed before all has been sent.
+    async fn check_readable(&self) -> Result<()> {
+        each(
+            self.plan.to_send().filter(|item| !item.is_folder()),
+            async |item| {
+                let path = self.host.path(&item.path);
+                let checked = match item.node.kind {
+                    NodeKind::Link => self.host.link_target(&item.path).await.map(drop),
+                    _ => {
+                        blocking(move || {
+                            std::fs::File::open(&path)
+                                .map(drop)
+                                .map_err(|error| Error::host_io(&path, error))
+                        })
+                        .await
+                    }
+                };
+                self.transfer.unless_vanished(&item.path, checked).map(drop)
+            },
+        )
+        .await
+    }
+
+    /// One by one, so that what has appeared since the listing stays.
+    async fn remove(&self, top: &str) -> Result<()> {
+        let send = |Removal { path, is_folder }: &Removal| {
+            let path = join(top, path);
+            let change = if *is_folder {
+                Change::RemoveEmptyFolder
+            } else {
+                Change::Remove
+            };
+            self.guest.files().change(change(&path))
         };
-        let exclude = self.transfer.options.exclude.clone();
-        let listing = blocking(move || {
-            let unreadable = |error| Error::host_io(&source, error);
-            let mut entries = Vec::new();
-            for found in fs::read_dir(&source).map_err(unreadable)? {
-                let found = found.map_err(unreadable)?;
-                let raw_name = found.file_name();
-                let name = raw_name.to_string_lossy();
-                let path = join(&folder, &name);
-                if exclude.matches(&name, &path) {
-                    continue;
+        for some in self.plan.removals.chunks(ENTRIES_AT_ONCE * 8) {
+            for answer in some.iter().map(send).collect::<Vec<_>>() {
+                match answer.await {
+                    Err(error) if matches!(error.errno(), Some("ENOENT" | "ENOTEMPTY")) => {}
+                    removed => removed.map(|()| self.transfer.count_deleted(1))?,
                 }
-                if raw_name.to_str().is_none() {
-                    let problem =
-                        "its name is not UTF-8; rename it, or leave it out with `exclude`";
-                    return Err(Error::host_io(&found.path(), io::Error::other(problem)));
-                }
-                let metadata = found.metadata();
-                entries.push((
-                    path,
-                    metadata.map_err(|error| Error::host_io(&found.path(), error)),
-                ));
-            }
-            Ok(entries)
-        });
-        let mut entries = Vec::new();
-        for (path, metadata) in listing.await? {
-            if let Some(metadata) = self.transfer.unless_vanished(&path, metadata)? {
-                let node = node_of(&metadata);
-                entries.push(Entry { path, node });
             }
         }
-        Ok(entries)
+        Ok(())
     }
 }
 
-fn link_target(link: &Path) -> Result<String> {
-    let target = fs::read_link(link).map_err(|error| Error::host_io(link, error))?;
-    let target = target.to_str();
-    let target =
-        target.ok_or_else(|| Error::host_io(link, io::Error::other("its target is not UTF-8")))?;
-    Ok(target.replace(std::path::MAIN_SEPARATOR, "/"))
-}
-
-fn node_of(metadata: &Metadata) -> Node {
-    let kind = match metadata.file_type() {
-        kind if kind.is_symlink() => NodeKind::Link,
-        kind if kind.is_dir() => NodeKind::Folder,
-        kind if kind.is_file() => NodeKind::File,
-        _ => NodeKind::Special,
-    };
-    let seconds = |time: io::Result<SystemTime>| {
-        time.map_or(0, |time| DateTime::<Utc>::from(time).timestamp())
-    };
-    Node {
-        kind,
-        mode: mode_of(metadata),
-        size: metadata.len(),
-        times: Times {
-            accessed: seconds(metadata.accessed()),
-            modified: seconds(metadata.modified()),
-        },
-    }
-}
-
-#[cfg(unix)]
-pub fn mode_of(metadata: &Metadata) -> u32 {
-    std::os::unix::fs::MetadataExt::mode(metadata) & 0o7777
-}
-
-/// Windows does not say which files are programs, so all may run.
-#[cfg(not(unix))]
-pub fn mode_of(metadata: &Metadata) -> u32 {
-    if metadata.is_file() && metadata.permissions().readonly() {
-        0o555
-    } else {
-        0o755
-    }
+fn is_about_source(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::File {
+            class: SdkClass::IO,
+            ..
+        }
+    )
 }

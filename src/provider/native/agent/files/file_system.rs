@@ -19,11 +19,10 @@ use crate::provider::native::agent::client::Client;
 use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unless_missing};
 use crate::provider::native::agent::messages::protocol_error;
 use crate::provider::{
-    BundleFile, Content, FileSystem, Node, NodeKind, OnBytes, Owner, ReadRange, Times, not_a_folder,
+    BundleFile, Change, Content, FileSystem, MAX_BUFFER_BYTES, Node, NodeKind, OnBytes, Owner,
+    ReadRange, Times, not_a_folder,
 };
 
-/// The most that one Buffer holds on every supported Node.
-const MAX_BUFFER_BYTES: u64 = (1 << 31) - 1;
 /// So many of the longest paths still fit in a frame.
 const PAGE_ENTRIES: u32 = 512;
 
@@ -40,11 +39,6 @@ impl FileSystem for Files {
                 Box::pin(Reader::new(file, offset, offset.saturating_add(len), window).collect())
             })
         }))
-    }
-
-    async fn owner_of(&self, path: &str) -> Result<Option<Owner>> {
-        let info = stat(&self.client, path).await?;
-        Ok(info.map(|FsEntryInfo { uid, gid, .. }| Owner { uid, gid }))
     }
 
     async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {
@@ -72,6 +66,15 @@ impl FileSystem for Files {
         Ok(stat(&self.client, path).await?.as_ref().map(node))
     }
 
+    async fn stat_link(&self, path: &str) -> Result<Option<Node>> {
+        let op = FsOp::Stat {
+            path: path.to_owned(),
+            follow_symlink: false,
+        };
+        let found = unless_missing(info(ask(&self.client, path, op)).await)?;
+        Ok(found.as_ref().map(node))
+    }
+
     fn list<'a>(&'a self, path: &'a str) -> BoxStream<'a, Result<Vec<(String, Node)>>> {
         let op = FsOp::OpenDir {
             path: path.to_owned(),
@@ -94,10 +97,14 @@ impl FileSystem for Files {
         let op = FsOp::ReadLink {
             path: path.to_owned(),
         };
-        match ask(&self.client, path, op).await? {
-            Some(FsResponseData::Path(target)) => Ok(target),
-            _ => Err(protocol_error("the agent did not give a link's target")),
-        }
+        self.ask_for_path(path, op).await
+    }
+
+    async fn real_path(&self, path: &str) -> Result<String> {
+        let op = FsOp::RealPath {
+            path: path.to_owned(),
+        };
+        self.ask_for_path(path, op).await
     }
 
     fn read<'a>(&'a self, path: &'a str, expected_bytes: u64) -> BoxStream<'a, Result<Vec<u8>>> {
@@ -168,6 +175,32 @@ impl FileSystem for Files {
         draft.publish(path, steps.into()).await
     }
 
+    fn change(&self, change: Change<'_>) -> Answer<()> {
+        let (path, op) = match change {
+            Change::Rename { from, to } => (
+                to,
+                FsOp::Rename {
+                    src: from.to_owned(),
+                    dst: to.to_owned(),
+                },
+            ),
+            Change::Remove(path) => (
+                path,
+                FsOp::Remove {
+                    path: path.to_owned(),
+                },
+            ),
+            Change::RemoveEmptyFolder(path) => (
+                path,
+                FsOp::RemoveDir {
+                    path: path.to_owned(),
+                    recursive: false,
+                },
+            ),
+        };
+        Box::pin(ask(&self.client, path, op).map_ok(drop))
+    }
+
     async fn set_times(&self, path: &str, times: Times) -> Result<()> {
         let attrs = FsSetAttrs {
             atime: Some(times.accessed),
@@ -181,6 +214,13 @@ impl FileSystem for Files {
 }
 
 impl Files {
+    async fn ask_for_path(&self, path: &str, op: FsOp) -> Result<String> {
+        match ask(&self.client, path, op).await? {
+            Some(FsResponseData::Path(answer)) => Ok(answer),
+            _ => Err(protocol_error("the agent did not give a path")),
+        }
+    }
+
     async fn read_page(&self, folder: &super::RemoteFile) -> Result<Vec<(String, Node)>> {
         let op = FsOp::ReadDir {
             handle: folder.handle,
@@ -271,5 +311,10 @@ fn node(info: &FsEntryInfo) -> Node {
             accessed: info.atime.unwrap_or_default(),
             modified: info.mtime.unwrap_or_default(),
         },
+        owner: Owner {
+            uid: info.uid,
+            gid: info.gid,
+        },
+        version: None,
     }
 }

@@ -9,10 +9,10 @@ use super::host::Source;
 use super::{CHUNK_BYTES, Files, RemoteFile, fs_error};
 use crate::error::{Error, Result};
 use crate::provider::native::agent::file_requests::{Answer, stat};
-use crate::provider::{Content, FileOwner, FileSystem, OnBytes, Owner, PARENT_MODE, parent_of};
+use crate::provider::{
+    Content, FileOwner, FileSystem, MAX_UNSIZED_BYTES, OnBytes, Owner, PARENT_MODE, parent_of,
+};
 
-/// A file that does not know its size, such as a device, might never end.
-const MAX_UNSIZED_BYTES: u64 = 256 << 20;
 const FILE_TYPE_BITS: u32 = 0o170_000;
 const FIFO: u32 = 0o010_000;
 

@@ -1,0 +1,144 @@
+//! The script that helps to copy a folder: its arguments, and what it answers.
+
+use std::collections::HashMap;
+
+use super::calls::{Argv, argv};
+use super::fs::{Time, parse_time};
+use super::script::script;
+
+fn call(name: &str, folder: &str, rest: impl IntoIterator<Item = String>) -> Argv {
+    let mut call = argv(script!("folder.sh"), "msb-folder", &[name, folder]);
+    call.extend(rest);
+    call
+}
+
+fn beneath(path: &str) -> String {
+    format!("./{path}")
+}
+
+/// Folders that a survey does not enter. None has a character that `find` reads as a pattern.
+#[derive(Default)]
+pub struct Pruned {
+    pub names: Vec<String>,
+    pub paths: Vec<String>,
+}
+
+pub fn survey(folder: &str, pruned: &Pruned) -> Argv {
+    let names = pruned.names.iter().map(|name| ("-name", name.clone()));
+    let paths = pruned.paths.iter().map(|path| ("-path", beneath(path)));
+    let mut tests = Vec::new();
+    for (test, pattern) in names.chain(paths) {
+        let before = if tests.is_empty() { "(" } else { "-o" };
+        tests.extend([before.to_owned(), test.to_owned(), pattern]);
+    }
+    if !tests.is_empty() {
+        tests.extend([")", "-prune"].map(str::to_owned));
+    }
+    call("survey", folder, tests)
+}
+
+/// Tools escape other names, each in its own way.
+pub fn is_plain(path: &str) -> bool {
+    !path.contains(['\\', '\n', '\r'])
+}
+
+pub fn digest<'a>(folder: &str, paths: impl Iterator<Item = &'a str>) -> Argv {
+    call("digest", folder, paths.map(beneath))
+}
+
+pub fn unpack(folder: &str) -> Argv {
+    call("unpack", folder, [])
+}
+
+pub fn pack<'a>(
+    folder: &str,
+    scratch: &str,
+    max_bytes: u64,
+    paths: impl Iterator<Item = &'a str>,
+) -> Argv {
+    let first = [scratch.to_owned(), max_bytes.div_ceil(512).to_string()];
+    call("pack", folder, first.into_iter().chain(paths.map(beneath)))
+}
+
+pub fn hold() -> Argv {
+    call("hold", "", [])
+}
+
+pub fn guard(work: &str, holder: u32, destination: &str) -> Argv {
+    call("guard", work, [holder.to_string(), destination.to_owned()])
+}
+
+/// It prints something if the guest has `tar`.
+pub fn make(work: &str) -> Argv {
+    call("make", work, [])
+}
+
+pub fn clone(work: &str, destination: &str) -> Argv {
+    call("clone", work, [destination.to_owned()])
+}
+
+pub fn settle(work: &str, destination: &str) -> Argv {
+    call("settle", work, [destination.to_owned()])
+}
+
+pub struct Surveyed<'a> {
+    /// Empty for the top folder, which comes first.
+    pub path: &'a [u8],
+    /// With the type's bits.
+    pub mode: u32,
+    pub size: u64,
+    pub uid: u32,
+    pub gid: u32,
+    pub accessed: i64,
+    pub modified: i64,
+    pub device: u64,
+    pub inode: u64,
+    pub changed: Time,
+}
+
+/// The time at which it began, and its entries. `None` unless all of it is there.
+pub fn parse_survey(answer: &[u8]) -> Option<(Time, Vec<Surveyed<'_>>)> {
+    const END: &[u8] = b"//\n";
+    let (now, rest) = answer.split_at(answer.iter().position(|byte| *byte == b'\n')?);
+    let (mut rest, mut entries) = (&rest[1..], Vec::new());
+    while rest != b"end\n" {
+        let len = rest.windows(END.len()).position(|bytes| bytes == END)?;
+        entries.push(parse_entry(&rest[..len])?);
+        rest = &rest[len + END.len()..];
+    }
+    Some((parse_time(str::from_utf8(now).ok()?)?, entries))
+}
+
+fn parse_entry(entry: &[u8]) -> Option<Surveyed<'_>> {
+    let mut parts = entry.splitn(3, |byte| *byte == b'|');
+    let mut text = || str::from_utf8(parts.next()?).ok();
+    let (mut words, changed) = (text()?.split(' '), parse_time(text()?)?);
+    let path = parts.next()?.strip_prefix(b".")?;
+    let seconds = |word: &str| {
+        word.parse()
+            .or_else(|_| word.parse().map(u64::cast_signed))
+            .ok()
+    };
+    Some(Surveyed {
+        path: if path.is_empty() {
+            path
+        } else {
+            path.strip_prefix(b"/")?
+        },
+        mode: u32::from_str_radix(words.next()?, 16).ok()?,
+        size: words.next()?.parse().ok()?,
+        uid: words.next()?.parse().ok()?,
+        gid: words.next()?.parse().ok()?,
+        accessed: seconds(words.next()?)?,
+        modified: seconds(words.next()?)?,
+        device: words.next()?.parse().ok()?,
+        inode: words.next()?.parse().ok()?,
+        changed,
+    })
+}
+
+/// Hex digits, by path.
+pub fn parse_digests(answer: &str) -> HashMap<&str, &str> {
+    let lines = answer.lines().filter_map(|line| line.split_once("  ./"));
+    lines.map(|(digest, path)| (path, digest)).collect()
+}

@@ -1,0 +1,177 @@
+//! A folder of the host.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use sha2::{Digest, Sha256};
+
+use super::tree::{Listing, NOT_UTF8, Tree, is_temporary};
+use crate::error::{Error, Result};
+use crate::provider::{Node, NodeKind, Owner, Times, blocking};
+
+#[derive(Clone)]
+pub(super) struct HostTree(pub PathBuf);
+
+impl HostTree {
+    pub fn path(&self, path: &str) -> PathBuf {
+        if path.is_empty() {
+            self.0.clone()
+        } else {
+            self.0.join(path)
+        }
+    }
+
+    /// The top folder may be reached through a link.
+    pub async fn top(&self) -> Result<Node> {
+        let found = tokio::fs::metadata(&self.0).await;
+        let found = found.map_err(|error| Error::host_io(&self.0, error))?;
+        Ok(node_of(&found, SystemTime::now()))
+    }
+
+    pub async fn versions(&self, paths: Vec<String>) -> Result<Vec<Option<u64>>> {
+        let (tree, now) = (self.clone(), SystemTime::now());
+        let version =
+            move |path: String| version_of(&fs::symlink_metadata(tree.path(&path)).ok()?, now);
+        blocking(move || Ok(paths.into_iter().map(version).collect())).await
+    }
+
+    pub async fn link_target(&self, path: &str) -> Result<String> {
+        let link = self.path(path);
+        blocking(move || link_target(&link)).await
+    }
+}
+
+#[async_trait]
+impl Tree for HostTree {
+    async fn list(&self, folder: &str) -> Result<Listing> {
+        let folder = self.path(folder);
+        blocking(move || {
+            let (mut listing, now) = (Vec::new(), SystemTime::now());
+            let unreadable = |error| Error::host_io(&folder, error);
+            for found in fs::read_dir(&folder).map_err(unreadable)? {
+                let found = found.map_err(unreadable)?;
+                let (name, metadata) = match found.file_name().into_string() {
+                    Ok(name) if is_temporary(&name) => continue,
+                    Ok(name) => (name, found.metadata()),
+                    Err(name) => (
+                        name.to_string_lossy().into_owned(),
+                        Err(io::Error::other(NOT_UTF8)),
+                    ),
+                };
+                let metadata = metadata.map_err(|error| Error::host_io(&found.path(), error));
+                listing.push((name, metadata.map(|metadata| node_of(&metadata, now))));
+            }
+            Ok(listing)
+        })
+        .await
+    }
+
+    async fn read_start(&self, path: &str, max_bytes: u64) -> Result<Vec<u8>> {
+        let path = self.path(path);
+        blocking(move || match fs::symlink_metadata(&path) {
+            Ok(found) if found.is_file() => read_start(&path, found.len(), max_bytes),
+            Ok(_) => Ok(Vec::new()),
+            Err(error) => Err(Error::host_io(&path, error)),
+        })
+        .await
+    }
+
+    async fn digests(&self, entries: Vec<(String, Node)>) -> Result<Vec<Option<String>>> {
+        let tree = self.clone();
+        let digest = move |(path, node): (String, Node)| match node.kind {
+            NodeKind::Link => link_target(&tree.path(&path)).ok(),
+            _ => digest_of(&tree.path(&path)).ok(),
+        };
+        blocking(move || Ok(entries.into_iter().map(digest).collect())).await
+    }
+
+    fn error(&self, path: &str, problem: &str) -> Error {
+        Error::host_io(&self.path(path), io::Error::other(problem.to_owned()))
+    }
+}
+
+/// One byte more than `max_bytes`, if the file has that.
+pub(super) fn read_start(path: &Path, expected_bytes: u64, max_bytes: u64) -> Result<Vec<u8>> {
+    let room = usize::try_from(expected_bytes.min(max_bytes)).unwrap_or_default();
+    let mut content = Vec::with_capacity(room + 1);
+    let read = File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut content));
+    read.map(|_| content)
+        .map_err(|error| Error::host_io(path, error))
+}
+
+fn digest_of(path: &Path) -> io::Result<String> {
+    let (mut file, mut digest, mut chunk) = (File::open(path)?, Sha256::new(), vec![0; 64 * 1024]);
+    loop {
+        match file.read(&mut chunk)? {
+            0 => return Ok(hex::encode(digest.finalize())),
+            len => digest.update(&chunk[..len]),
+        }
+    }
+}
+
+fn link_target(link: &Path) -> Result<String> {
+    let target = fs::read_link(link).map_err(|error| Error::host_io(link, error))?;
+    let target = target.to_str();
+    let target =
+        target.ok_or_else(|| Error::host_io(link, io::Error::other("its target is not UTF-8")))?;
+    Ok(target.replace(std::path::MAIN_SEPARATOR, "/"))
+}
+
+fn node_of(metadata: &Metadata, now: SystemTime) -> Node {
+    let kind = match metadata.file_type() {
+        kind if kind.is_symlink() => NodeKind::Link,
+        kind if kind.is_dir() => NodeKind::Folder,
+        kind if kind.is_file() => NodeKind::File,
+        _ => NodeKind::Special,
+    };
+    let seconds = |time: io::Result<SystemTime>| {
+        time.map_or(0, |time| DateTime::<Utc>::from(time).timestamp())
+    };
+    Node {
+        kind,
+        mode: mode_of(metadata),
+        size: metadata.len(),
+        times: Times {
+            accessed: seconds(metadata.accessed()),
+            modified: seconds(metadata.modified()),
+        },
+        owner: Owner::default(),
+        version: version_of(metadata, now),
+    }
+}
+
+/// `now` is from before the file was looked at.
+#[cfg(unix)]
+fn version_of(metadata: &Metadata, now: SystemTime) -> Option<u64> {
+    use std::os::unix::fs::MetadataExt;
+    // The clock that stamps files lags the system's by up to a tick.
+    let now = DateTime::<Utc>::from(now - std::time::Duration::from_millis(20));
+    let changed = (metadata.ctime(), metadata.ctime_nsec().try_into().ok()?);
+    let now = (now.timestamp(), now.timestamp_subsec_nanos());
+    super::tree::version(metadata.ino(), metadata.len(), changed, now)
+}
+
+/// Windows gives no time of change.
+#[cfg(not(unix))]
+fn version_of(_: &Metadata, _: SystemTime) -> Option<u64> {
+    None
+}
+
+#[cfg(unix)]
+pub fn mode_of(metadata: &Metadata) -> u32 {
+    std::os::unix::fs::MetadataExt::mode(metadata) & 0o7777
+}
+
+/// Windows does not say which files are programs, so all may run.
+#[cfg(not(unix))]
+pub fn mode_of(metadata: &Metadata) -> u32 {
+    if metadata.is_file() && metadata.permissions().readonly() {
+        0o555
+    } else {
+        0o755
+    }
+}

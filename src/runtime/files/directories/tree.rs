@@ -1,0 +1,59 @@
+//! A folder at either end of a copy.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use async_trait::async_trait;
+
+use crate::error::{Error, Result};
+use crate::guest::fs::Time;
+use crate::provider::Node;
+
+pub(super) const NOT_UTF8: &str =
+    "its name is not UTF-8; rename it, or leave it out with `exclude`";
+
+/// An entry's error matters only if the entry does.
+pub(super) type Listing = Vec<(String, Result<Node>)>;
+
+/// Paths lead from the top folder, with `/` between names.
+#[async_trait]
+pub(super) trait Tree: Sync {
+    async fn list(&self, folder: &str) -> Result<Listing>;
+
+    /// A regular file's content, or as much as shows that it is over `max_bytes`. Empty for anything else.
+    async fn read_start(&self, path: &str, max_bytes: u64) -> Result<Vec<u8>>;
+
+    /// For each file its SHA-256 in hex, and for each link its target. `None` if it cannot be read.
+    async fn digests(&self, entries: Vec<(String, Node)>) -> Result<Vec<Option<String>>>;
+
+    fn error(&self, path: &str, problem: &str) -> Error;
+}
+
+/// Another build may give another number, which costs one comparison by content.
+pub(super) fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+/// Every write moves a file's time of change, which no program can set. But a second write in the same
+/// tick of the clock would not, so a file has a version only once the clock has moved on.
+pub(super) fn version(inode: u64, size: u64, changed: Time, now: Time) -> Option<u64> {
+    // A file system without fractions may count in twos.
+    let latest = if changed.1 == 0 {
+        (changed.0.saturating_add(2), 0)
+    } else {
+        changed
+    };
+    (latest < now).then(|| hash((inode, size, changed)))
+}
+
+/// What another copy has under way is no part of the tree.
+pub(super) fn is_temporary(name: &str) -> bool {
+    let id = name
+        .strip_prefix(".upload-")
+        .or(name.strip_prefix(".download-"));
+    id.is_some_and(|id| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
+/// Each folder above `path`, from the nearest. The top folder is not among them.
+pub(super) fn parents(path: &str) -> impl Iterator<Item = &str> {
+    path.rmatch_indices('/').map(|(slash, _)| &path[..slash])
+}

@@ -1,0 +1,87 @@
+// Node's many forms of a file call's arguments, each as one. A bad one has Node's code.
+
+import { Buffer, isUtf8 } from "node:buffer";
+import { constants } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { types } from "node:util";
+import type { OpenFlags } from "../../bridge/generated";
+
+export type Encoding = BufferEncoding | "buffer" | null | undefined;
+export type Options = Record<string, unknown> & { encoding?: Encoding; signal?: AbortSignal };
+
+const { O_APPEND, O_CREAT, O_EXCL, O_RDWR, O_TRUNC, O_WRONLY } = constants;
+const FLAGS: Record<string, number> = { r: 0, w: O_WRONLY | O_CREAT | O_TRUNC, a: O_WRONLY | O_CREAT | O_APPEND, x: O_EXCL, s: 0, "+": O_RDWR };
+
+const invalid = (type: ErrorConstructor, code: string) => (name: string, problem: string): Error =>
+  Object.assign(new type(`The "${name}" argument ${problem}`), { code });
+export const wrongType = invalid(TypeError, "ERR_INVALID_ARG_TYPE");
+export const wrongValue = invalid(TypeError, "ERR_INVALID_ARG_VALUE");
+const outOfRange = invalid(RangeError, "ERR_OUT_OF_RANGE");
+
+export function pathOf(path: unknown, name = "path"): string {
+  if (path instanceof URL) return pathOf(fileURLToPath(path, { windows: false }), name);
+  if (types.isUint8Array(path) && !isUtf8(path)) throw wrongValue(name, "must be UTF-8");
+  if (typeof path !== "string" && !types.isUint8Array(path)) throw wrongType(name, "must be a string, a Buffer or a URL");
+  // Through UTF-8, so that a lone surrogate becomes U+FFFD.
+  const text = Buffer.from(path as string).toString();
+  if (text.includes("\0")) throw wrongValue(name, "must not contain null bytes");
+  return text;
+}
+
+/** A string stands for its encoding. */
+export function optionsOf(given: unknown): Options {
+  const options = (typeof given === "string" ? { encoding: given } : (given ?? {})) as Options;
+  if (typeof options !== "object") throw wrongType("options", "must be a string or an object");
+  if (options.encoding && options.encoding !== "buffer" && !Buffer.isEncoding(options.encoding)) throw wrongValue("encoding", "is not an encoding");
+  return options;
+}
+
+export function switchOf(options: Options, name: string): boolean {
+  const value = options[name] ?? false;
+  if (typeof value !== "boolean") throw wrongType(`options.${name}`, "must be a boolean");
+  return value;
+}
+
+export function integerOf(value: unknown, name: string, min = 0, max = Number.MAX_SAFE_INTEGER): number {
+  if (typeof value !== "number") throw wrongType(name, "must be a number");
+  if (!Number.isInteger(value) || value < min || value > max) throw outOfRange(name, `must be an integer from ${min} to ${max}`);
+  return value;
+}
+
+export function modeOf(mode: unknown): number {
+  if (typeof mode === "string" && !/^[0-7]+$/.test(mode)) throw wrongValue("mode", "must be an integer or an octal string");
+  return integerOf(typeof mode === "string" ? Number.parseInt(mode, 8) : mode, "mode", 0, 2 ** 32 - 1);
+}
+
+/** As in Node, a negative number means now. */
+export function secondsOf(time: unknown, name: string): number {
+  const seconds = types.isDate(time) ? time.getTime() / 1000 : typeof time === "string" ? Number(time) : time;
+  if (typeof seconds !== "number" || !Number.isFinite(seconds)) throw wrongType(name, "must be a Date or a time in seconds");
+  return typeof time === "number" && time < 0 ? Date.now() / 1000 : seconds;
+}
+
+function flagsOf(flag: unknown): number {
+  if (typeof flag === "number") return flag;
+  if (typeof flag !== "string" || !/^(rs?|sr|wx?|xw|a[xs]?|[xs]a)\+?$/.test(flag)) throw wrongValue("flags", "is not a flag");
+  return [...flag].reduce((bits, letter) => bits | (FLAGS[letter] ?? 0), 0);
+}
+
+export function checkReadFlag(flag: unknown): void {
+  if (flagsOf(flag ?? "r") & (O_CREAT | O_TRUNC | O_WRONLY)) throw wrongValue("flags", 'must only read, as "r" does');
+}
+
+export function openingOf(flag: unknown, options: Options, start: unknown = 0): OpenFlags {
+  const flags = flagsOf(flag);
+  const has = (bits: number): boolean => (flags & bits) !== 0;
+  const atomic = switchOf(options, "atomic");
+  if (!has(O_WRONLY | O_RDWR)) throw wrongValue("flags", "must allow writing");
+  if (atomic && (has(O_APPEND) || !has(O_TRUNC))) throw wrongValue("options.atomic", 'replaces a whole file, so its flag must be "w" or "wx"');
+  const [mode, create] = [modeOf(options.mode ?? 0o666), has(O_CREAT)];
+  return { create, exclusive: create && has(O_EXCL), append: has(O_APPEND), truncate: has(O_TRUNC), atomic, mode, start: integerOf(start, "start") };
+}
+
+export function bytesOf(data: unknown, encoding: Encoding): Buffer {
+  if (ArrayBuffer.isView(data)) return Buffer.from(data.buffer, data.byteOffset, data.byteLength);
+  if (typeof data !== "string") throw wrongType("data", "must be a string, a Buffer, a TypedArray, a DataView or an iterable of those");
+  return Buffer.from(data, (encoding || "utf8") as BufferEncoding);
+}

@@ -1,0 +1,167 @@
+// `runtime.fs`. Its methods need no `this`, and reject rather than throw, as Node's do.
+
+import type { Buffer } from "node:buffer";
+import { constants } from "node:fs";
+import { addAbortSignal, type Readable, type Writable } from "node:stream";
+import type { Core } from "../../bridge/core";
+import type { FileStatus, FolderEntry, OpenFlags } from "../../bridge/generated";
+import type { Resource } from "../../bridge/resource";
+import { type Pipe, readableFrom, writableTo, writeInPieces } from "../streams";
+import type { FileSystemOptions, SandboxFileSystem } from "../types/fs";
+import type { RuntimeHandle } from "../types/original";
+import { bytesOf, checkReadFlag, integerOf, modeOf, openingOf, type Options, optionsOf, pathOf, secondsOf, switchOf, wrongValue } from "./arguments";
+import { direntOf, nodeError, type Site, statsOf, textOf } from "./results";
+
+/** Errors that come from the call after `open`. */
+const LATE_ERRORS: Record<string, string[]> = { read: ["EISDIR", "EIO"], write: ["ENOSPC", "EDQUOT", "EFBIG", "EIO"] };
+
+interface Place {
+  handle: RuntimeHandle;
+  options: { user: string | number | undefined; cwd: string | undefined; signal: AbortSignal | undefined };
+  path: string;
+}
+
+const codeOf = (error: unknown): unknown => (error as { code?: unknown }).code;
+
+export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: FileSystemOptions | undefined): SandboxFileSystem {
+  const given = { user: undefined, cwd: undefined, ...view };
+
+  async function attempt<Result>(site: Site, work: (place: Place) => Promise<Result>): Promise<Result> {
+    try {
+      return await work({ handle, options: { ...given, signal: site.signal }, path: site.path });
+    } catch (error) {
+      const isEarly = LATE_ERRORS[site.syscall]?.includes((error as { errno: string })?.errno) === false;
+      throw nodeError(error, isEarly ? { ...site, syscall: "open" } : site);
+    }
+  }
+
+  const call = async <Result>(syscall: string, path: unknown, work: (place: Place) => Promise<Result>): Promise<Result> =>
+    await attempt({ syscall, path: pathOf(path) }, work);
+
+  async function pipeOf<Item>(site: Site, open: (place: Place) => Promise<Resource<Item>>): Promise<Pipe<Item>> {
+    const resource = await attempt(site, open);
+    return {
+      next: () => attempt(site, () => resource.next()),
+      write: (data) => attempt(site, () => resource.write(data)),
+      close: () => resource.close(),
+    };
+  }
+
+  const writerOf = (site: Site, opening: OpenFlags): Promise<Pipe<unknown>> =>
+    pipeOf(site, async (place): Promise<Resource<unknown>> => await core.createWriteStream({ ...place, opening }));
+
+  async function write(path: unknown, data: unknown, options: Options, flag: string): Promise<void> {
+    const [site, opening] = [{ syscall: "write", path: pathOf(path), signal: options.signal }, openingOf(options.flag ?? flag, options)];
+    if (typeof data !== "object" || !data || ArrayBuffer.isView(data) || !(Symbol.iterator in data || Symbol.asyncIterator in data)) {
+      const bytes = bytesOf(data, options.encoding);
+      return await attempt(site, (place) => core.writeFile({ ...place, data: bytes, opening }));
+    }
+    const writer = await writerOf(site, opening);
+    const checkSignal = (): Promise<void> => attempt(site, async () => options.signal?.throwIfAborted());
+    try {
+      for await (const chunk of data as AsyncIterable<unknown>) {
+        await checkSignal();
+        await writeInPieces(writer, bytesOf(chunk, options.encoding));
+      }
+      await checkSignal();
+      await writer.write();
+    } finally {
+      writer.close();
+    }
+  }
+
+  const stat = (name: "stat" | "lstat") => async (path: unknown, options?: { bigint?: boolean }) =>
+    statsOf(await call(name, path, async (place): Promise<FileStatus> => await core[name](place)), Boolean(options?.bigint));
+
+  const readPath = (name: "readlink" | "realpath") => async (path: unknown, options?: unknown) => {
+    const { encoding } = optionsOf(options);
+    return textOf(await call(name, path, async (place): Promise<Buffer> => await core[name](place)), encoding);
+  };
+
+  async function rm(path: unknown, rawOptions?: unknown): Promise<void> {
+    const options = optionsOf(rawOptions);
+    const [recursive, force] = [switchOf(options, "recursive"), switchOf(options, "force")];
+    try {
+      await call("rm", path, (place) => core.rm({ ...place, recursive }));
+    } catch (error) {
+      if (codeOf(error) === "EISDIR") Object.assign(error as Error, { code: "ERR_FS_EISDIR" });
+      if (!force || codeOf(error) !== "ENOENT") throw error;
+    }
+  }
+
+  const methods = {
+    async readFile(path: unknown, rawOptions?: unknown) {
+      const { encoding, flag, signal } = optionsOf(rawOptions);
+      checkReadFlag(flag);
+      const content = await attempt({ syscall: "read", path: pathOf(path), signal }, async (place): Promise<Buffer> => await core.readFile(place));
+      return textOf(content, encoding || "buffer");
+    },
+    writeFile: async (path: unknown, data: unknown, options?: unknown) => await write(path, data, optionsOf(options), "w"),
+    appendFile: async (path: unknown, data: unknown, options?: unknown) => await write(path, data, optionsOf(options), "a"),
+
+    async readdir(path: unknown, rawOptions?: unknown) {
+      const [top, options] = [pathOf(path), optionsOf(rawOptions)];
+      const [withFileTypes, recursive] = [Boolean(options.withFileTypes), Boolean(options.recursive)];
+      const entries = await call("scandir", top, async (place): Promise<FolderEntry[]> => await core.readdir({ ...place, withFileTypes, recursive }));
+      return entries.map((entry) => (withFileTypes ? direntOf(top, entry, options.encoding) : textOf(entry.path, options.encoding)));
+    },
+    stat: stat("stat"),
+    lstat: stat("lstat"),
+    access: (path: unknown, mode?: unknown) => call("access", path, (place) => core.access({ ...place, mode: integerOf(mode ?? 0, "mode", 0, 7) })),
+    readlink: readPath("readlink"),
+    realpath: readPath("realpath"),
+
+    async mkdir(path: unknown, rawOptions?: unknown) {
+      const options = typeof rawOptions === "object" ? optionsOf(rawOptions) : { mode: rawOptions };
+      const [mode, recursive] = [modeOf(options.mode ?? 0o777), switchOf(options, "recursive")];
+      return await call("mkdir", path, async (place): Promise<string | undefined> => await core.mkdir({ ...place, mode, recursive }));
+    },
+    rm,
+    async rmdir(path: unknown, options?: unknown) {
+      const isRecursive = switchOf(optionsOf(options), "recursive");
+      await call("rmdir", path, (place) => core.rmdir(place)).catch((error: unknown) =>
+        isRecursive && codeOf(error) === "ENOTEMPTY" ? rm(path, { recursive: true }) : Promise.reject(error),
+      );
+    },
+    unlink: (path: unknown) => call("unlink", path, (place) => core.unlink(place)),
+
+    async rename(oldPath: unknown, newPath: unknown) {
+      const [path, dest] = [pathOf(oldPath, "oldPath"), pathOf(newPath, "newPath")];
+      await attempt({ syscall: "rename", path, dest }, (place) => core.rename({ ...place, dest }));
+    },
+    async copyFile(source: unknown, destination: unknown, mode?: unknown) {
+      const [path, dest, flags] = [pathOf(source, "src"), pathOf(destination, "dest"), integerOf(mode ?? 0, "mode", 0, 7)];
+      if (flags & constants.COPYFILE_FICLONE_FORCE) throw wrongValue("mode", "cannot force a clone in a sandbox");
+      const exclusive = Boolean(flags & constants.COPYFILE_EXCL);
+      await attempt({ syscall: "copyfile", path, dest }, (place) => core.copyFile({ ...place, dest, exclusive }));
+    },
+    async symlink(target: unknown, link: unknown) {
+      const [path, dest] = [pathOf(target, "target"), pathOf(link)];
+      await attempt({ syscall: "symlink", path, dest }, (place) => core.symlink({ ...place, dest }));
+    },
+    chmod: (path: unknown, mode: unknown) => call("chmod", path, (place) => core.chmod({ ...place, mode: modeOf(mode) })),
+    utimes: (path: unknown, atime: unknown, mtime: unknown) =>
+      call("utime", path, (place) => core.utimes({ ...place, accessed: secondsOf(atime, "atime"), modified: secondsOf(mtime, "mtime") })),
+
+    createReadStream(path: unknown, rawOptions?: unknown): Readable {
+      const { encoding, signal, flags, start: first = 0, end = Infinity } = optionsOf(rawOptions);
+      checkReadFlag(flags);
+      const start = integerOf(first, "start");
+      const length = end === Infinity ? Infinity : Math.min(integerOf(end, "end", start) - start + 1, Number.MAX_SAFE_INTEGER);
+      const open = async (place: Place): Promise<Resource<Buffer>> => await core.createReadStream({ ...place, start, length });
+      const { stream } = readableFrom(pipeOf({ syscall: "read", path: pathOf(path), signal }, open));
+      if (encoding && encoding !== "buffer") stream.setEncoding(encoding);
+      return signal ? addAbortSignal(signal, stream) : stream;
+    },
+    createWriteStream(path: unknown, rawOptions?: unknown): Writable {
+      const options = optionsOf(rawOptions);
+      const { encoding, signal } = options;
+      const opened = writerOf({ syscall: "write", path: pathOf(path), signal }, openingOf(options.flags ?? "w", options, options.start));
+      const stream = writableTo(opened, (writer) => writer.close());
+      opened.catch((error: Error) => stream.destroy(error));
+      if (encoding && encoding !== "buffer") stream.setDefaultEncoding(encoding);
+      return signal ? addAbortSignal(signal, stream) : stream;
+    },
+  } satisfies Record<keyof SandboxFileSystem, unknown>;
+  return methods as unknown as SandboxFileSystem;
+}

@@ -1,0 +1,59 @@
+import type { Mode, PathLike } from "node:fs";
+import type * as NodeFs from "node:fs/promises";
+import type { Readable, Writable } from "node:stream";
+
+export interface FileSystemOptions {
+  /** A name, a uid or `uid:gid`, in place of the sandbox's user. */
+  user?: string | number;
+  /** Where relative paths start, in place of the workdir. */
+  cwd?: string;
+}
+
+export interface ReadStreamOptions {
+  encoding?: BufferEncoding | null;
+  start?: number;
+  /** The last byte to read. */
+  end?: number;
+  signal?: AbortSignal;
+}
+
+export interface WriteStreamOptions {
+  encoding?: BufferEncoding | null;
+  flags?: string | number;
+  mode?: Mode;
+  start?: number;
+  signal?: AbortSignal;
+}
+
+export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "start"> {
+  flag?: string | number;
+  /** The path holds the whole old file or the whole new one, whatever happens. */
+  atomic?: boolean;
+}
+
+/** Stands in for `node:fs/promises`, and acts as the sandbox's user. A path is never a file handle. */
+export interface SandboxFileSystem
+  extends Pick<
+    typeof NodeFs,
+    | "access"
+    | "appendFile"
+    | "chmod"
+    | "copyFile"
+    | "lstat"
+    | "mkdir"
+    | "readdir"
+    | "readFile"
+    | "readlink"
+    | "realpath"
+    | "rename"
+    | "rm"
+    | "rmdir"
+    | "stat"
+    | "symlink"
+    | "unlink"
+    | "utimes"
+  > {
+  writeFile: typeof NodeFs.writeFile & ((path: PathLike, data: Parameters<typeof NodeFs.writeFile>[1], options: WriteFileOptions) => Promise<void>);
+  createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable;
+  createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable;
+}
