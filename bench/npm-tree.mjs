@@ -1,5 +1,7 @@
-// A real npm tree: this project's own development packages, without their programs for one platform.
+// A real npm tree: this project's own development packages, without their programs for one platform, and
+// the npm that comes with Node.
 
+import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { cpSync, existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
@@ -13,6 +15,8 @@ const EDITED = ["typescript/README.md", "ws/lib/websocket.js", "vitest/package.j
 export function npmTree() {
   if (!existsSync(TOP)) {
     cpSync(join(checkout, "node_modules"), `${TOP}.new`, { recursive: true, verbatimSymlinks: true, filter: (path) => !/linux|^\.(vite|cache)/.test(basename(path)) });
+    cpSync(join(process.execPath, "../../lib/node_modules/npm"), `${TOP}.new/npm`, { recursive: true, verbatimSymlinks: true });
+    assert(countFiles(`${TOP}.new`) >= 5000);
     renameSync(`${TOP}.new`, TOP);
   }
   return TOP;

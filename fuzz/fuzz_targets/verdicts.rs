@@ -4,6 +4,7 @@
 use relay_fuzz::error::summary;
 use relay_fuzz::guest::session::directory_name;
 use relay_fuzz::guest::verdict::{self, Admission, LeaseAnswer, LogFile, Status, WriteAnswer};
+use relay_fuzz::guest::{folder, fs};
 
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
@@ -46,5 +47,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let digits = bytes.iter().filter(|byte| byte.is_ascii_hexdigit());
         assert_eq!(dumped.len() * 2, digits.count());
     }
+    if let Some((_, entries)) = folder::parse_survey(bytes) {
+        assert!(bytes.ends_with(b"end\n") && entries.len() <= answer.matches("//\n").count());
+    }
+    assert!(fs::parse_stat(&answer).is_none() || answer.matches('|').count() >= 3);
+    assert!(fs::parse_list(bytes).len() <= bytes.len());
     assert!(summary(&answer).encode_utf16().count() <= 201);
 });

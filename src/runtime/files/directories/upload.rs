@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::future::try_join3;
+use futures::future::{try_join, try_join3};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::archive::{self, BATCHES_AT_ONCE};
@@ -179,7 +179,7 @@ impl Upload<'_> {
                 None => Ok(()),
             }
         };
-        futures::try_join!(self.put_all(top, rest), saved)?;
+        try_join(self.put_all(top, rest), saved).await?;
         if !plan.has_replacements {
             self.remove(top).await?;
         }
@@ -245,9 +245,11 @@ impl Upload<'_> {
         matches: Option<&mut Matches<'_>>,
     ) -> Result<()> {
         let (files, transfer) = (self.guest.files(), self.transfer);
-        let (packed, rest): (Vec<&Item>, Vec<&Item>) = items
-            .iter()
-            .partition(|item| item.is_folder() || archive::is_small_file(item));
+        let (folders, rest): (Vec<&Item>, Vec<&Item>) =
+            items.iter().partition(|item| item.is_folder());
+        let (small, large): (Vec<_>, Vec<_>) = rest
+            .into_iter()
+            .partition(|item| archive::is_small_file(item));
         let send = async |batch: Vec<_>| {
             let sizes = archive::send(self.host, self.guest, stage, &batch, self.owner).await?;
             transfer.advance(
@@ -260,21 +262,22 @@ impl Upload<'_> {
                 .map(|(item, size)| (item, size.is_some()));
             Ok::<_, Error>(outcomes.collect::<Vec<_>>())
         };
-        let batches: Vec<_> = archive::batches(packed).into_iter().map(send).collect();
-        let outcomes = stream::iter(batches)
-            .buffer_unordered(BATCHES_AT_ONCE)
-            .try_concat()
-            .await?;
+        let send_all = |items| {
+            let batches: Vec<_> = archive::batches(items).into_iter().map(send).collect();
+            stream::iter(batches)
+                .buffer_unordered(BATCHES_AT_ONCE)
+                .try_concat()
+        };
+        send_all(folders).await?;
+        let (outcomes, ()) = try_join(send_all(small), self.put_all(stage, large)).await?;
         let those = |is_sent| {
             outcomes
                 .iter()
                 .filter(move |outcome| outcome.1 == is_sent)
                 .map(|outcome| outcome.0)
         };
-        self.put_all(stage, rest.into_iter().chain(those(false)).collect())
-            .await?;
-        let timed =
-            those(true).filter(|item| transfer.options.preserve_timestamps && !item.is_folder());
+        self.put_all(stage, those(false).collect()).await?;
+        let timed = those(true).filter(|_| transfer.options.preserve_timestamps);
         each(timed, async |file| {
             files
                 .set_times(&join(stage, &file.path), file.node.times)
