@@ -4,6 +4,8 @@
 
 import { Buffer } from 'node:buffer';
 import { EventEmitter } from 'node:events';
+import { Mode, PathLike } from 'node:fs';
+import * as NodeFs from 'node:fs/promises';
 import { Readable, Writable } from 'node:stream';
 
 /** The name is the sandbox's identity, so it is refused rather than shortened. */
@@ -124,6 +126,40 @@ export declare class MicrosandboxLeaseLostError extends Error {
 	readonly sandboxName: string;
 	readonly token: number;
 	constructor(sandboxName: string, token: number);
+}
+export interface FileSystemOptions {
+	/** A name, a uid or `uid:gid`, in place of the sandbox's user. */
+	user?: string | number;
+	/** Where relative paths start, in place of the workdir. */
+	cwd?: string;
+}
+export interface ReadStreamOptions {
+	encoding?: BufferEncoding | null;
+	start?: number;
+	/** The last byte to read. */
+	end?: number;
+	signal?: AbortSignal;
+}
+export interface WriteStreamOptions {
+	encoding?: BufferEncoding | null;
+	flags?: string | number;
+	mode?: Mode;
+	start?: number;
+	signal?: AbortSignal;
+}
+export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "start"> {
+	flag?: string | number;
+	/** The path holds the whole old file or the whole new one, whatever happens. */
+	atomic?: boolean;
+}
+interface Closable {
+	close(callback?: () => void): void;
+}
+/** Stands in for `node:fs/promises`, and acts as the sandbox's user. A path is never a file handle. */
+export interface SandboxFileSystem extends Pick<typeof NodeFs, "access" | "appendFile" | "chmod" | "copyFile" | "lstat" | "mkdir" | "readdir" | "readFile" | "readlink" | "realpath" | "rename" | "rm" | "rmdir" | "stat" | "symlink" | "unlink" | "utimes"> {
+	writeFile: typeof NodeFs.writeFile & ((path: PathLike, data: Parameters<typeof NodeFs.writeFile>[1], options: WriteFileOptions) => Promise<void>);
+	createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable & Closable;
+	createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable & Closable;
 }
 /** Names a sandbox. Only `id` identifies it, so a handle can be stored as JSON and used elsewhere. */
 export interface RuntimeHandle {
@@ -511,8 +547,18 @@ export interface DirectoryOptions extends AbortOptions {
 	preserveTimestamps?: boolean;
 	/** Leaves out and reports an entry that is gone by the time that it is read, rather than reject. */
 	skipVanished?: boolean;
+	/** Sends only what differs from the destination, in content, mode or owner. */
+	skipUnchanged?: boolean;
+	/** Removes from the destination what the source lacks, unless it is excluded or ignored. */
+	delete?: boolean;
+	/** Leaves out what the source's `.gitignore` files ignore. A list adds lines of the same syntax. */
+	gitignore?: boolean | readonly string[];
 	/** If it throws, the transfer stops and the call rejects. */
 	onProgress?: (progress: TransferProgress) => void;
+}
+export interface UploadDirectoryOptions extends DirectoryOptions {
+	/** The destination holds the whole old tree or the whole new one, whatever becomes of the call. */
+	atomic?: boolean;
 }
 export interface DownloadDirectoryOptions extends DirectoryOptions {
 	/** Rejects rather than write more than this. Defaults to 4 GiB. */
@@ -523,13 +569,17 @@ export interface DownloadDirectoryOptions extends DirectoryOptions {
 	links?: "all" | "inside";
 }
 export interface TransferProgress {
-	/** Files, links and folders so far. */
+	/** Files, links and folders sent so far. */
 	entries: number;
 	bytes: number;
 }
 export interface TransferResult extends TransferProgress {
+	/** How many entries were unchanged. Present with `skipUnchanged`, `delete`, `gitignore` or `atomic`, as is `deleted`. */
+	skipped?: number;
+	/** How many files, links and folders were removed. */
+	deleted?: number;
 	/** What was left out, by path from the top folder. Present with `skipVanished` or `links: "inside"`. */
-	skipped?: Array<{
+	omitted?: Array<{
 		path: string;
 		reason: "vanished" | "outside-link";
 	}>;
@@ -760,6 +810,8 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): Result;
 	getRun(handle: RuntimeHandle, sessionId: string): Run;
 	listRuns(handle: RuntimeHandle, options?: AbortOptions): Promise<RunInfo[]>;
+	/** The sandbox's files, through the calls of `node:fs/promises`, as the user who runs its commands. This does no I/O. */
+	fs(handle: RuntimeHandle, options?: FileSystemOptions): SandboxFileSystem;
 	/** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
 	uploadFile(handle: RuntimeHandle, source: string | Buffer, destination: string, options?: UploadFileOptions): Promise<void>;
 	/** Has the effect of `uploadFile` on each file in turn, up to the first that fails. */
@@ -768,7 +820,7 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	downloadFile(handle: RuntimeHandle, source: string, destination?: undefined, options?: DownloadFileOptions): Promise<Buffer>;
 	downloadFile(handle: RuntimeHandle, source: string, destination?: string, options?: DownloadFileOptions): Promise<Buffer | void>;
 	/** Copies a folder's contents into `guestDir`, keeping modes, links and empty folders. */
-	uploadDirectory(handle: RuntimeHandle, hostDir: string, guestDir: string, options?: DirectoryOptions): Promise<TransferResult>;
+	uploadDirectory(handle: RuntimeHandle, hostDir: string, guestDir: string, options?: UploadDirectoryOptions): Promise<TransferResult>;
 	/** Copies a folder's contents into `hostDir`. Whatever the guest sends, nothing is written outside it. */
 	downloadDirectory(handle: RuntimeHandle, guestDir: string, hostDir: string, options?: DownloadDirectoryOptions): Promise<TransferResult>;
 	/** The handle's `homeDir`, else the runtime's. */

@@ -1,20 +1,22 @@
-// A real npm tree: this project's own development packages, without their programs for one platform, and
-// the npm that comes with Node.
+// A real npm tree: this project's own development packages, and the npm that comes with Node. Files over
+// 1 MiB are left out, since other rows measure those and they would treble the time on an emulated host.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { cpSync, existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, lstatSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { checkout } from "../testbed/setup.mjs";
 
 const TOP = join(checkout, "target/bench/npm-tree");
 const EDITED = ["typescript/README.md", "ws/lib/websocket.js", "vitest/package.json"];
 
+const isKept = (/** @type {string} */ path) => !/^\.(vite|cache)/.test(basename(path)) && lstatSync(path).size <= 2 ** 20;
+
 /** Makes it if need be. @returns {string} */
 export function npmTree() {
   if (!existsSync(TOP)) {
-    cpSync(join(checkout, "node_modules"), `${TOP}.new`, { recursive: true, verbatimSymlinks: true, filter: (path) => !/linux|^\.(vite|cache)/.test(basename(path)) });
+    cpSync(join(checkout, "node_modules"), `${TOP}.new`, { recursive: true, verbatimSymlinks: true, filter: isKept });
     cpSync(join(process.execPath, "../../lib/node_modules/npm"), `${TOP}.new/npm`, { recursive: true, verbatimSymlinks: true });
     assert(countFiles(`${TOP}.new`) >= 5000);
     renameSync(`${TOP}.new`, TOP);

@@ -84,6 +84,30 @@ test.for(["aborted", "killed"])("an atomic upload whose caller is %s leaves the 
   await eventually(() => sh("ls -A . app; cat app/small")).toBe(".:\napp\n\napp:\nsmall\nold");
 });
 
+test("of atomic uploads that overlap, none mixes two trees", async (context) => {
+  const { cloud, runtime, another, handle } = await privateSandbox(context);
+  const sources = Object.fromEntries(["old", "one", "two"].map((word) => [word, folderWith({ "crowd/0/0": word, [`only-${word}`]: word })]));
+  const upload = (by, word) => by.uploadDirectory(handle, sources[word], "/srv/app", { atomic: true, delete: true });
+  await Promise.all(["one", "two", "old"].map((word) => upload(runtime, word)));
+  await cloud.setRtt(20);
+  const rival = another();
+  for (let gapMs = 0; gapMs <= 400; gapMs += 50) {
+    await upload(rival, "old");
+    const outcomes = await Promise.allSettled([upload(runtime, "one"), sleep(gapMs).then(() => upload(rival, "two"))]);
+    const winners = ["one", "two"].filter((_, index) => outcomes[index].status === "fulfilled");
+    expect(await outputOf({ runtime, handle }, STATE)).toBeOneOf(winners.map((word) => stateOf(word, 1)));
+  }
+});
+
+test("a download keeps what an omitted link would have replaced, and reads files that claim to be empty", async () => {
+  const { download, runtime, handle } = await guestFolder("ln -s /etc folder");
+  const [hostDir, copy] = [folderWith({ "folder/kept": "" }), tempFolder()];
+  expect(await download(hostDir, { delete: true, links: "inside" })).toMatchObject({ deleted: 0, omitted: [{ path: "folder" }] });
+  expect(Object.keys(hostTree(hostDir))).toEqual(["folder", "folder/kept"]);
+  const { entries, bytes } = await runtime.downloadDirectory(handle, "/proc/sys/net/ipv4/conf/lo", copy);
+  expect(bytes).toBeGreaterThanOrEqual(Math.max(entries, 16));
+});
+
 test("an atomic write that loses its connection leaves the old file, and no draft", async (context) => {
   const { cloud, runtime, handle } = await privateSandbox(context);
   const fs = runtime.fs(handle, { cwd: "/root" });

@@ -84,6 +84,14 @@ describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
     expect(paths(await read())).toEqual([...paths(source), ...paths(folderWith(spared)).filter((path) => path !== "sub")].sort());
   });
 
+  test("spares what only the destination's rules ignore, on every turn, and takes a repository whole", async () => {
+    const spared = { ".venv/.gitignore": "*", ".venv/bin/python": "", "moved/.gitignore": ".env", "moved/.env": "" };
+    const source = folderWith({ ".gitignore": "logs/" });
+    const { sync, read } = await ends(direction, source, folderWith({ ...spared, "moved/code": "", ".git/HEAD": "", ".git/logs/HEAD": "" }));
+    for (const deleted of [5, 0]) expect(await sync({ gitignore: true, delete: true })).toMatchObject({ deleted });
+    expect(paths(await read())).toEqual([".gitignore", ...paths(folderWith(spared))].sort());
+  });
+
   test("deletes nothing if the source cannot be read in full, or an ignored path is in the way", async () => {
     const { sync, inSource, read } = await ends(direction, folderWith({ file: "" }), folderWith({ stale: "", "file/a.log": "" }));
     await expect(sync({ delete: true, gitignore: ["*.log"] })).rejects.toMatchObject({ errno: "EISDIR", message: expect.stringContaining("excluded or ignored") });
@@ -96,7 +104,7 @@ describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
   test("leaves out what git does", async () => {
     const random = new Random(`gitignore ${direction}`);
     const names = ["a", "b", "a.log", "b1", "{a,b}", "a b", "a ", "#a", "!a", "é", "[a]"];
-    const parts = ["a", "b", "*", "**", "*.log", "?", "a*", "[ab]", "[!a]*", "b[[:digit:]]", "{a,b}", "a b", "a\\ ", "\\#a", "\\!a", "é", "\\[a\\]", "[a", "#a"];
+    const parts = ["a", "b", "*", "**", "***", "*.log", "?", "a*", "[ab]", "[!a]*", "b[[:digit:]]", "{a,b}", "a b", "a\\ ", "\\#a", "\\!a", "é", "\\[a\\]", "[a", "#a"];
     const pattern = () => Array.from({ length: 1 + random.below(2) }, () => random.pick(parts)).join("/");
     const line = () => `${random.pick(["", "", "!"])}${random.pick(["", "", "/"])}${pattern()}${random.pick(["", "", "/", "  "])}`;
     const rules = () => random.pick(["", "\ufeff"]) + Array.from({ length: 1 + random.below(4) }, line).join(random.pick(["\n", "\r\n"]));

@@ -130,7 +130,7 @@ describe.skipIf(!isNative)("runtime.fs", () => {
     const [left, aborted] = [fs.createReadStream("endless"), fs.createReadStream("endless", { signal })];
     const failures = [fs.readFile("endless", { signal }), buffer(aborted)].map(rejectionOf);
     await once(left, "readable");
-    left.destroy();
+    await new Promise((resolve) => left.close(resolve));
     controller.abort("enough");
     failures.push(rejectionOf(fs.writeFile("file", "", { signal })));
     for (const failure of failures) expect(await failure).toMatchObject({ name: "AbortError", code: "ABORT_ERR", cause: "enough" });
@@ -157,6 +157,16 @@ describe.skipIf(!isNative)("runtime.fs", () => {
     await fs.symlink("two", "next");
     await fs.rename("next", "current");
     expect(await sh("readlink current; find . | wc -l")).toBe("two\n4\n");
+  });
+
+  test("of folders that are renamed to one path at once, one arrives", async () => {
+    const { fs } = await place();
+    for (let round = 0; round < 20; round++) {
+      const names = ["a", "b", "c"].map((name) => `${name}${round}`);
+      await Promise.all(names.map((name) => fs.mkdir(`${name}/inner`, { recursive: true })));
+      const codes = await Promise.all(names.map((name) => fs.rename(name, `${round}`).then(() => "", ({ code }) => code)));
+      expect([codes.sort(), await fs.readdir(`${round}`)]).toEqual([["", "ENOTEMPTY", "ENOTEMPTY"], ["inner"]]);
+    }
   });
 
   test("writes to one path keep their order, uploads too, and many calls at once all answer", async () => {

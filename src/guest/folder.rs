@@ -46,8 +46,8 @@ pub fn digest<'a>(folder: &str, paths: impl Iterator<Item = &'a str>) -> Argv {
     call("digest", folder, paths.map(beneath))
 }
 
-pub fn unpack(folder: &str) -> Argv {
-    call("unpack", folder, [])
+pub fn unpack(folder: &str, archive: &str) -> Argv {
+    call("unpack", folder, [archive.to_owned()])
 }
 
 pub fn pack<'a>(
@@ -73,8 +73,18 @@ pub fn make(work: &str) -> Argv {
     call("make", work, [])
 }
 
-pub fn clone(work: &str, destination: &str) -> Argv {
-    call("clone", work, [destination.to_owned()])
+pub fn identify(folder: &str) -> Argv {
+    call("identify", folder, [])
+}
+
+/// It fails if the destination is no longer the folder with this inode.
+pub fn clone(work: &str, destination: &str, inode: u64) -> Argv {
+    call("clone", work, [destination.to_owned(), inode.to_string()])
+}
+
+/// Where [`make`] has made a folder for archives.
+pub fn archives(work: &str) -> String {
+    format!("/dev/shm/{}", work.rsplit('/').next().unwrap_or_default())
 }
 
 pub fn settle(work: &str, destination: &str) -> Argv {

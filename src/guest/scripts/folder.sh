@@ -5,10 +5,12 @@ set +efuC
 PATH=/usr/bin:/bin:$PATH
 call=$1 folder=$2
 shift 2
+# Archives pass through memory, which is quicker than the disk.
+archives=/dev/shm/${folder##*/}
 # DESTINATION. Undoes a switch that is half made, and removes the work folder.
 settle() {
   [ ! -d "$folder/old" ] || [ -e "$1" ] || mv "$folder/old" "$1" || return
-  rm -rf "$folder"
+  rm -rf "$folder" "$archives"
 }
 case $call in
   survey) # [TEST...], for the folders that are not to be entered.
@@ -20,7 +22,10 @@ case $call in
         echo end
     } | gzip -1 ;;
   digest) cd "$folder" && exec sha256sum "$@" ;;
-  unpack) mkdir "$folder" 2>/dev/null; cd "$folder" && exec tar -xmpf - --numeric-owner ;;
+  unpack) # ARCHIVE
+    exec <"$1"
+    rm -f "$1"
+    cd "$folder" && exec tar -xmpf - --numeric-owner ;;
   pack) # SCRATCH BLOCKS PATH... It holds the archive, which has no name, until it is killed.
     cd "$folder" || exit
     umask 077
@@ -36,7 +41,13 @@ case $call in
     exec 3<"/proc/$1/fd/0"
     # The second time is for what the caller's last commands did as they were killed.
     { read -r _ <&3; settle "$2"; sleep 1; settle "$2"; } >/dev/null 2>&1 & ;;
-  make) mkdir -m 700 "$folder" && { ! command -v tar >/dev/null || echo tar; } ;;
-  clone) exec cp -al "$1" "$folder/new" ;;
+  make) mkdir -m 700 "$folder" "$folder/unpacked" && if command -v tar; then mkdir -m 700 "$archives" || :; fi ;;
+  identify) exec ls -Ldi "$folder" ;;
+  clone) # DESTINATION INODE
+    cp -al "$1" "$folder/new"
+    status=$? now=$(ls -Ldi "$1")
+    now=${now#"${now%%[0-9]*}"}
+    [ "${now%% *}" = "$2" ] || { echo "another upload has replaced it meanwhile" >&2; exit 1; }
+    exit $status ;;
   settle) settle "$1" ;;
 esac

@@ -38,6 +38,9 @@ if is_folder "$from"; then
   ! exists "$to" || is_folder "$to" || fail ENOTDIR
   [ "$old" -ef "$new" ] || [ -w "$from" ] || fail EACCES
   ! exists "$to" || rmdir "$to" || exit
+  # Without -T, which not every `mv` has, it would go inside a folder that another call has just put there.
+  ! mv -fT "$from" "$to" 2>/dev/null || exit 0
+  ! exists "$to" || fail ENOTEMPTY
 elif is_folder "$to"; then
   fail EISDIR
 elif [ -d "$to" ]; then

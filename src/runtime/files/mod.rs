@@ -114,6 +114,12 @@ impl Files {
         let call = FileCall::open(&self.connections, target, None).await?;
         let (connection, guest_dir) = (call.connection.clone(), call.resolve(guest_dir).await?);
         let owner = call.command_user(access).await?;
+        // One atomic upload would fail if another replaced the tree under it.
+        let paths = transfer
+            .is_atomic()
+            .then(|| (target.name.clone(), normalize(&guest_dir)));
+        let ticket = self.paths.join(paths.into_iter().collect());
+        ticket.turn().await;
         upload::run(connection, host_dir, &guest_dir, owner, &transfer).await?;
         Ok(transfer.report(false))
     }

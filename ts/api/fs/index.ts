@@ -2,7 +2,7 @@
 
 import type { Buffer } from "node:buffer";
 import { constants } from "node:fs";
-import { addAbortSignal, type Readable, type Writable } from "node:stream";
+import { addAbortSignal, finished, type Readable, type Writable } from "node:stream";
 import type { Core } from "../../bridge/core";
 import type { FileStatus, FolderEntry, OpenFlags } from "../../bridge/generated";
 import type { Resource } from "../../bridge/resource";
@@ -22,6 +22,16 @@ interface Place {
 }
 
 const codeOf = (error: unknown): unknown => (error as { code?: unknown }).code;
+
+function fileStream<Stream extends Readable | Writable>(stream: Stream, signal: AbortSignal | undefined, end: () => void): Stream {
+  const close = (callback?: () => void): void => {
+    if (callback) finished(stream, () => callback());
+    end();
+  };
+  if (signal) addAbortSignal(signal, stream);
+  Object.assign(stream, { close });
+  return stream;
+}
 
 export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: FileSystemOptions | undefined): SandboxFileSystem {
   const given = { user: undefined, cwd: undefined, ...view };
@@ -151,7 +161,7 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
       const open = async (place: Place): Promise<Resource<Buffer>> => await core.createReadStream({ ...place, start, length });
       const { stream } = readableFrom(pipeOf({ syscall: "read", path: pathOf(path), signal }, open));
       if (encoding && encoding !== "buffer") stream.setEncoding(encoding);
-      return signal ? addAbortSignal(signal, stream) : stream;
+      return fileStream(stream, signal, () => stream.destroy());
     },
     createWriteStream(path: unknown, rawOptions?: unknown): Writable {
       const options = optionsOf(rawOptions);
@@ -160,7 +170,7 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
       const stream = writableTo(opened, (writer) => writer.close());
       opened.catch((error: Error) => stream.destroy(error));
       if (encoding && encoding !== "buffer") stream.setDefaultEncoding(encoding);
-      return signal ? addAbortSignal(signal, stream) : stream;
+      return fileStream(stream, signal, () => stream.end());
     },
   } satisfies Record<keyof SandboxFileSystem, unknown>;
   return methods as unknown as SandboxFileSystem;

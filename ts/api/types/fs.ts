@@ -31,6 +31,10 @@ export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "st
   atomic?: boolean;
 }
 
+interface Closable {
+  close(callback?: () => void): void;
+}
+
 /** Stands in for `node:fs/promises`, and acts as the sandbox's user. A path is never a file handle. */
 export interface SandboxFileSystem
   extends Pick<
@@ -54,6 +58,6 @@ export interface SandboxFileSystem
     | "utimes"
   > {
   writeFile: typeof NodeFs.writeFile & ((path: PathLike, data: Parameters<typeof NodeFs.writeFile>[1], options: WriteFileOptions) => Promise<void>);
-  createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable;
-  createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable;
+  createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable & Closable;
+  createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable & Closable;
 }

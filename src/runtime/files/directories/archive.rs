@@ -12,16 +12,16 @@ use uuid::Uuid;
 use super::guest_tree::{GuestTree, unless_failed};
 use super::host_tree::{HostTree, read_start};
 use super::plan::Item;
+use super::work_folder::WorkFolder;
 use crate::error::{Error, Result};
 use crate::guest::folder;
-use crate::provider::{ExecRequest, NodeKind, Owner, blocking};
+use crate::provider::{BundleFile, Content, ExecRequest, NodeKind, Owner, blocking};
 use crate::runtime::scripts::{file_script, helper_failed};
 
 /// Fewer entries are quicker by request.
 pub(super) const MIN_ENTRIES: usize = 16;
 pub(super) const BATCHES_AT_ONCE: usize = 4;
 const MAX_FILE_BYTES: u64 = 512 * 1024;
-/// The agent serves nobody else while `tar` takes a batch in.
 const BATCH_BYTES: u64 = 2 << 20;
 /// Paths are arguments.
 const BATCH_PATH_BYTES: usize = 100_000;
@@ -55,12 +55,12 @@ pub(super) fn batches<'a>(items: impl IntoIterator<Item = &'a Item>) -> Vec<Vec<
     batches
 }
 
-/// Unpacks the items in `top`, and gives the size of each. One that could not be read, or has grown
+/// Unpacks the items in the work folder, and gives the size of each. One that could not be read, or has grown
 /// large, is left for a request.
 pub(super) async fn send(
     host: &HostTree,
     guest: &GuestTree,
-    top: &str,
+    work: &WorkFolder<'_>,
     batch: &[&Item],
     owner: Owner,
 ) -> Result<Vec<Option<u64>>> {
@@ -99,11 +99,21 @@ pub(super) async fn send(
         Ok((archive.into_inner().map_err(failed)?, sizes))
     })
     .await?;
-    let request = ExecRequest {
-        stdin: archive.into(),
-        script_timeout: Some(BATCH_TIMEOUT),
-        ..file_script(folder::unpack(top), Some("0".to_owned()))
+    // On its stdin, the agent would serve nobody else while `tar` worked.
+    let file = BundleFile {
+        content: Content::Bytes(archive.into()),
+        destination: format!("{}/{}", work.archives(), Uuid::new_v4().simple()),
+        mode: None,
+        owner: None,
     };
+    let request = ExecRequest {
+        script_timeout: Some(BATCH_TIMEOUT),
+        ..file_script(
+            folder::unpack(&work.unpacked(), &file.destination),
+            Some("0".to_owned()),
+        )
+    };
+    guest.files().write_files(&[file]).await?;
     let output = guest.connection.exec(request).await?;
     if output.code != Some(0) {
         return Err(helper_failed("tar failed", &output));
@@ -128,7 +138,7 @@ pub(super) async fn fetch(
 /// The agent reads a file many times faster than it passes on a command's output.
 async fn read_packed(guest: &GuestTree, batch: &[&Item]) -> Result<Vec<u8>> {
     let max_bytes = batch.iter().map(|item| archived_bytes(item)).sum::<u64>() + 64 * 1024;
-    let scratch = format!("/var/tmp/.download-{}", Uuid::new_v4().simple());
+    let scratch = format!("/dev/shm/.download-{}", Uuid::new_v4().simple());
     let paths = batch.iter().map(|item| item.path.as_str());
     let mut script = guest.script(folder::pack(&guest.top, &scratch, max_bytes, paths));
     let mut archive = Vec::new();

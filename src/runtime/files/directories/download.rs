@@ -13,7 +13,7 @@ use super::guest_tree::GuestTree;
 use super::host_tree::HostTree;
 use super::plan::{Action, Item, Plan, likely_left_out};
 use super::transfer::{Quota, Reason, Transfer, each};
-use super::tree::Tree;
+use super::tree::{Tree, parents};
 use crate::error::{Result, summary};
 use crate::guest::folder;
 use crate::provider::{Connection, Node, NodeKind, no_such_file, not_a_folder};
@@ -144,6 +144,13 @@ pub async fn run(
         }
         matches.save().await?;
     }
+    // What was to make way for an entry stays if that has been left out.
+    let is_omitted = |path: &str| {
+        parents(path)
+            .chain([path])
+            .any(|each| transfer.has_omitted(each))
+    };
+    plan.removals.retain(|removal| !is_omitted(&removal.path));
     transfer.count_deleted(draft.commit(plan.removals).await?);
     Ok(())
 }
@@ -176,7 +183,10 @@ impl Download<'_> {
             0,
         );
 
-        let is_packed = |item: &&Item| archive::is_small_file(item) && folder::is_plain(&item.path);
+        // `tar` believes a size of 0, which the files of /proc have.
+        let is_packed = |item: &&Item| {
+            archive::is_small_file(item) && item.node.size > 0 && folder::is_plain(&item.path)
+        };
         let (mut packed, mut rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_packed);
         if packed.len() < archive::MIN_ENTRIES {
             rest.append(&mut packed);

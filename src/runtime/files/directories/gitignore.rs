@@ -78,7 +78,7 @@ impl Rules {
         Self { own, nearest: None }
     }
 
-    /// The rules for the entries of a folder beneath. `has` says which names the source has there.
+    /// The rules for the entries of a folder beneath. `has` says which names the tree has there.
     pub async fn enter(
         mut self,
         source: &dyn Tree,
@@ -168,6 +168,13 @@ fn translate(line: &str) -> String {
                     &rest[..len]
                 });
             }
+            // The crate has no escapes in a class, where `]` must come first.
+            ('\\', Some(start), _) => {
+                let escaped = rest[1..].chars().next().unwrap_or(character);
+                spelt.insert(if escaped == ']' { start } else { spelt.len() }, escaped);
+                len = rest.len().min(len + escaped.len_utf8());
+            }
+            ('*', None, _) if rest.starts_with("***") => {}
             ('{' | '}', None, _) => spelt.extend(['\\', character]),
             _ => {
                 spelt.push(character);

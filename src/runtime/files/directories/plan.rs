@@ -141,12 +141,18 @@ impl Plan {
     /// It enters no link.
     pub async fn meet(&mut self, destination: &dyn Tree, transfer: &Transfer) -> Result<()> {
         let (plan, options, met) = (&*self, &transfer.options, &Mutex::new(Met::default()));
-        let visit = move |(folder, outer): (String, Rules)| async move {
-            let rules = plan.rules.get(&folder).unwrap_or(&outer);
+        let visit = move |(folder, outer, own): (String, Rules, Rules)| async move {
+            let rules = match plan.rules.get(&folder) {
+                Some(rules) => rules.clone(),
+                None => outer.enter(destination, &folder, |_| false).await?,
+            };
             let listing = match destination.list(&folder).await {
                 Err(error) if error.errno() == Some("ENOENT") => Vec::new(),
                 listing => listing?,
             };
+            // The source may never have had a file of rules, since one can ignore itself.
+            let has = |name: &str| listing.iter().any(|(each, _)| each == name);
+            let own = own.enter(destination, &folder, has).await?;
             let (mut met, mut beneath) = (met.lock(), Vec::new());
             for (name, node) in listing {
                 let (path, is_folder) = (join(&folder, &name), is_folder(&node));
@@ -158,6 +164,7 @@ impl Plan {
                         || plan.left_out.contains(&path)
                         || options.exclude.matches(&name, &path)
                         || rules.ignores(&name, &path, is_folder)
+                        || own.ignores(&name, &path, is_folder)
                 };
                 if node
                     .as_ref()
@@ -183,12 +190,13 @@ impl Plan {
                     }
                 }
                 if is_folder {
-                    beneath.push((path, rules.clone()));
+                    beneath.push((path, rules.clone(), own.clone()));
                 }
             }
             Ok(beneath)
         };
-        walk(vec![(String::new(), Rules::new(None))], visit).await?;
+        let own = Rules::new(options.gitignore.clone().filter(|_| options.delete));
+        walk(vec![(String::new(), Rules::new(None), own)], visit).await?;
 
         let Met {
             old,
@@ -196,7 +204,16 @@ impl Plan {
             mut removals,
             spared,
         } = std::mem::take(&mut *met.lock());
-        removals.retain(|removal| !spared.contains(&removal.path));
+        // A folder that stays for what it holds keeps its rules, or the next copy would empty it.
+        let guards_spared = |path: &str| {
+            path.rsplit_once('/').is_some_and(|(folder, name)| {
+                options.gitignore.is_some()
+                    && name == gitignore::FILE_NAME
+                    && spared.contains(folder)
+                    && self.index_of(folder).is_none()
+            })
+        };
+        removals.retain(|removal| !spared.contains(&removal.path) && !guards_spared(&removal.path));
         removals.sort_unstable_by(|a, b| b.path.cmp(&a.path));
         for item in in_the_way.iter().map(|&index| &self.items[index]) {
             if removals

@@ -95,6 +95,10 @@ impl Transfer {
         }
     }
 
+    pub fn is_atomic(&self) -> bool {
+        self.options.atomic
+    }
+
     pub fn report(self, omits_links: bool) -> Report {
         let (tally, options) = (self.tally.into_inner(), self.options);
         let is_sync = options.skip_unchanged
@@ -145,7 +149,7 @@ impl Transfer {
         }
     }
 
-    pub(super) fn has_vanished(&self, path: &str) -> bool {
+    pub(super) fn has_omitted(&self, path: &str) -> bool {
         self.tally.lock().omitted.contains_key(path)
     }
 

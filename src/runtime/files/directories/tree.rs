@@ -33,7 +33,7 @@ pub(super) fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-/// Every write moves a file's time of change, which no program can set. But a second write in the same
+/// A write moves a file's time of change, which no program can set. But a second write in the same
 /// tick of the clock would not, so a file has a version only once the clock has moved on.
 pub(super) fn version(inode: u64, size: u64, changed: Time, now: Time) -> Option<u64> {
     // A file system without fractions may count in twos.

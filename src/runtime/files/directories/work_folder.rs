@@ -3,13 +3,13 @@
 
 use uuid::Uuid;
 
-use super::guest_tree::GuestTree;
+use super::guest_tree::{GuestTree, unless_failed};
 use crate::error::{Error, Result};
 use crate::guest::calls::Argv;
 use crate::guest::folder;
 use crate::provider::{Change, ExecOutput, ExecRequest, join};
 use crate::runtime::running::Running;
-use crate::runtime::scripts::{file_script, helper_failed};
+use crate::runtime::scripts::{answer, file_script, helper_failed};
 
 pub(super) struct WorkFolder<'a> {
     guest: &'a GuestTree,
@@ -38,6 +38,10 @@ impl<'a> WorkFolder<'a> {
         })
     }
 
+    pub fn archives(&self) -> String {
+        folder::archives(&self.path)
+    }
+
     /// Where archives are unpacked.
     pub fn unpacked(&self) -> String {
         join(&self.path, "unpacked")
@@ -48,12 +52,12 @@ impl<'a> WorkFolder<'a> {
         join(&self.path, "new")
     }
 
-    /// Begins the new tree with hard links to the destination's files.
-    pub async fn clone_destination(&self) -> Result<()> {
+    /// Begins the new tree with hard links to the destination's files, if it is still the folder with this inode.
+    pub async fn clone_destination(&self, inode: u64) -> Result<()> {
         let what = "An `atomic` upload could not link the destination's files into a folder beside it, so nothing has changed";
         run(
             self.guest,
-            folder::clone(&self.path, &self.destination),
+            folder::clone(&self.path, &self.destination, inode),
             what,
         )
         .await
@@ -101,6 +105,12 @@ impl<'a> WorkFolder<'a> {
         )
         .await;
     }
+}
+
+/// The inode of the top folder, by which an atomic upload knows the tree that its plan was made for.
+pub(super) async fn identify(guest: &GuestTree) -> Result<Option<u64>> {
+    let output = unless_failed(run(guest, folder::identify(&guest.top), "").await)?;
+    Ok(output.and_then(|output| answer(&output).split_whitespace().next()?.parse().ok()))
 }
 
 /// It takes as long as the tree is large.

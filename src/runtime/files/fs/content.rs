@@ -81,7 +81,9 @@ impl Writer {
         }
         self.script.send("0\n");
         check(self.script.finish().await?, &[&self.path])?;
-        self.draft.take().map(Staged::forget);
+        if let Some(draft) = self.draft.take() {
+            draft.forget();
+        }
         Ok(())
     }
 

@@ -1,21 +1,20 @@
 //! A host folder into the guest.
 
+mod staged;
+
 use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::{try_join, try_join3};
-use futures::{StreamExt, TryStreamExt, stream};
 
-use super::archive::{self, BATCHES_AT_ONCE};
+use super::archive;
 use super::compare::{Direction, Matches};
-use super::guest_tree::{GuestTree, unless_failed};
+use super::guest_tree::GuestTree;
 use super::host_tree::HostTree;
 use super::plan::{Item, Plan, Removal, likely_left_out};
 use super::transfer::{ENTRIES_AT_ONCE, Quota, Transfer, each};
-use super::tree::parents;
-use super::work_folder::WorkFolder;
+use super::work_folder::{WorkFolder, identify};
 use crate::error::{Error, Result, SdkClass};
-use crate::guest::folder::Pruned;
 use crate::provider::{
     Change, Connection, Content, Node, NodeKind, Owner, PARENT_MODE, blocking, join, not_a_folder,
     parent_of,
@@ -56,6 +55,11 @@ pub async fn run(
     );
     let (host, options) = (&HostTree(host_dir.to_owned()), &transfer.options);
     let guest = &GuestTree::new(connection, guest_dir, listed, path_bytes);
+    let inode = if options.atomic {
+        identify(guest).await?
+    } else {
+        None
+    };
     let look_ahead = async {
         if options.skip_unchanged || options.delete {
             guest
@@ -93,7 +97,7 @@ pub async fn run(
         has_old_tree: old_top.is_some(),
     };
     if options.atomic {
-        upload.atomically(matches).await
+        upload.atomically(inode.unwrap_or_default(), matches).await
     } else {
         upload.in_place(matches).await
     }
@@ -108,11 +112,11 @@ impl Upload<'_> {
                 .files()
                 .ensure_folder(top, self.top.mode, self.owner)
                 .await?;
-        self.apply(top, matches).await?;
+        self.apply(top, None, matches).await?;
         self.set_top_times(top, is_made).await
     }
 
-    async fn atomically(&self, matches: Option<Matches<'_>>) -> Result<()> {
+    async fn atomically(&self, inode: u64, matches: Option<Matches<'_>>) -> Result<()> {
         let (files, plan) = (self.guest.files(), self.plan);
         if self.has_old_tree && plan.removals.is_empty() && plan.to_send().next().is_none() {
             return self.in_place(matches).await;
@@ -137,13 +141,13 @@ impl Upload<'_> {
         let new_tree = work.new_tree();
         let switched = async {
             if self.has_old_tree {
-                work.clone_destination().await?;
+                work.clone_destination(inode).await?;
             } else {
                 files
                     .put_folder(&new_tree, self.top.mode, self.owner)
                     .await?;
             }
-            self.apply(&new_tree, matches).await?;
+            self.apply(&new_tree, Some(&work), matches).await?;
             self.set_top_times(&new_tree, !self.has_old_tree).await?;
             work.switch(self.has_old_tree).await
         };
@@ -160,7 +164,12 @@ impl Upload<'_> {
     }
 
     /// Carries out the plan in a folder that exists.
-    async fn apply(&self, top: &str, mut matches: Option<Matches<'_>>) -> Result<()> {
+    async fn apply(
+        &self,
+        top: &str,
+        work: Option<&WorkFolder<'_>>,
+        mut matches: Option<Matches<'_>>,
+    ) -> Result<()> {
         let (files, plan) = (self.guest.files(), self.plan);
         if plan.has_replacements {
             self.check_readable().await?;
@@ -169,7 +178,9 @@ impl Upload<'_> {
         let (staged, mut rest): (Vec<_>, Vec<_>) =
             plan.to_send().partition(|item| self.is_staged(item));
         if staged.len() < archive::MIN_ENTRIES
-            || !self.send_staged(top, &staged, matches.as_mut()).await?
+            || !self
+                .send_staged(top, work, &staged, matches.as_mut())
+                .await?
         {
             rest.extend(staged);
         }
@@ -191,123 +202,6 @@ impl Upload<'_> {
             files
                 .set_times(&join(top, &folder.path), folder.node.times)
                 .await
-        })
-        .await
-    }
-
-    fn is_in_new_folder(&self, item: &Item) -> bool {
-        let parent = parents(&item.path)
-            .next()
-            .and_then(|parent| self.plan.index_of(parent));
-        parent.is_some_and(|parent| self.plan.items[parent].old.is_none())
-    }
-
-    /// A large file that replaces another is not, so that the guest needs no room for all of both.
-    fn is_staged(&self, item: &Item) -> bool {
-        archive::is_small_file(item)
-            || (item.is_folder() && item.old.is_none())
-            || self.is_in_new_folder(item)
-    }
-
-    /// Unpacks the items in a work folder, and renames them into place. False if the guest could not,
-    /// for want of `tar`, of room, or of one file system.
-    async fn send_staged(
-        &self,
-        top: &str,
-        items: &[&Item],
-        matches: Option<&mut Matches<'_>>,
-    ) -> Result<bool> {
-        let Some(work) = unless_failed(WorkFolder::open(self.guest, top, top).await)? else {
-            return Ok(false);
-        };
-        let mut is_sent = Ok(work.has_tar);
-        if work.has_tar {
-            is_sent = match self
-                .unpack_and_publish(&work.unpacked(), top, items, matches)
-                .await
-            {
-                Err(error) if is_about_source(&error) => Err(error),
-                outcome => unless_failed(outcome).map(|done| done.is_some()),
-            };
-        }
-        work.close().await;
-        if matches!(is_sent, Ok(false)) {
-            self.transfer.start_again();
-        }
-        is_sent
-    }
-
-    async fn unpack_and_publish(
-        &self,
-        stage: &str,
-        top: &str,
-        items: &[&Item],
-        matches: Option<&mut Matches<'_>>,
-    ) -> Result<()> {
-        let (files, transfer) = (self.guest.files(), self.transfer);
-        let (folders, rest): (Vec<&Item>, Vec<&Item>) =
-            items.iter().partition(|item| item.is_folder());
-        let (small, large): (Vec<_>, Vec<_>) = rest
-            .into_iter()
-            .partition(|item| archive::is_small_file(item));
-        let send = async |batch: Vec<_>| {
-            let sizes = archive::send(self.host, self.guest, stage, &batch, self.owner).await?;
-            transfer.advance(
-                sizes.iter().flatten().count() as u64,
-                sizes.iter().flatten().sum(),
-            );
-            let outcomes = batch
-                .into_iter()
-                .zip(sizes)
-                .map(|(item, size)| (item, size.is_some()));
-            Ok::<_, Error>(outcomes.collect::<Vec<_>>())
-        };
-        let send_all = |items| {
-            let batches: Vec<_> = archive::batches(items).into_iter().map(send).collect();
-            stream::iter(batches)
-                .buffer_unordered(BATCHES_AT_ONCE)
-                .try_concat()
-        };
-        send_all(folders).await?;
-        let (outcomes, ()) = try_join(send_all(small), self.put_all(stage, large)).await?;
-        let those = |is_sent| {
-            outcomes
-                .iter()
-                .filter(move |outcome| outcome.1 == is_sent)
-                .map(|outcome| outcome.0)
-        };
-        self.put_all(stage, those(false).collect()).await?;
-        let timed = those(true).filter(|_| transfer.options.preserve_timestamps);
-        each(timed, async |file| {
-            files
-                .set_times(&join(stage, &file.path), file.node.times)
-                .await
-        })
-        .await?;
-
-        if let Some(matches) = matches {
-            for (folder, entries) in self.guest.survey(stage, Pruned::default()).await? {
-                let folder = String::from_utf8_lossy(&folder);
-                for (name, node) in entries
-                    .iter()
-                    .filter(|(_, node)| node.kind != NodeKind::Folder)
-                {
-                    let index = self
-                        .plan
-                        .index_of(&join(&folder, &String::from_utf8_lossy(name)));
-                    index
-                        .inspect(|&index| matches.note_copy(&self.plan.items[index], node.version));
-                }
-            }
-        }
-        let roots = items
-            .iter()
-            .filter(|item| !self.is_in_new_folder(item) && !transfer.has_vanished(&item.path));
-        each(roots, |item| {
-            files.change(Change::Rename {
-                from: &join(stage, &item.path),
-                to: &join(top, &item.path),
-            })
         })
         .await
     }
