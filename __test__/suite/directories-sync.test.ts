@@ -156,7 +156,7 @@ describe.skipIf(!isNative)("an atomic upload", () => {
     expect(hostTree(copy)).toEqual(hostTree(source));
   });
 
-  test("replaces a folder that came with the image, and refuses a mount point", ON_MICROVM, async () => {
+  test("replaces an empty folder of the image, and refuses a mount point", ON_MICROVM, async () => {
     const { runtime, handle, sh } = await guestFolder(":", NONROOT);
     const source = folderWith({ file: "new" });
     await runtime.uploadDirectory(handle, source, "/usr/local/bin", { atomic: true });

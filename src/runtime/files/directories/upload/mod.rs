@@ -125,7 +125,9 @@ impl Upload<'_> {
         if let Some(parent) = parent_of(given).filter(|_| !self.has_old_tree) {
             files.ensure_folder(parent, PARENT_MODE, self.owner).await?;
         }
-        let destination = files.real_path(&join("/", given)).await?;
+        let destination = files
+            .real_path(&join("/", given.trim_start_matches('/')))
+            .await?;
         if destination == "/" {
             return Err(Error::invalid(
                 "guestDir",

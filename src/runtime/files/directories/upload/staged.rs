@@ -93,8 +93,12 @@ impl Upload<'_> {
                 .buffer_unordered(BATCHES_AT_ONCE)
                 .try_concat()
         };
-        send_all(folders).await?;
-        let (outcomes, ()) = try_join(send_all(small), self.put_all(stage, large)).await?;
+        // `tar` makes the folders that it needs, and a request does not.
+        let by_request = async {
+            send_all(folders).await?;
+            self.put_all(stage, large).await
+        };
+        let ((), outcomes) = try_join(by_request, send_all(small)).await?;
         let those = |is_sent| {
             outcomes
                 .iter()
