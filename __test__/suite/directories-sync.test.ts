@@ -136,6 +136,8 @@ describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
     expect(paths(await read())).toEqual([".git", ".git/logs", ".git/logs/HEAD", "a", "dist", "dist/x", "inner", "inner/.git", "inner/logs", "inner/logs/x"]);
     await inSource(String.raw`printf '\377\376a\000' >a/.gitignore`);
     await expect(sync({ gitignore: true })).rejects.toThrow(/a\/\.gitignore.*UTF-8/);
+    await inSource(String.raw`printf 'a\rb\r' >a/.gitignore`);
+    await expect(sync({ gitignore: true })).rejects.toThrow(/a\/\.gitignore.*CR alone/);
     for (const [field, gitignore] of [["gitignore", "dist"], ["gitignore[1]", ["a", "[z-a]"]]]) await expect(sync({ gitignore })).rejects.toMatchObject({ name: "TypeError", field });
   });
 });

@@ -135,6 +135,10 @@ pub(super) async fn read(source: &dyn Tree, path: &str) -> Result<String> {
             "it has NUL bytes, as UTF-16 does. Save it as UTF-8, which git needs too",
         ));
     }
+    if !content.contains(&b'\n') && content.trim_ascii_end().contains(&b'\r') {
+        let problem = "its lines end in CR alone. Save it with LF or CRLF, which git needs too";
+        return Err(source.error(path, problem));
+    }
     Ok(String::from_utf8_lossy(&content).into_owned())
 }
 
