@@ -132,3 +132,9 @@ test.concurrent.for(["upload", "download"])("a host FIFO that first answers afte
     context.expect(read).toBe("late");
   }
 });
+
+test("an upload whose folder was lost to a broken answer says so, and not that the path is missing", async (context) => {
+  const { cloud, runtime, handle } = await privateSandbox(context);
+  await cloud.fault({ route: "agent", action: "garbage", kind: "payload", type: "core.fs.request" });
+  await expect(runtime.uploadFile(handle, Buffer.from("x"), "/new/file")).rejects.toMatchObject({ code: "protocol" });
+});

@@ -16,6 +16,8 @@ pub const PARENT_MODE: u32 = 0o755;
 pub const MAX_FILE_NAME_BYTES: usize = 255;
 /// The same for a whole path.
 pub const MAX_PATH_BYTES: usize = 4095;
+/// How many links Linux follows in one path.
+pub const MAX_LINKS: u32 = 40;
 /// The most that one Buffer holds on every supported Node.
 pub const MAX_BUFFER_BYTES: u64 = (1 << 31) - 1;
 /// A file that does not know its size, such as a device, might never end.
@@ -154,6 +156,11 @@ pub enum Change<'a> {
 pub fn parent_of(path: &str) -> Option<&str> {
     let (parent, _) = path.rsplit_once('/')?;
     (!parent.is_empty()).then_some(parent)
+}
+
+/// With its final slash.
+pub fn folder_of(path: &str) -> &str {
+    &path[..path.rfind('/').map_or(0, |slash| slash + 1)]
 }
 
 /// Either part may be empty.

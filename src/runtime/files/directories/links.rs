@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-/// Linux follows no more.
-const MAX_LINKS: u32 = 40;
+use crate::provider::MAX_LINKS;
+
 /// Bounds the work that a guest can cause with one link.
 const MAX_NAMES: u32 = 512;
 

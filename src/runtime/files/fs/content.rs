@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::{UserCall, View, check, refusal};
 use crate::error::{Error, Result, SdkClass};
 use crate::guest::fs::{self, Open};
-use crate::provider::{MAX_BUFFER_BYTES, MAX_UNSIZED_BYTES, NodeKind, join};
+use crate::provider::{MAX_BUFFER_BYTES, MAX_LINKS, MAX_UNSIZED_BYTES, NodeKind, folder_of, join};
 use crate::runtime::files::{Files, normalize};
 use crate::runtime::running::Running;
 use crate::runtime::staging::Staged;
@@ -14,8 +14,6 @@ use crate::runtime::staging::Staged;
 const READ_BYTES: u64 = 1 << 20;
 const READ_AHEAD_BYTES: u64 = 2 * READ_BYTES;
 const FRAME_BYTES: usize = 2 << 20;
-/// Linux follows no more.
-const MAX_LINKS: usize = 40;
 
 pub struct Reader {
     script: Running,
@@ -225,11 +223,6 @@ impl Files {
             writer.write(&data, true).await
         }
     }
-}
-
-/// With its final slash.
-fn folder_of(path: &str) -> &str {
-    &path[..path.rfind('/').map_or(0, |slash| slash + 1)]
 }
 
 fn too_large() -> Error {

@@ -20,7 +20,7 @@ use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unl
 use crate::provider::native::agent::messages::protocol_error;
 use crate::provider::{
     BundleFile, Change, Content, FileSystem, MAX_BUFFER_BYTES, Node, NodeKind, OnBytes, Owner,
-    ReadRange, Times, not_a_folder,
+    ReadRange, Times, folder_of, not_a_folder,
 };
 
 /// So many of the longest paths still fit in a frame.
@@ -248,7 +248,7 @@ struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     fn beside(client: &'a Arc<Client>, path: &str) -> Self {
-        let folder = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
+        let folder = folder_of(path);
         Self {
             client,
             path: format!("{folder}.upload-{}", Uuid::new_v4().simple()),

@@ -2,18 +2,18 @@
 
 use std::collections::VecDeque;
 
-use futures::future::{join, try_join_all};
+use futures::future::{OptionFuture, join, try_join_all};
 use microsandbox::protocol::fs::{FsEntryInfo, FsOpenOptions};
 
 use super::host::Source;
 use super::{CHUNK_BYTES, Files, RemoteFile, fs_error};
 use crate::error::{Error, Result};
+use crate::guest::fs::TYPE_BITS;
 use crate::provider::native::agent::file_requests::{Answer, stat};
 use crate::provider::{
     Content, FileOwner, FileSystem, MAX_UNSIZED_BYTES, OnBytes, Owner, PARENT_MODE, parent_of,
 };
 
-const FILE_TYPE_BITS: u32 = 0o170_000;
 const FIFO: u32 = 0o010_000;
 
 impl Files {
@@ -26,7 +26,9 @@ impl Files {
     ) -> Result<()> {
         // A source that cannot be read must not cost the guest its file.
         let source = Source::open(content).await?;
-        let (mode, owner) = self.make_way(path, mode, owner).await?;
+        let parent = parent_of(path).filter(|_| owner.is_none());
+        let folders = parent.map(|parent| self.make_folders(parent));
+        let (mode, owner) = self.access_for(path, mode, owner).await?;
         let options = |read| FsOpenOptions {
             read,
             write: true,
@@ -41,7 +43,14 @@ impl Files {
             Err(error) if error.errno() == Some("EACCES") => {
                 self.open(path, options(false)).await?
             }
-            opened => opened?,
+            // If the guest could not make the folders, the open says why. If it never heard, it cannot.
+            Err(error) => {
+                return Err(match OptionFuture::from(folders).await {
+                    Some(Err(cause)) if !matches!(cause, Error::File { .. }) => cause,
+                    _ => error,
+                });
+            }
+            Ok(file) => file,
         };
         // Before the content, which may be meant for the owner alone.
         let mut answers = Vec::from_iter(file.set_access(mode, owner));
@@ -50,26 +59,21 @@ impl Files {
         try_join_all(answers).await.map(drop)
     }
 
-    /// Makes a file's folders, and gives the mode and owner that are then to be set on it.
-    async fn make_way(
+    /// Makes an owner's folders for a file, and gives the mode and owner that are then to be set on it.
+    async fn access_for(
         &self,
         path: &str,
         mode: Option<u32>,
         owner: Option<FileOwner>,
     ) -> Result<(Option<u32>, Option<Owner>)> {
         let folders = async {
-            match (parent_of(path), owner) {
-                (Some(parent), Some(owner)) => {
-                    self.ensure_folder(parent, PARENT_MODE, owner.ids()).await?;
-                }
-                // If this fails and that matters, the open says so.
-                (Some(parent), None) => drop(self.make_folders(parent)),
-                (None, _) => {}
+            if let (Some(parent), Some(owner)) = (parent_of(path), owner) {
+                self.ensure_folder(parent, PARENT_MODE, owner.ids()).await?;
             }
             Ok(())
         };
         if mode.is_none() && owner.is_none() {
-            return folders.await.map(|()| (None, None));
+            return Ok((None, None));
         }
         let (folders, existing) = join(folders, stat(&self.client, path)).await;
         Ok(match (folders.and(existing)?, owner) {
@@ -118,7 +122,7 @@ impl Files {
     ) -> Result<Reader> {
         // If the stat fails, so does the open, whose error is the one that callers know.
         let info = stat(&self.client, path).await.ok().flatten();
-        if info.is_some_and(|info| info.mode & FILE_TYPE_BITS == FIFO) {
+        if info.is_some_and(|info| info.mode & TYPE_BITS == FIFO) {
             return Err(fs_error(path, "it is a FIFO, which cannot be downloaded"));
         }
         let (mut reader, info) = self.read_whole(path, u64::MAX).await?;
