@@ -88,6 +88,13 @@ pub enum Error {
         errno: Option<&'static str>,
         message: String,
     },
+    /// The guest's kernel failed a socket. `code` is its errno's name.
+    #[error("{code} on port {port} of the sandbox: {detail}")]
+    Socket {
+        code: &'static str,
+        port: u16,
+        detail: String,
+    },
     #[error("exec timed out after {timeout_ms}ms")]
     ExecTimeout {
         timeout_ms: f64,
@@ -159,6 +166,7 @@ impl SdkClass {
     pub const KILL_FAILED: Self = Self::new("Error", "killFailed");
     pub const LIMIT_EXCEEDED: Self = Self::new("Error", "limitExceeded");
     pub const NOT_OWNED: Self = Self::new("Error", "sandboxNotOwned");
+    pub const PORT_TIMEOUT: Self = Self::new("Error", "portTimeout");
     pub const UNTESTED_MSB: Self = Self::new("Error", "untestedMsb");
 
     /// Node's own codes, for a process or a file.
@@ -283,6 +291,14 @@ impl Error {
         }
     }
 
+    pub fn is(&self, wanted: SdkClass) -> bool {
+        matches!(self, Self::Sdk { class, .. } if *class == wanted)
+    }
+
+    pub fn is_refused_connection(&self) -> bool {
+        matches!(self, Self::Socket { code, .. } if *code == "ECONNREFUSED")
+    }
+
     /// Whether an idempotent request may be sent again, on a new connection.
     pub fn is_connection_lost(&self) -> bool {
         matches!(
@@ -303,8 +319,7 @@ impl Error {
 
     /// Whether the sandbox that was meant has gone, though its name may have a new holder.
     pub fn is_gone(&self) -> bool {
-        self.is_not_found()
-            || matches!(self, Self::Sdk { class, .. } if *class == SdkClass::REPLACED)
+        self.is_not_found() || self.is(SdkClass::REPLACED)
     }
 
     /// An injected SDK need have no code for this, so there alone the message decides.

@@ -19,6 +19,7 @@ export { MicrosandboxRuntime } from "./api/runtime";
 export type * from "./api/types/fs";
 export type * from "./api/types/options";
 export type * from "./api/types/original";
+export type * from "./api/types/ports";
 export type * from "./api/types/process";
 export type * from "./api/types/results";
 export type { MicrosandboxBackend, MicrosandboxSdk, MicrosandboxStatus } from "./api/types/sdk";

@@ -74,6 +74,9 @@ test.each([
   ["listSnapshots", () => []],
   ["removeSnapshot", () => ["snap"]],
   ["acquireLease", () => [{ pool: "a" }, { ttlMs: 1000 }]],
+  ["waitForPort", () => [BOX, 80]],
+  ["connect", () => [BOX, 80]],
+  ["forwardPort", () => [BOX, 80]],
   ["uploadDirectory", () => [BOX, temporaryFolder(), "/project"]],
   ["downloadDirectory", () => [BOX, "/project", temporaryFolder()]],
 ])("%s is refused", async (method, args) => {

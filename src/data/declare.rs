@@ -33,7 +33,7 @@ pub(crate) use declare;
 
 declare!("undefined": ());
 declare!("boolean | undefined": bool);
-declare!("number": f64, u8, u32, u64, i64, usize, std::time::Duration);
+declare!("number": f64, u8, u16, u32, u64, i64, usize, std::time::Duration);
 declare!("string": String, &str, std::path::PathBuf);
 declare!("Buffer": bytes::Bytes);
 declare!("{} | undefined": Option<T>);

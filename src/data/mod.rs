@@ -55,6 +55,7 @@ convert! {
     bool => |value| Value::Bool(value);
     f64 => |value| Value::Number(value);
     u8 => |value| Value::Number(value.into());
+    u16 => |value| Value::Number(value.into());
     u32 => |value| Value::Number(value.into());
     u64 => |value| Value::Number(value as f64);
     i64 => |value| Value::Number(value as f64);

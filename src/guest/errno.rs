@@ -19,6 +19,12 @@ pub fn name(number: usize) -> Option<&'static str> {
     name.filter(|name| *name != "-")
 }
 
+/// The agent's errors are text, which ends with the guest's errno if there was one.
+pub fn ending(error: &str) -> Option<&'static str> {
+    let (_, number) = error.strip_suffix(')')?.rsplit_once("(os error ")?;
+    name(number.parse().ok()?)
+}
+
 /// What glibc and musl call the errors of file calls, and GNU `rmdir` one of them.
 const TEXTS: [(&str, &str); 32] = [
     ("Operation not permitted", "EPERM"),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore, mpsc};
 
-use super::{FileSystem, Identity, Owner, Pairs, Spawner};
+use super::{FileSystem, Identity, Owner, Pairs, Spawner, needs_native};
 use crate::budget::Budget;
 use crate::error::Result;
 
@@ -33,6 +33,16 @@ pub trait Connection: Send + Sync {
 
     fn files(&self) -> &dyn FileSystem;
 
+    /// To a server on the guest's loopback. It includes [`check_sockets`](Self::check_sockets).
+    async fn open_socket(&self, _port: u16, _patience: Budget) -> Result<Arc<dyn Socket>> {
+        Err(needs_native("connect"))
+    }
+
+    /// Fails if the backend has not shown within `patience` that it carries sockets.
+    async fn check_sockets(&self, _patience: Budget) -> Result<()> {
+        Err(needs_native("forwardPort"))
+    }
+
     /// Given by the connections of a provider that has [`AgentAccess`](super::AgentAccess).
     fn agent(&self) -> Option<&Agent> {
         None
@@ -55,6 +65,19 @@ pub trait Connection: Send + Sync {
     fn longest_wait(&self) -> Duration {
         Duration::from_secs(60)
     }
+}
+
+/// A TCP connection inside the guest. Dropping it closes it, after what has been written.
+#[async_trait]
+pub trait Socket: Send + Sync {
+    /// `None` once the server has ended its side.
+    ///
+    /// # Cancel safety
+    /// Dropping this loses nothing.
+    async fn read(&self) -> Result<Option<Bytes>>;
+    /// Waits while the server is behind.
+    async fn write(&self, data: Bytes) -> Result<()>;
+    async fn end(&self) -> Result<()>;
 }
 
 /// While one exists, neither the connection nor its sandbox counts as idle.

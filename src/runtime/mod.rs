@@ -8,6 +8,7 @@ mod feed;
 pub mod files;
 pub mod leases;
 mod ownership;
+pub mod ports;
 pub mod processes;
 mod queue;
 mod running;
@@ -28,6 +29,7 @@ use self::connections::Connections;
 use self::files::Files;
 use self::leases::Leases;
 use self::ownership::Ownership;
+use self::ports::Ports;
 use self::processes::Processes;
 use self::runs::Runs;
 use self::sandboxes::{Launcher, Sandboxes};
@@ -40,6 +42,7 @@ pub struct Runtime {
     pub launcher: Arc<Launcher>,
     pub commands: Commands,
     pub processes: Processes,
+    pub ports: Ports,
     pub files: Arc<Files>,
     pub runs: Arc<Runs>,
     pub leases: Arc<Leases>,
@@ -61,6 +64,7 @@ impl Runtime {
             launcher: Launcher::new(&sandboxes),
             commands: Commands(connections.clone()),
             processes: Processes(connections.clone()),
+            ports: Ports(connections.clone()),
             files: Files::new(&connections),
             runs: Runs::new(&connections),
             leases: Leases::new(&connections, &sandboxes),

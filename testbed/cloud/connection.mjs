@@ -12,7 +12,7 @@ import { FrameReader, SHUTDOWN, TERMINAL, encodeFrame, rawFrame } from "./frames
 const WINDOW_BYTES = 16 << 20;
 
 /** Outside a VM, `core.shutdown` and `core.clock.sync` would act on the real machine. */
-const FORWARDED = /^core\.(exec\.(request|stdin|signal|resize)|fs\.(request|data))$/;
+const FORWARDED = /^core\.(exec\.(request|stdin|signal|resize)|fs\.(request|data)|tcp\.(connect|data|eof|close))$/;
 
 export class Connection {
   /** The ids of its running commands. @type {Set<number>} */
@@ -115,6 +115,7 @@ export class Connection {
     }
     if (fault?.action === "cut") this.cut();
     if (fault?.action === "flood") this.#flood(frame, fault);
+    if (fault?.action === "refuse" && fault.kind === "error") this.#send(encodeFrame("core.error", frame.id, { kind: "unsupported_message_type", message: "refused" }, TERMINAL));
     if (fault?.action === "garbage") this.#send(garbage(frame, fault.kind));
   }
 

@@ -5,7 +5,7 @@ import { createHash } from "node:crypto";
 /** @typedef {{ fault: Fault, matches: number, fired: number, framesSeen: WeakMap<object, number> }} Rule */
 
 const ROUTES = ["create", "get", "list", "start", "stop", "delete", "agent"];
-const FRAME_ACTIONS = ["cut", "flood", "garbage"];
+const FRAME_ACTIONS = ["cut", "flood", "garbage", "refuse"];
 
 /** For each action: the routes that it applies to, and the fields that it needs. @type {Record<string, [string[], string[]]>} */
 const ACTIONS = {
@@ -19,12 +19,14 @@ const ACTIONS = {
   cut: [["agent"], ["direction"]],
   flood: [["agent"], []],
   garbage: [["agent"], []],
+  refuse: [["agent"], ["type", "kind"]],
 };
 
 /** @type {Record<string, string[]>} */
 const CHOICES = {
   "page.kind": ["not-json", "no-data", "unknown-status", "repeat-cursor", "empty", "overlap", "ignore-labels"],
   "garbage.kind": ["cbor", "length", "payload"],
+  "refuse.kind": ["silence", "error"],
   "cut.direction": ["toGuest", "toClient"],
 };
 
@@ -95,6 +97,7 @@ export class Faults {
   forFrame(connection, direction, frame) {
     return this.#first("agent", connection.name, ({ fault, framesSeen }) => {
       if ("type" in fault && fault.type !== frame.type) return false;
+      if (fault.action === "refuse") return true;
       if (fault.action !== "cut") return FRAME_ACTIONS.includes(fault.action) && frame.type.endsWith(".request");
       if (fault.direction !== direction) return false;
       const seen = (framesSeen.get(connection) ?? 0) + 1;

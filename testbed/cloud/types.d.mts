@@ -38,6 +38,8 @@ export type FaultAction =
   | { action: "cut"; direction: Direction; frame?: number; type?: string; afterEffect?: boolean }
   /** Answers an exec or fs request with data frames, without end unless `frames` is given. The guest never sees it. */
   | { action: "flood"; frames?: number; frameBytes?: number; type?: string }
+  /** Drops a frame of this type, with or without a `core.error` for its sender. */
+  | { action: "refuse"; type: string; kind: "silence" | "error" }
   /** Answers an exec or fs request with a broken frame. The guest never sees it. */
   | { action: "garbage"; kind?: "cbor" | "length" | "payload"; type?: string };
 

@@ -1,10 +1,13 @@
 import type { Buffer } from "node:buffer";
+import type { Duplex } from "node:stream";
 import { Core } from "../bridge/core";
+import type * as Forwards from "./forward";
 import type * as Files from "./fs";
 import { HiddenField } from "./hidden";
 import { HeldLease } from "./lease";
 import type * as Processes from "./process";
 import { GuestRun } from "./run";
+import type * as Streams from "./streams";
 import type { FileSystemOptions, SandboxFileSystem } from "./types/fs";
 import type {
   AbortOptions,
@@ -35,6 +38,7 @@ import type {
   SandboxRuntime,
   WorkflowRuntime,
 } from "./types/original";
+import type { ConnectOptions, ForwardPortOptions, PortForward, WaitForPortOptions } from "./types/ports";
 import type { SandboxProcess, SpawnOptions } from "./types/process";
 import type { DurableRun, ExecBytesResult, Lease, Run, RunInfo, SandboxMetrics, SnapshotInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
@@ -196,6 +200,23 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
 
   async listRuns(handle: RuntimeHandle, options: AbortOptions = {}): Promise<RunInfo[]> {
     return await core.of(this).runtime.listRuns({ handle, options });
+  }
+
+  /** Resolves once a server on the sandbox's loopback accepts a connection. */
+  async waitForPort(handle: RuntimeHandle, port: number, options: WaitForPortOptions = {}): Promise<void> {
+    await core.of(this).runtime.waitForPort({ handle, port, options });
+  }
+
+  /** Opens a TCP connection to a server on the sandbox's loopback. */
+  async connect(handle: RuntimeHandle, port: number, options: ConnectOptions = {}): Promise<Duplex> {
+    const opened = await core.of(this).runtime.connect({ handle, port, options });
+    return (require("./streams") as typeof Streams).duplexOver(opened, options?.allowHalfOpen ?? false);
+  }
+
+  /** Listens on this machine, and passes each connection on to this sandbox's port. */
+  async forwardPort(handle: RuntimeHandle, port: number, options: ForwardPortOptions = {}): Promise<PortForward> {
+    const target = await core.of(this).runtime.forwardPort({ handle, port, options });
+    return await (require("./forward") as typeof Forwards).listen(core.of(this).forward, target, options ?? {});
   }
 
   /** The sandbox's files, through the calls of `node:fs/promises`, as the user who runs its commands. This does no I/O. */

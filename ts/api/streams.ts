@@ -1,7 +1,7 @@
 // Node's streams over live resources that may not be open yet.
 
 import { Buffer } from "node:buffer";
-import { Readable, Writable } from "node:stream";
+import { Duplex, Readable, Writable, type WritableOptions } from "node:stream";
 import type { Resource } from "../bridge/resource";
 
 /** The core copies what it is given, so a large chunk goes in pieces. */
@@ -18,21 +18,51 @@ export async function writeInPieces(pipe: Pipe<unknown>, data: Buffer): Promise<
   for (let start = 0; start < data.length; start += WRITE_BYTES) await pipe.write(data.subarray(start, start + WRITE_BYTES));
 }
 
-/** A stream that is destroyed calls `onDestroy`, or else ends the input. */
-export function writableTo(opened: Promise<Pipe<unknown>>, onDestroy?: (pipe: Pipe<unknown>) => void): Writable {
+function writing(opened: Promise<Pipe<unknown>>, end: () => Promise<void>): Pick<WritableOptions, "write" | "writev" | "final"> {
   const write = async (data: Buffer): Promise<void> => await writeInPieces(await opened, data);
-  let ending: Promise<void> | undefined;
-  const end = (): Promise<void> => (ending ??= opened.then((pipe) => pipe.write()));
-  return new Writable({
-    highWaterMark: WRITE_BYTES,
+  return {
     write: (data: Buffer, _, done: Done) => void write(data).then(() => done(), done),
     writev: (chunks, done: Done) => void write(Buffer.concat(chunks.map(({ chunk }) => chunk as Buffer))).then(() => done(), done),
     final: (done: Done) => void end().then(() => done(), done),
+  };
+}
+
+/** A stream that is destroyed calls `onDestroy`, or else ends the input. */
+export function writableTo(opened: Promise<Pipe<unknown>>, onDestroy?: (pipe: Pipe<unknown>) => void): Writable {
+  let ending: Promise<void> | undefined;
+  const end = (): Promise<void> => (ending ??= opened.then((pipe) => pipe.write()));
+  return new Writable({
+    ...writing(opened, end),
+    highWaterMark: WRITE_BYTES,
     destroy(error, done: Done) {
       (onDestroy ? opened.then(onDestroy) : end()).catch(ignore);
       done(error);
     },
   });
+}
+
+/** Like a socket of Node's, it reads ahead at once, and so notices an end or a failure with no reader. */
+export function duplexOver(pipe: Pipe<Buffer>, allowHalfOpen: boolean): Duplex {
+  const duplex: Duplex = new Duplex({
+    ...writing(Promise.resolve(pipe), () => pipe.write()),
+    allowHalfOpen,
+    writableHighWaterMark: WRITE_BYTES,
+    read() {
+      function deliver(chunk: Buffer | undefined): void {
+        duplex.push(chunk ?? null);
+        if (!chunk) duplex.read(0);
+      }
+      // Listeners run in a push, and what they throw is not the stream's failure.
+      pipe.next().then((chunk) => process.nextTick(deliver, chunk), (error: Error) => duplex.destroy(error));
+    },
+    destroy(error, done: Done) {
+      pipe.close();
+      done(error);
+    },
+  });
+  // Once the caller has had its chance to add listeners.
+  setImmediate(() => duplex.read(0));
+  return duplex;
 }
 
 export interface Source {

@@ -14,6 +14,7 @@ export interface Methods {
   run: Native.run;
   lease: Native.lease;
   process: Native.process;
+  forward: Native.forward;
   fs: Native.fs;
   resource: Native.resource;
 }

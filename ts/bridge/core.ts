@@ -52,6 +52,7 @@ export class Core {
   readonly run = this.#methodsOf("run");
   readonly lease = this.#methodsOf("lease");
   readonly process = this.#methodsOf("process");
+  readonly forward = this.#methodsOf("forward");
   readonly fs = this.#methodsOf("fs");
   readonly #options: MicrosandboxRuntimeOptions;
   #owner: CallOwner | undefined;

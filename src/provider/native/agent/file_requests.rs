@@ -90,13 +90,11 @@ pub fn response(message: &Message, path: &str) -> Result<Option<FsResponseData>>
         return Ok(data);
     }
     let error = error.unwrap_or_default();
-    Err(Error::guest_file(path, errno_in(&error), &summary(&error)))
-}
-
-/// The agent's errors are text, which ends with the guest's errno if there was one.
-fn errno_in(error: &str) -> Option<&'static str> {
-    let (_, number) = error.strip_suffix(')')?.rsplit_once("(os error ")?;
-    errno::name(number.parse().ok()?)
+    Err(Error::guest_file(
+        path,
+        errno::ending(&error),
+        &summary(&error),
+    ))
 }
 
 pub fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {

@@ -9,6 +9,7 @@ mod files;
 mod messages;
 mod process;
 mod splitter;
+mod tcp;
 #[cfg(test)]
 mod tests;
 pub mod wire;
@@ -24,14 +25,17 @@ use tokio::sync::OnceCell;
 use self::client::Client;
 use self::exec::Commands;
 use self::files::Files;
+use self::tcp::Sockets;
+use crate::budget::Budget;
 use crate::error::Result;
 use crate::provider::{
-    Agent, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold, Identity,
+    Agent, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold, Identity, Socket,
 };
 
 pub struct AgentConnection {
     client: Arc<Client>,
-    files: Files,
+    files: Arc<Files>,
+    sockets: Sockets,
     commands: Commands,
     identity: Identity,
     agent: Agent,
@@ -54,8 +58,10 @@ impl AgentConnection {
             ..Agent::default()
         };
         let commands = Commands::new(client.clone(), defaults, is_local);
+        let files = Arc::new(Files::new(client.clone(), commands.clone(), is_local));
         Self {
-            files: Files::new(client.clone(), commands.clone(), is_local),
+            sockets: Sockets::new(client.clone(), &files, is_local),
+            files,
             commands,
             client,
             identity,
@@ -85,7 +91,15 @@ impl Connection for AgentConnection {
     }
 
     fn files(&self) -> &dyn FileSystem {
-        &self.files
+        &*self.files
+    }
+
+    async fn open_socket(&self, port: u16, patience: Budget) -> Result<Arc<dyn Socket>> {
+        self.sockets.open(port, patience).await
+    }
+
+    async fn check_sockets(&self, patience: Budget) -> Result<()> {
+        self.sockets.check(patience).await
     }
 
     fn agent(&self) -> Option<&Agent> {
