@@ -6,7 +6,7 @@ import { Buffer } from 'node:buffer';
 import { EventEmitter } from 'node:events';
 import { Mode, PathLike } from 'node:fs';
 import * as NodeFs from 'node:fs/promises';
-import { Readable, Writable } from 'node:stream';
+import { Duplex, Readable, Writable } from 'node:stream';
 
 /** The name is the sandbox's identity, so it is refused rather than shortened. */
 export declare class MicrosandboxNameTooLongError extends Error {
@@ -414,6 +414,17 @@ export interface SandboxSecret {
 	/** Domains and `*.` suffixes. */
 	hosts: readonly string[];
 }
+/** A folder of this machine, read-only by default, or a named volume, which is writable by default and made if it is missing. */
+export type SandboxMount = {
+	guestPath: string;
+	readOnly?: boolean;
+} & ({
+	hostPath: string;
+	volume?: undefined;
+} | {
+	volume: string;
+	hostPath?: undefined;
+});
 /** Settings of a runtime that a launch may replace. */
 export interface SandboxSettings {
 	/** An OCI image. */
@@ -433,6 +444,7 @@ export interface SandboxSettings {
 	/** Unset, the guest reaches the public internet but no private address. */
 	network?: NetworkPolicy;
 	secrets?: readonly SandboxSecret[];
+	mounts?: readonly SandboxMount[];
 }
 export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSettings> & {
 	backend: MicrosandboxBackend;
@@ -486,8 +498,15 @@ export interface LogRecord {
 	durationMs?: number;
 }
 export interface MicrosandboxLaunchOptions extends LaunchOptions, SandboxSettings, AbortOptions {
+	/** A local snapshot to boot, in place of an image. */
+	snapshot?: string;
 	/** If it throws before the sandbox is ready, the launch is aborted with that error. */
 	onProgress?: (progress: LaunchProgress) => void;
+}
+export interface GetOrLaunchOptions extends MicrosandboxLaunchOptions {
+	name: string;
+	/** Claims a sandbox that exists. One that this call creates is always owned. */
+	owned?: boolean;
 }
 /** The first three stages come only when the local backend has to pull the image. */
 export interface LaunchProgress {
@@ -587,6 +606,91 @@ export interface TransferResult extends TransferProgress {
 export interface LeaseOptions extends AbortOptions {
 	/** How long the lease lasts, from its grant and from each renewal, on the guest's clock. */
 	ttlMs: number;
+	/** Renews it after each third of `ttlMs`, until it is released or lost. That does not keep Node alive. */
+	autoRenew?: boolean;
+}
+/** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
+export interface Lease extends AsyncDisposable {
+	readonly handle: RuntimeHandle;
+	/** Rises with each holder of this sandbox. */
+	readonly token: number;
+	/** ISO 8601, on this machine's clock, and never later than the guest's own expiry. `renew` moves it. */
+	readonly expiresAt: string;
+	/** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
+	renew(): Promise<void>;
+	/** Harmless if this is no longer the holder. */
+	release(): Promise<void>;
+}
+export interface SandboxLease extends Lease {
+	/** Aborts shortly before `expiresAt`, and when the lease is found lost or is released. */
+	readonly signal: AbortSignal;
+	/** Renews the lease, which from now on also holds while this durable run lives, and for `ttlMs` after. */
+	tieToRun(sessionId: string): Promise<void>;
+}
+export interface PoolOptions {
+	/** Put on each sandbox. With the image or snapshot, the policy, `user`, `mounts` and `reuse`, they say which pool this is. */
+	labels: Record<string, string>;
+	/** How many sandboxes to keep ready. */
+	size: number;
+	/** The most that there are, over all processes. Defaults to `size`, and is at most 1000. */
+	maxSize?: number;
+	launch?: Omit<MicrosandboxLaunchOptions, "name" | "signal" | "onProgress">;
+	/** Runs once for each sandbox, before it is ready. `signal` aborts if the sandbox is no longer wanted. */
+	setup?: (handle: RuntimeHandle, context: {
+		signal: AbortSignal;
+	}) => unknown;
+	/** Keeps a released sandbox and its files, after ending the last holder's processes. */
+	reuse?: boolean;
+	/** How long a dead holder or maker keeps its sandbox. Defaults to 60,000. */
+	ttlMs?: number;
+}
+export interface PoolAcquireOptions extends AbortOptions {
+	/** Unset, it waits without limit. */
+	timeoutMs?: number;
+}
+/** Over all processes that share the pool. */
+export interface PoolStats {
+	ready: number;
+	leased: number;
+	/** Booting, being set up or being cleaned. */
+	starting: number;
+	/** Present if some did not answer. */
+	unreachable?: number;
+}
+/** It keeps Node alive until it is closed. */
+export interface SandboxPool extends AsyncDisposable {
+	/** Waits for a sandbox, after earlier calls. The lease renews itself. */
+	acquire(options?: PoolAcquireOptions): Promise<SandboxLease>;
+	stats(options?: AbortOptions): Promise<PoolStats>;
+	/** Ends this process's part. Ready sandboxes stay up, and leases go on until they are released. */
+	close(): Promise<void>;
+	/** Closes it, and removes the sandboxes that nobody holds. */
+	destroy(): Promise<void>;
+}
+export interface WaitForPortOptions extends AbortOptions {
+	/** Defaults to 60,000. 0 is no limit. */
+	timeoutMs?: number;
+}
+/** `signal` gives up the attempt to connect. It has no effect on an open socket. */
+export interface ConnectOptions extends AbortOptions {
+	/** Keeps the socket writable after the server has ended its side, as in `node:net`. Defaults to `false`. */
+	allowHalfOpen?: boolean;
+}
+/** `signal` gives up the opening. It has no effect on an open forward. */
+export interface ForwardPortOptions extends AbortOptions {
+	/** Where to listen on this machine. Defaults to `"127.0.0.1"`. */
+	host?: string;
+	/** Defaults to a free one. */
+	hostPort?: number;
+}
+/** A listener on this machine for a port of one sandbox. It keeps Node alive until it is closed. */
+export interface PortForward extends AsyncDisposable {
+	/** Such as `http://127.0.0.1:49152`. */
+	readonly url: string;
+	/** The port on this machine. */
+	readonly port: number;
+	/** Stops listening, and resets the connections that are open. */
+	close(): Promise<void>;
 }
 export interface SpawnOptions {
 	cwd?: string;
@@ -710,18 +814,6 @@ export interface RunInfo {
 	/** `null` too for a run that goes on, or is lost. */
 	endedAt?: string | null;
 }
-/** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
-export interface Lease extends AsyncDisposable {
-	readonly handle: RuntimeHandle;
-	/** Rises with each holder of this sandbox. */
-	readonly token: number;
-	/** ISO 8601, on this machine's clock, and never later than the guest's own expiry. `renew` moves it. */
-	readonly expiresAt: string;
-	/** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
-	renew(): Promise<void>;
-	/** Harmless if this is no longer the holder. */
-	release(): Promise<void>;
-}
 /** Counters run from the sandbox's last boot. */
 export interface SandboxMetrics {
 	sampledAt: string;
@@ -744,6 +836,10 @@ export interface SnapshotInfo {
 	image: string;
 	createdAt: string;
 	sizeBytes?: number;
+}
+export interface VolumeInfo {
+	name: string;
+	createdAt?: string;
 }
 /**
  * Runs commands in microsandbox microVMs, local or cloud.
@@ -769,6 +865,13 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	launch(options?: MicrosandboxLaunchOptions): Promise<RuntimeHandle>;
 	/** Boots a sandbox that outlives this process. */
 	launchDetached(options?: MicrosandboxLaunchOptions): Promise<RuntimeHandle>;
+	/** Gives the sandbox of this name, running. It is launched detached if it is absent, and started if it is stopped. */
+	getOrLaunch(options: GetOrLaunchOptions): Promise<{
+		handle: RuntimeHandle;
+		created: boolean;
+	}>;
+	/** Keeps sandboxes ready, together with every other process that has the same pool. */
+	createPool(options: PoolOptions): SandboxPool;
 	/** The first sandbox that has all of these labels. */
 	findByLabels(labels: Record<string, string>, options?: SandboxLookupOptions & AbortOptions): Promise<RuntimeHandle | null>;
 	/** Every sandbox that has all of these labels, or an error: never a part of the list. */
@@ -776,7 +879,12 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	countByLabels(labels: Record<string, string>, options?: SandboxCountOptions & AbortOptions): Promise<number>;
 	getById(id: string, options?: GetByIdOptions & AbortOptions): Promise<RuntimeHandle | null>;
 	/** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
+	acquireLease<Result extends Lease = SandboxLease>(labels: Record<string, string>, options: LeaseOptions): Promise<Result | null>;
 	acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null>;
+	/** Leases the sandbox of this name. `null` if it is leased, stopped or absent. */
+	acquireLeaseById(id: string, options: LeaseOptions): Promise<SandboxLease | null>;
+	/** Renews and takes up a lease that any process acquired. Rejects with `MicrosandboxLeaseLostError` if it has passed on. */
+	resumeLease(handle: RuntimeHandle, token: number, options: LeaseOptions): Promise<SandboxLease>;
 	/** Runs a shell command, and gives its streams byte for byte. */
 	exec<Result extends ExecBytesResult = ExecBytesResult>(handle: RuntimeHandle, command: string, options: CommandOptions & {
 		encoding: "buffer";
@@ -810,6 +918,12 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): Result;
 	getRun(handle: RuntimeHandle, sessionId: string): Run;
 	listRuns(handle: RuntimeHandle, options?: AbortOptions): Promise<RunInfo[]>;
+	/** Resolves once a server on the sandbox's loopback accepts a connection. */
+	waitForPort(handle: RuntimeHandle, port: number, options?: WaitForPortOptions): Promise<void>;
+	/** Opens a TCP connection to a server on the sandbox's loopback. */
+	connect(handle: RuntimeHandle, port: number, options?: ConnectOptions): Promise<Duplex>;
+	/** Listens on this machine, and passes each connection on to this sandbox's port. */
+	forwardPort(handle: RuntimeHandle, port: number, options?: ForwardPortOptions): Promise<PortForward>;
 	/** The sandbox's files, through the calls of `node:fs/promises`, as the user who runs its commands. This does no I/O. */
 	fs(handle: RuntimeHandle, options?: FileSystemOptions): SandboxFileSystem;
 	/** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
@@ -838,6 +952,9 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	createSnapshot(handle: RuntimeHandle, name: string): Promise<SnapshotInfo>;
 	listSnapshots(): Promise<SnapshotInfo[]>;
 	removeSnapshot(name: string): Promise<void>;
+	listVolumes(): Promise<VolumeInfo[]>;
+	/** Deletes a volume and all that it holds. One that a running sandbox mounts is refused. */
+	removeVolume(name: string): Promise<void>;
 	/** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */
 	close(): Promise<void>;
 	[Symbol.asyncDispose](): Promise<void>;

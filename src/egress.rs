@@ -140,6 +140,15 @@ impl Egress {
         let lines: Vec<String> = facts.into_iter().collect();
         (!lines.is_empty()).then(|| hex::encode(&Sha256::digest(lines.join("\0"))[..16]))
     }
+
+    /// Long enough to notice other values, and too short to confirm a guess at a key.
+    pub fn checksum_of_values(&self, salt: &str) -> Option<String> {
+        let secrets = self.secrets().iter();
+        let pairs = BTreeSet::from_iter(secrets.map(|Secret { env, value, .. }| [env, value]));
+        let add = |sum: Sha256, text| sum.chain_update("\0").chain_update(text);
+        let sum = (pairs.iter().flatten()).fold(Sha256::new_with_prefix(salt), add);
+        (!pairs.is_empty()).then(|| hex::encode(&sum.finalize()[..3]))
+    }
 }
 
 #[cfg(test)]

@@ -26,6 +26,9 @@ pub enum Error {
     NameTooLong { name: String },
     #[error("the create of sandbox \"{name}\" timed out")]
     CreateTimeout { name: String, timeout_ms: f64 },
+    /// Unlike after `CreateTimeout`, the sandbox is left as it is.
+    #[error("Sandbox \"{name}\" was not running within {timeout_ms}ms. It may yet start")]
+    StartTimeout { name: String, timeout_ms: f64 },
     #[error("timed out {description}")]
     LookupTimeout {
         timeout_ms: f64,
@@ -112,7 +115,7 @@ pub enum Error {
         "runtime error: the connection to sandbox \"{name}\" was given up ({detail}), so the outcome is unknown"
     )]
     ConnectionSilent { name: String, detail: String },
-    /// What an injected SDK threw. JavaScript gets the very same value back.
+    /// What an injected SDK or a set-up threw. JavaScript gets the very same value back.
     #[error("{}", .0.message)]
     Thrown(Arc<Thrown>),
 
@@ -148,6 +151,7 @@ impl SdkClass {
     pub const RUNTIME: Self = Self::new("RuntimeError", "runtime");
     pub const PROTOCOL: Self = Self::new("ProtocolError", "protocol");
     pub const FS: Self = Self::new("SandboxFsOpsError", "sandboxFsOps");
+    pub const ALREADY_EXISTS: Self = Self::new("SandboxAlreadyExistsError", "sandboxAlreadyExists");
     pub const NOT_FOUND: Self = Self::new("SandboxNotFoundError", "sandboxNotFound");
     pub const NOT_RUNNING: Self = Self::new("SandboxNotRunningError", "sandboxNotRunning");
     pub const REPLACED: Self = Self::new("SandboxReplacedError", "sandboxReplaced");
@@ -166,6 +170,10 @@ impl SdkClass {
     pub const KILL_FAILED: Self = Self::new("Error", "killFailed");
     pub const LIMIT_EXCEEDED: Self = Self::new("Error", "limitExceeded");
     pub const NOT_OWNED: Self = Self::new("Error", "sandboxNotOwned");
+    pub const LEFT_RUNNING: Self = Self::new("Error", "sandboxLeftRunning");
+    pub const POLICY_MISMATCH: Self = Self::new("Error", "policyMismatch");
+    pub const POOL_CLOSED: Self = Self::new("Error", "poolClosed");
+    pub const POOL_TIMEOUT: Self = Self::new("Error", "poolTimeout");
     pub const PORT_TIMEOUT: Self = Self::new("Error", "portTimeout");
     pub const UNTESTED_MSB: Self = Self::new("Error", "untestedMsb");
 

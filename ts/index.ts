@@ -17,8 +17,10 @@ export {
 } from "./api/errors";
 export { MicrosandboxRuntime } from "./api/runtime";
 export type * from "./api/types/fs";
+export type * from "./api/types/leases";
 export type * from "./api/types/options";
 export type * from "./api/types/original";
+export type * from "./api/types/pools";
 export type * from "./api/types/ports";
 export type * from "./api/types/process";
 export type * from "./api/types/results";

@@ -1,6 +1,7 @@
 import { MicrosandboxUnsupportedError } from "@agent-relay/microsandbox";
 import { inspect } from "node:util";
 import { describe, expect, test } from "vitest";
+import { privateCloud } from "../support/private-cloud";
 import { cloudControls, newRuntime, ownSandbox, rejectionOf, sharedSandbox } from "../support/sandboxes";
 
 const VALUE = "hidden-value-4b7e";
@@ -163,4 +164,11 @@ test("no secret or password shows in an error, a log record, a label or an inspe
   expect(error.message).toContain("cannot use [redacted] or [redacted]");
   expect(records).not.toStrictEqual([]);
   expect(inspect([runtime, handle, labels, error, records], { showHidden: true, depth: Infinity })).not.toContain("hidden-");
+});
+
+test("a service without volumes refuses a mount before anything is created", async (context) => {
+  const { cloud, runtime } = await privateCloud(context);
+  await cloud.fault({ route: "volumes", action: "status", status: 404 });
+  await expect(runtime.launch({ mounts: [{ guestPath: "/cache", volume: "cache" }] })).rejects.toMatchObject({ name: "MicrosandboxUnsupportedError", feature: "mounts" });
+  expect(await cloud.sandboxes()).toEqual([]);
 });

@@ -1,8 +1,11 @@
+import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { MicrosandboxLeaseLostError } from "@agent-relay/microsandbox";
 import { expect, onTestFinished, test } from "vitest";
 import { agentProxy } from "../support/faults-proxy";
-import { eventually } from "../support/observe";
-import { cloudControls, newRuntime, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
+import { eventually, outputOf, untilExists } from "../support/observe";
+import { privateSandbox } from "../support/private-cloud";
+import { BUSYBOX, cloudControls, inAnotherProcess, MINIMAL, newRuntime, NONROOT, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
 
 const LONG = { ttlMs: 600_000 };
 
@@ -79,4 +82,101 @@ test("an acquisition that is aborted after the guest has granted it leaves the s
   onTestFinished(proxy.close);
   expect(await rejectionOf(newRuntime(proxy.overrides).acquireLease(labels, { ...LONG, signal }))).toBe(signal.reason);
   await eventually(async () => (await runtime.acquireLease(labels, LONG))?.token, 20_000).toBe(2);
+});
+
+async function leased(context, options, overrides) {
+  const sandbox = await privateSandbox(context, overrides);
+  const { runtime, handle, another } = sandbox;
+  const lease = await runtime.acquireLeaseById(handle.id, options);
+  return { ...sandbox, lease, tryToTake: () => another().acquireLeaseById(handle.id, LONG) };
+}
+
+test.concurrent.for([BUSYBOX, NONROOT, MINIMAL])("emptying the temporary folders of %s frees no lease, and lowers no token", async (image, context) => {
+  const sandbox = await leased(context, LONG, { image });
+  const wipe = () => outputOf(sandbox, "rm -rf /var/tmp/* /tmp/*");
+  await wipe();
+  expect(await sandbox.tryToTake()).toBeNull();
+  await sandbox.lease.renew();
+  await sandbox.lease.release();
+  await wipe();
+  expect((await sandbox.tryToTake()).token).toBe(2);
+});
+
+test.concurrent("a lease by name is null for a sandbox that is absent, stopped or under another policy", async (context) => {
+  const { runtime, handle, another } = await privateSandbox(context);
+  expect([await runtime.acquireLeaseById("absent", LONG), await another({ network: "none" }).acquireLeaseById(handle.id, LONG)]).toEqual([null, null]);
+  await runtime.stop(handle);
+  expect(await runtime.acquireLeaseById(handle.id, LONG)).toBeNull();
+});
+
+test.concurrent("another process resumes a lease by its token, unless it has passed on", async (context) => {
+  const { runtime, another, lease, tryToTake } = await leased(context, { ttlMs: 1 });
+  const { handle, token } = JSON.parse(JSON.stringify(lease));
+  const resumed = await another().resumeLease(handle, token, LONG);
+  expect([resumed.token, resumed.handle.id, await tryToTake()]).toEqual([token, handle.id, null]);
+  const isLost = (...args) => expect(another().resumeLease(...args, LONG)).rejects.toBeInstanceOf(MicrosandboxLeaseLostError);
+  await isLost(handle, token + 1);
+  await resumed.release();
+  await isLost(handle, token);
+
+  await runtime.destroy(handle);
+  await isLost(handle, token);
+  await runtime.launch({ name: handle.id });
+  expect((await tryToTake()).token).toBe(token);
+  await isLost(handle, token);
+});
+
+test.concurrent.for([[BUSYBOX], [NONROOT], [NONROOT, 0]])("in %s a lease holds while its run (of user %s) lives, and for its time after", async ([image, user], context) => {
+  const ttlMs = 1500;
+  const sandbox = await leased(context, { ttlMs }, { image });
+  const { runtime, handle, lease, tryToTake } = sandbox;
+  await runtime.startScript(handle, { sessionId: "a job", command: untilExists("/tmp/go"), user });
+  await lease.tieToRun("a job");
+  await sleep(ttlMs + 200);
+  expect(await tryToTake()).toBeNull();
+  const beforeEnd = Date.now();
+  await outputOf(sandbox, ": >/tmp/go");
+  await eventually(tryToTake).toMatchObject({ token: 2 });
+  expect(Date.now() - beforeEnd).toBeGreaterThanOrEqual(ttlMs - 20);
+});
+
+test.concurrent("a lease that is tied before its run starts holds too, and one whose run never comes expires", async (context) => {
+  const { runtime, handle, another, lease, tryToTake } = await leased(context, { ttlMs: 1000 });
+  await lease.tieToRun("never");
+  let next;
+  await eventually(async () => (next = await another().acquireLeaseById(handle.id, { ttlMs: 1000 }))).not.toBeNull();
+  await next.tieToRun("later");
+  await runtime.startScript(handle, { sessionId: "later", command: "sleep 600" });
+  await sleep(1200);
+  expect(await tryToTake()).toBeNull();
+  await next.release();
+  expect(await tryToTake()).not.toBeNull();
+});
+
+test.concurrent("a lease that renews itself outlives its time, and its signal aborts once it cannot", async (context) => {
+  const { cloud, handle, lease, tryToTake } = await leased(context, { ttlMs: 3000, autoRenew: true });
+  const first = Date.parse(lease.expiresAt);
+  await cloud.stallConnections(handle.id);
+  await eventually(() => Date.parse(lease.expiresAt)).toBeGreaterThan(first + 3000);
+  expect([lease.signal.aborted, await tryToTake()]).toEqual([false, null]);
+
+  await cloud.fault({ route: "agent", action: "hang", times: Infinity });
+  await cloud.stallConnections(handle.id);
+  await once(lease.signal, "abort");
+  expect(lease.signal.reason).toBeInstanceOf(MicrosandboxLeaseLostError);
+});
+
+test.concurrent("the signal of a lease that does not renew itself aborts too, and so does a released one's", async (context) => {
+  const { lease, tryToTake } = await leased(context, { ttlMs: 1000 });
+  if (!lease.signal.aborted) await once(lease.signal, "abort");
+  let next;
+  await eventually(async () => (next = await tryToTake())).not.toBeNull();
+  expect(next.signal.aborted).toBe(false);
+  await next.release();
+  expect(next.signal.aborted).toBe(true);
+});
+
+test("a lease that renews itself does not keep Node alive", async () => {
+  const { handle } = await ownSandbox();
+  expect(await inAnotherProcess("console.log((await newRuntime().acquireLeaseById(input, { ttlMs: 600_000, autoRenew: true })).signal.aborted)", handle.id)).toBe("false\n");
 });

@@ -30,7 +30,7 @@ test("a snapshot boots at once, with its source's files and none of its runs or 
 
   const fromSnapshot = { ...SETTINGS, image: undefined, snapshot: name };
   await expect(newRuntime(fromSnapshot).launch({ diskMiB: 512 })).rejects.toThrow(MicrosandboxUnsupportedError);
-  const copy = await ownSandbox({ labels: copyLabels }, fromSnapshot);
+  const copy = await ownSandbox({ labels: copyLabels, snapshot: name }, { ...SETTINGS, diskMiB: 512 });
   await runtime.removeSnapshot(name);
   expect(await runtime.listSnapshots()).toStrictEqual([]);
 

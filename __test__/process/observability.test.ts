@@ -84,7 +84,7 @@ test("every method reports under its own name", async () => {
     await runtime.close();
     // fs and getRun do no work.
     const methods = Object.getOwnPropertyNames(Object.getPrototypeOf(runtime)).filter((name) => !["constructor", "fs", "getRun"].includes(name));
-    for (const method of methods) await (method === "spawn" ? runtime.spawn().wait() : runtime[method]()).catch(() => {});
+    for (const method of methods) await (method === "spawn" ? runtime.spawn().wait() : method === "createPool" ? runtime.createPool().stats() : runtime[method]()).catch(() => {});
     [methods, reported].forEach(report);`);
   expect(methods).toContain("exec");
   expect(reported).toEqual(["close", ...methods]);

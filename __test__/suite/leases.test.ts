@@ -145,7 +145,8 @@ test.skipIf(!isNative)(`${processes} processes, of which ${doomed} are killed ho
   for (const id of ids) {
     const turns = holdings.filter((holding) => holding.id === id).sort((a, b) => a.token - b.token);
     for (const [index, turn] of turns.slice(1).entries()) {
-      expect(turn.token).toBe(turns[index].token + 1);
+      // A grant that came too late to be used takes a token too.
+      expect(turn.token).toBeGreaterThan(turns[index].token);
       expect(turn.from).toBeGreaterThanOrEqual(turns[index].until);
     }
   }

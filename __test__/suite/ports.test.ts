@@ -47,7 +47,7 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
     expect([response.statusCode, await text(response)]).toEqual([404, expect.stringContaining("File not found")]);
   });
 
-  test("a server on IPv6 alone is reached, and paced", ON_MICROVM, async () => {
+  test("a server on IPv6 alone is reached, and paced", async () => {
     const { ask } = await startServer(sandbox, "raw", { host: "::1" });
     const data = LARGE.subarray(0, 2 * MIB);
     expect(await text((await ask("digest")).end(data))).toBe(sha256(data));
@@ -115,7 +115,7 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
     }
   });
 
-  test("200 sockets at once each get their own echo, and leave no descriptor in the agent", ON_MICROVM, async () => {
+  test("200 sockets at once each get their own echo, and leave no descriptor in the agent", async () => {
     const count = async () => (await outputOf(sandbox, "ls -l /proc/1/fd", { user: "root" })).split("\n").filter((line) => /socket|tcp/.test(line)).length;
     const before = await count();
     const sockets = await Promise.all(Array.from({ length: 200 }, () => raw.ask("echo")));
@@ -147,14 +147,14 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
     socket.destroy();
   });
 
-  test("writes to an echo server wait for its answers to be read", ON_MICROVM, async () => {
+  test("writes to an echo server wait for its answers to be read", async () => {
     const socket = await raw.ask("echo");
     const { written, all } = await writeUntilHeldUp(socket);
     expect([written < 10 * MIB, await outputOf(sandbox, "echo alive")]).toEqual([true, "alive\n"]);
     expect(sha256((await Promise.all([buffer(socket), all]))[0])).toBe(sha256(LARGE));
   });
 
-  test("a reader that stalls gets 24 MiB whole, and is cut off from a server that never stops", ON_MICROVM, async () => {
+  test("a reader that stalls gets 24 MiB whole, and is cut off from a server that never stops", async () => {
     const senders = async () => Number(await outputOf(sandbox, `grep -c ' 0100007F:${raw.port.toString(16).toUpperCase()} 0100007F:.... 01 ' /proc/net/tcp; true`));
     const stalled = async (mib) => {
       const socket = await raw.ask(`send ${mib}`);

@@ -73,7 +73,7 @@ export function rejectionOf(promise) {
  * Starts an ES module in another process, with `newRuntime` in scope and `input` as given.
  * `ended` gives its exit and its output. It is killed if it outlives the test.
  */
-export function startProcess(body, input = null, { nodeFlags = [], env = {} } = {}) {
+export function startProcess(body, input = null, { nodeFlags = [], env = {}, context = { onTestFinished } } = {}) {
   const provider = JSON.stringify(new URL("provider.mjs", import.meta.url).href);
   const source = `import { newRuntime } from ${provider};\nconst input = ${JSON.stringify(input)};\n${body}`;
   const child = spawn(process.execPath, [...nodeFlags, "--input-type=module", "-e", source], {
@@ -83,7 +83,7 @@ export function startProcess(body, input = null, { nodeFlags = [], env = {} } = 
   const output = { stdout: "", stderr: "" };
   for (const stream of ["stdout", "stderr"]) child[stream].setEncoding("utf8").on("data", (text) => (output[stream] += text));
   const ended = new Promise((resolve) => child.on("close", (code, signal) => resolve({ code, signal, ...output })));
-  onTestFinished(() => void child.kill("SIGKILL"));
+  context.onTestFinished(() => void child.kill("SIGKILL"));
   return { child, output, ended };
 }
 

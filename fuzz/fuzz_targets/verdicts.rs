@@ -3,7 +3,8 @@
 
 use relay_fuzz::error::summary;
 use relay_fuzz::guest::session::directory_name;
-use relay_fuzz::guest::verdict::{self, Admission, LeaseAnswer, LogFile, Status, WriteAnswer};
+use relay_fuzz::guest::lease;
+use relay_fuzz::guest::verdict::{self, Admission, LogFile, Status, WriteAnswer};
 use relay_fuzz::guest::{folder, fs};
 
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
@@ -36,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             check_status(run.state.status);
         }
     }
-    if let Some(LeaseAnswer::Held { token }) = verdict::lease(&answer) {
+    if let Some(lease::Answer::Held { token, .. }) = lease::parse_answer(&answer) {
         assert!(line.starts_with("HELD ") && is_stated(token));
     }
     if verdict::write(&answer) == Some(WriteAnswer::Written) {

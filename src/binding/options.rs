@@ -17,7 +17,8 @@ use crate::error::{Error, Result};
 use crate::provider::injected::InjectedProvider;
 use crate::provider::native::{self, MsbLocation};
 use crate::provider::{
-    BackendConfig, Machine, Provider, RegistryAuth, Source, Spawner, needs_native,
+    BackendConfig, Machine, Mount, MountSource, Provider, RegistryAuth, Source, Spawner,
+    needs_native,
 };
 use crate::runtime::commands::MAX_OUTPUT_BYTES;
 use crate::runtime::{Runtime, Settings};
@@ -41,7 +42,7 @@ struct RuntimeOptions {
     backend: Result<BackendConfig>,
     #[js(flatten)]
     launch: Result<LaunchDefaults>,
-    #[js(read = optional(home))]
+    #[js(read = optional(host_folder))]
     home: Option<PathBuf>,
     home_dir: Option<String>,
     replace_existing: bool,
@@ -92,6 +93,18 @@ pub struct MachineOptions {
     network: Option<Network>,
     #[js(read = optional(secrets))]
     secrets: Option<Vec<SecretOptions>>,
+    #[js(read = optional(mounts))]
+    mounts: Option<Vec<MountOptions>>,
+}
+
+#[derive(FromJs)]
+struct MountOptions {
+    guest_path: GuestPath,
+    #[js(read = optional(host_folder))]
+    host_path: Option<PathBuf>,
+    #[js(read = optional(volume_name))]
+    volume: Option<String>,
+    read_only: Option<bool>,
 }
 
 #[derive(FromJs)]
@@ -189,7 +202,21 @@ impl MachineOptions {
             password,
             given_for: None,
         };
+        let mount = |options: MountOptions| {
+            Ok(Mount {
+                guest_path: options.guest_path.under(home_dir)?,
+                is_read_only: options.read_only.unwrap_or(options.volume.is_none()),
+                source: match options.volume {
+                    Some(name) => MountSource::Volume(name),
+                    None => MountSource::Host(options.host_path.unwrap_or_default()),
+                },
+            })
+        };
+        let mounts = self
+            .mounts
+            .map(|all| all.into_iter().map(mount).collect::<Result<_>>());
         Ok(Machine {
+            mounts: mounts.transpose()?,
             cpus: self.cpus,
             memory_mib: self.memory_mib,
             disk_mib: self.disk_mib,
@@ -229,7 +256,7 @@ impl FromJs for BackendConfig {
     }
 }
 
-fn hook(hook: &Input) -> Result<Given> {
+pub fn hook(hook: &Input) -> Result<Given> {
     if hook.is_given() && hook.kind != ValueType::Function {
         return Err(hook.invalid("must be a function"));
     }
@@ -250,8 +277,8 @@ pub fn max_output_bytes(limit: &Input) -> Result<usize> {
 }
 
 /// A folder on this machine. Its path goes into records that other processes read.
-fn home(home: &Input) -> Result<PathBuf> {
-    let mut path = PathBuf::from(home.filled_string()?);
+fn host_folder(folder: &Input) -> Result<PathBuf> {
+    let mut path = PathBuf::from(folder.filled_string()?);
     if let (Ok(rest), Some(users_home)) = (path.strip_prefix("~"), std::env::home_dir()) {
         path = users_home.join(rest);
     }
@@ -322,6 +349,26 @@ fn secret_hosts(input: &Input) -> Result<Vec<Destination>> {
         return Err(input.invalid("must name at least one host"));
     }
     Ok(hosts)
+}
+
+fn mounts(list: &Input) -> Result<Vec<MountOptions>> {
+    list.list(|mount| {
+        refuse_other_keys(mount, &MountOptions::keys())?;
+        let options = MountOptions::read(mount)?;
+        if options.host_path.is_some() == options.volume.is_some() {
+            return Err(mount.invalid("must have one of `hostPath` and `volume`"));
+        }
+        Ok(options)
+    })
+}
+
+/// Locally it names a folder.
+pub fn volume_name(input: &Input) -> Result<String> {
+    let name =
+        Some(input.string()?).filter(|name| microsandbox::validate_sandbox_name(name).is_ok());
+    name.ok_or_else(|| {
+        input.invalid("must be up to 128 letters, digits, dots, hyphens and underscores, the first a letter or a digit")
+    })
 }
 
 /// A `deny` or a `ports` that was ignored would look like protection.

@@ -6,7 +6,7 @@ use super::script::{quote, script};
 use super::session;
 use super::verdict::Stamp;
 
-const PROC: &str = "/proc";
+pub(super) const PROC: &str = "/proc";
 
 pub type Argv = Vec<String>;
 
@@ -19,12 +19,12 @@ pub(super) fn argv(script: &str, name: &str, args: &[&str]) -> Argv {
 }
 
 /// The unit of the guest's uptime clock. Rounded up, so that no deadline comes early.
-fn centiseconds(time: Duration) -> String {
+pub(super) fn centiseconds(time: Duration) -> String {
     time.as_nanos().div_ceil(10_000_000).to_string()
 }
 
 /// A folder that outlasts restarts, and that a copy of the sandbox does not look in.
-fn home(fingerprint: &str) -> String {
+pub(super) fn home(fingerprint: &str) -> String {
     format!("/var/tmp/microsandbox-{fingerprint}")
 }
 
@@ -339,13 +339,4 @@ pub fn link(default_dir: &str, fingerprint: &str) -> Argv {
 
 pub fn adopt(state_dir: &str, fingerprint: &str) -> Argv {
     argv(script!("adopt.sh"), "msb-adopt", &[state_dir, fingerprint])
-}
-
-/// `action` is `acquire`, `renew` or `release`.
-pub fn lease(fingerprint: &str, action: &str, holder: &str, ttl: Duration) -> Argv {
-    argv(
-        script!("lease.sh"),
-        "msb-lease",
-        &[&home(fingerprint), action, holder, &centiseconds(ttl)],
-    )
 }

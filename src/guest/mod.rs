@@ -5,6 +5,7 @@ pub mod calls;
 pub mod errno;
 pub mod folder;
 pub mod fs;
+pub mod lease;
 mod script;
 pub mod session;
 pub mod tail;

@@ -24,7 +24,7 @@ pub fn encode(id: &str) -> String {
 }
 
 /// `None` unless `encode` gives exactly this text.
-fn decode(encoded: &str) -> Option<String> {
+pub(super) fn decode(encoded: &str) -> Option<String> {
     let mut parts = encoded.split('%');
     let mut bytes = parts.next()?.as_bytes().to_vec();
     for part in parts {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::calls::{self, AdmitOptions, Argv, CommandSource, Log, Receipt};
-use super::verdict::{self, LeaseAnswer, Stamp, Status};
+use super::verdict::{self, Stamp, Status};
 use super::{session, tail};
 
 /// `$0` and the arguments, with each script left out.
@@ -72,10 +72,6 @@ fn each_script_gets_its_arguments_in_order() {
         (calls::remove("/r"), "msb-remove /r /proc"),
         (calls::link("/s", "f1"), &format!("msb-link /s {home}")),
         (calls::adopt("/s", "f1"), "msb-adopt /s f1"),
-        (
-            calls::lease("f1", "renew", "me", time),
-            &format!("msb-lease {home} renew me 151"),
-        ),
     ] {
         assert_eq!(words(argv), expected);
     }
@@ -163,18 +159,9 @@ fn a_hashed_name_is_a_dot_and_64_lower_case_digits() {
 
 #[test]
 fn the_largest_safe_integer_is_a_number() {
-    let token = 9_007_199_254_740_991;
-    let held = verdict::lease(&format!("HELD {token}"));
-    assert_eq!(held, Some(LeaseAnswer::Held { token }));
-    let exited = verdict::status(&format!("EXIT {token}"));
-    assert_eq!(exited, Some(Status::Exited(token.cast_signed())));
-}
-
-#[test]
-fn a_lease_has_three_answers_without_a_token() {
-    use LeaseAnswer::{Busy, Lost, Released};
-    let answers = ["BUSY", "LOST", "RELEASED"].map(verdict::lease);
-    assert_eq!(answers, [Busy, Lost, Released].map(Some));
+    let largest = 9_007_199_254_740_991;
+    let exited = verdict::status(&format!("EXIT {largest}"));
+    assert_eq!(exited, Some(Status::Exited(largest)));
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn leading_integer(text: &str) -> Option<i64> {
     (value.unsigned_abs() <= MAX_SAFE_INTEGER).then_some(value)
 }
 
-fn whole_number(text: &str) -> Option<u64> {
+pub(super) fn whole_number(text: &str) -> Option<u64> {
     let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse()
         .ok()
@@ -307,23 +307,6 @@ pub fn hex_dump(answer: &str) -> Option<Vec<u8>> {
     hex::decode(answer.split_ascii_whitespace().collect::<String>()).ok()
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LeaseAnswer {
-    Held { token: u64 },
-    Busy,
-    Lost,
-    Released,
-}
-
-pub fn lease(answer: &str) -> Option<LeaseAnswer> {
-    match answer.trim() {
-        "BUSY" => Some(LeaseAnswer::Busy),
-        "LOST" => Some(LeaseAnswer::Lost),
-        "RELEASED" => Some(LeaseAnswer::Released),
-        line => whole_number(line.strip_prefix("HELD ")?).map(|token| LeaseAnswer::Held { token }),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -460,24 +443,19 @@ mod tests {
     }
 
     #[test]
-    fn dumps_and_leases_are_strict() {
+    fn dumps_are_strict() {
         assert_eq!(hex_dump(" 00 ff\n 0a\n"), Some(vec![0, 255, 10]));
         assert_eq!(hex_dump("00\n*\n"), None);
-        assert_eq!(lease("HELD 3\n"), Some(LeaseAnswer::Held { token: 3 }));
-        assert_eq!(lease("HELD 9007199254740992"), None);
     }
 
     proptest! {
         #[test]
         fn no_answer_panics_or_invents_a_result(
-            answer in "(EXIT |LOST|HELD |ADMITTED |END|exited |[-+% \n]|[0-9]{1,20}|.){0,12}",
+            answer in "(EXIT |LOST|ADMITTED |END|exited |[-+% \n]|[0-9]{1,20}|.){0,12}",
         ) {
             let _ = (admission(&answer), observation(&answer), listing(&answer), hex_dump(&answer));
             if let Some(Status::Exited(code)) = status(&answer) {
                 prop_assert!(answer.trim().starts_with("EXIT ") && answer.contains(&code.unsigned_abs().to_string()));
-            }
-            if let Some(LeaseAnswer::Held { token }) = lease(&answer) {
-                prop_assert!(answer.trim().ends_with(&token.to_string()));
             }
         }
     }

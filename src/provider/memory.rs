@@ -2,9 +2,10 @@
 //! slow, refused, carried out with its reply lost, or answered with nonsense.
 
 mod client;
+mod lease;
 mod vm;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -94,6 +95,8 @@ pub struct State {
     /// Every request, and the client that sent it.
     pub requests: Vec<(usize, Op)>,
     pub effects: Vec<Effect>,
+    /// None of their requests arrives any more.
+    pub dead_clients: BTreeSet<usize>,
     /// As on the cloud.
     pub lacks_kill: bool,
     /// Decides the fates that have not been planned.
@@ -143,6 +146,9 @@ impl Backend {
 
     fn fate(&self, client: usize, op: Op) -> Fate {
         let mut state = self.state();
+        if state.dead_clients.contains(&client) {
+            return Fault::outage().into();
+        }
         state.requests.push((client, op));
         let place = state.planned.iter().position(|planned| planned.0 == op);
         match place.and_then(|place| state.planned.remove(place)) {

@@ -25,6 +25,11 @@ use crate::error::{Error, Result, SdkClass};
 /// String pairs in the caller's order.
 pub type Pairs = Vec<(String, String)>;
 
+pub fn label<'a>(labels: &'a Pairs, key: &str) -> Option<&'a str> {
+    let found = labels.iter().find(|label| label.0 == key);
+    found.map(|label| label.1.as_str())
+}
+
 /// Tells one holder of a name from another. An injected SDK gives none.
 pub type Identity = Option<String>;
 
@@ -70,6 +75,10 @@ pub trait Provider: Send + Sync {
 
     /// What only the local backend has. A refusal names `feature`, the caller's method or option.
     fn local(&self, feature: &'static str) -> Result<&dyn Snapshots> {
+        Err(needs_native(feature))
+    }
+
+    fn volumes(&self, feature: &'static str) -> Result<&dyn Volumes> {
         Err(needs_native(feature))
     }
 }
@@ -126,6 +135,19 @@ pub trait Snapshots: Send + Sync {
     async fn remove(&self, name: &str) -> Result<()>;
 }
 
+#[async_trait]
+pub trait Volumes: Send + Sync {
+    async fn list(&self) -> Result<Vec<VolumeInfo>>;
+    async fn remove(&self, name: &str) -> Result<()>;
+}
+
+pub fn local_only(feature: &'static str) -> Error {
+    Error::Unsupported {
+        feature,
+        reason: "only the local backend has it",
+    }
+}
+
 pub fn needs_native(feature: &'static str) -> Error {
     Error::Unsupported {
         feature,
@@ -175,6 +197,30 @@ pub struct Entry {
     /// ISO 8601, as are all times here.
     pub created_at: Option<String>,
     pub updated_at: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// On the cloud, a step of a create, or where one that starts nothing ends.
+    Created,
+    Starting,
+    Running,
+    Stopping,
+    Halted,
+    Unknown,
+}
+
+impl Phase {
+    pub fn of(status: &str) -> Self {
+        match status {
+            "created" => Self::Created,
+            "starting" => Self::Starting,
+            "running" => Self::Running,
+            "draining" | "stopping" => Self::Stopping,
+            "stopped" | "crashed" | "failed" => Self::Halted,
+            _ => Self::Unknown,
+        }
+    }
 }
 
 impl Entry {
@@ -236,4 +282,10 @@ pub struct SnapshotInfo {
     pub image: String,
     pub created_at: String,
     pub size_bytes: Option<u64>,
+}
+
+#[derive(ToJs)]
+pub struct VolumeInfo {
+    pub name: String,
+    pub created_at: Option<String>,
 }

@@ -1,5 +1,6 @@
 //! What a create asks for.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Pairs;
@@ -12,7 +13,19 @@ pub const CREATE_LABEL: &str = "agent-relay.create";
 pub const DETACHED_LABEL: &str = "agent-relay.detached";
 /// Holds the digest of the egress policy that a sandbox was launched under.
 pub const POLICY_LABEL: &str = "agent-relay.policy";
-pub const OWN_LABELS: [&str; 3] = [CREATE_LABEL, DETACHED_LABEL, POLICY_LABEL];
+/// Tells whether a caller's secrets have the values that a sandbox was launched with.
+pub const SECRETS_LABEL: &str = "agent-relay.secrets";
+/// Holds the identity of the pool that made a sandbox.
+pub const POOL_LABEL: &str = "agent-relay.pool";
+pub const OWN_LABELS: [&str; 5] = [
+    CREATE_LABEL,
+    DETACHED_LABEL,
+    POLICY_LABEL,
+    SECRETS_LABEL,
+    POOL_LABEL,
+];
+/// What a local sandbox with no `network` and no `secrets` has as its policy.
+pub const NO_POLICY: &str = "unset";
 
 #[derive(Clone)]
 pub struct CreateSpec {
@@ -25,7 +38,19 @@ pub struct CreateSpec {
     pub labels: Pairs,
     pub detached: bool,
     pub replace: bool,
+    pub purpose: Purpose,
     pub on_progress: Option<OnLaunchProgress>,
+}
+
+/// Whom a sandbox is for.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Caller,
+    /// Whoever asks for its name, and so may have it before its create has ended.
+    Shared,
+    /// The value of [`POOL_LABEL`].
+    Pool(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +71,20 @@ pub struct Machine {
     pub user: Option<String>,
     pub registry_auth: Option<RegistryAuth>,
     pub egress: Egress,
+    pub mounts: Option<Vec<Mount>>,
+}
+
+#[derive(Clone)]
+pub struct Mount {
+    pub guest_path: String,
+    pub source: MountSource,
+    pub is_read_only: bool,
+}
+
+#[derive(Clone)]
+pub enum MountSource {
+    Host(PathBuf),
+    Volume(String),
 }
 
 impl Machine {
@@ -65,7 +104,21 @@ impl Machine {
                 network: self.egress.network.or(defaults.egress.network),
                 secrets: self.egress.secrets.or(defaults.egress.secrets),
             },
+            mounts: self.mounts.or(defaults.mounts),
         }
+    }
+
+    pub fn mounts(&self) -> &[Mount] {
+        self.mounts.as_deref().unwrap_or_default()
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = &str> {
+        self.mounts()
+            .iter()
+            .filter_map(|mount| match &mount.source {
+                MountSource::Volume(name) => Some(name.as_str()),
+                MountSource::Host(_) => None,
+            })
     }
 }
 
@@ -94,6 +147,25 @@ pub enum LaunchStage {
 }
 
 impl CreateSpec {
+    /// The labels that this package keeps.
+    pub fn own_labels(&self) -> Pairs {
+        let egress = &self.machine.egress;
+        let pool = match &self.purpose {
+            Purpose::Pool(identity) => Some(identity.clone()),
+            Purpose::Caller | Purpose::Shared => None,
+        };
+        let labels = [
+            (CREATE_LABEL, Some(self.create_id.clone())),
+            (DETACHED_LABEL, self.detached.then(|| "true".to_owned())),
+            (POLICY_LABEL, egress.digest()),
+            (SECRETS_LABEL, egress.checksum_of_values(&self.create_id)),
+            (POOL_LABEL, pool),
+        ];
+        Vec::from_iter(
+            (labels.into_iter()).filter_map(|(key, value)| Some((key.to_owned(), value?))),
+        )
+    }
+
     pub fn report(&self, stage: LaunchStage) {
         if let Some(on_progress) = &self.on_progress {
             on_progress(stage);

@@ -8,6 +8,7 @@ mod feed;
 pub mod files;
 pub mod leases;
 mod ownership;
+pub mod pools;
 pub mod ports;
 pub mod processes;
 mod queue;

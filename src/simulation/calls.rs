@@ -46,7 +46,11 @@ struct Call<'a> {
 }
 
 /// Drops `work` after that many polls: at once, or once it has been woken for the next.
-async fn cut_short<T>(work: impl Future<Output = T>, mut polls: u32, at_once: bool) -> Option<T> {
+pub async fn cut_short<T>(
+    work: impl Future<Output = T>,
+    mut polls: u32,
+    at_once: bool,
+) -> Option<T> {
     let mut work = pin!(work);
     poll_fn(|context| {
         if polls == 0 {
@@ -120,7 +124,7 @@ impl World {
 impl Call<'_> {
     fn record(&self, what: &str) {
         let event = format!("{:?} {what}", self.action);
-        self.world.record(&self.tag, event);
+        self.world.journal.record(&self.tag, event);
     }
 
     async fn make(&self) -> Result<()> {
@@ -191,7 +195,7 @@ impl Call<'_> {
                 .map(Budget::from_ms),
             on_reclaim_failure: Some(Arc::new(move |_, error| {
                 kind_of(&error);
-                world.record(&tag, "Launch was reported".to_owned());
+                world.journal.record(&tag, "Launch was reported".to_owned());
                 let reported = &mut world.hosts[host].ledger.lock().reported;
                 assert!(reported.insert(tag.clone()), "{tag} was reported twice");
             })),

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Line;
 use super::dice::Dice;
 use super::logs::SECRET;
 use super::sdk::{FakeSdk, Slot};
+use super::{Journal, Line};
 use crate::budget::Budget;
 use crate::error::Error;
 use crate::provider::injected::InjectedProvider;
@@ -49,9 +49,7 @@ pub struct World {
     slot: Slot,
     scope_fault_percent: Arc<Mutex<u32>>,
     tasks: Arc<Mutex<Vec<JoinHandle<()>>>>,
-    began: Instant,
-    lines: Mutex<Vec<Line>>,
-    is_shown: bool,
+    pub journal: Journal,
 }
 
 pub struct Host {
@@ -109,11 +107,9 @@ impl World {
             hosts: Vec::new(),
             gate: Arc::default(),
             tasks: Arc::default(),
-            began: Instant::now(),
-            lines: Mutex::default(),
+            journal: Journal::new(is_shown),
             dice,
             backends,
-            is_shown,
         };
         // Two runtimes share a backend, and a third has its own.
         world.hosts = [(0, 0), (1, 0), (2, 1)].map(|at| world.host(at)).into();
@@ -158,14 +154,6 @@ impl World {
         }
     }
 
-    pub fn record(&self, subject: &str, event: String) {
-        let context = format!("{:?} {subject}", self.began.elapsed());
-        if self.is_shown {
-            println!("{context}: {event}");
-        }
-        self.lines.lock().push(Line { context, event });
-    }
-
     pub async fn run(self: Arc<Self>) -> Vec<Line> {
         let callers = 0..3 + self.dice.below(6);
         let callers = callers.map(|caller| tokio::spawn(self.clone().caller(caller)));
@@ -179,7 +167,7 @@ impl World {
             self.check_history(host);
         }
         self.destroy_everything().await;
-        std::mem::take(&mut self.lines.lock())
+        self.journal.take()
     }
 
     /// Changes sandboxes behind the runtimes' backs.
@@ -204,7 +192,7 @@ impl World {
                 }
             }
             let subject = format!("{name} on backend {backend}");
-            self.record(&subject, format!("A stranger {deed}"));
+            self.journal.record(&subject, format!("A stranger {deed}"));
         }
     }
 

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { WebSocketServer } from "ws";
 import { Connection } from "./connection.mjs";
 import { find, parseCall, perform } from "./routes.mjs";
-import { ApiError } from "./sandboxes.mjs";
+import { ApiError } from "./api-error.mjs";
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
 /** @import { Socket } from "node:net" */

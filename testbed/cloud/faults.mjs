@@ -4,7 +4,7 @@ import { createHash } from "node:crypto";
 /** @import { Frame } from "./frames.mjs" */
 /** @typedef {{ fault: Fault, matches: number, fired: number, framesSeen: WeakMap<object, number> }} Rule */
 
-const ROUTES = ["create", "get", "list", "start", "stop", "delete", "agent"];
+const ROUTES = ["create", "get", "list", "start", "stop", "delete", "agent", "volumes"];
 const FRAME_ACTIONS = ["cut", "flood", "garbage", "refuse"];
 
 /** For each action: the routes that it applies to, and the fields that it needs. @type {Record<string, [string[], string[]]>} */

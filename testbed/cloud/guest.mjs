@@ -69,10 +69,11 @@ export class Guest {
    * @param {string} binary
    * @param {Spec} spec
    * @param {string} stateDir
+   * @param {unknown[]} binds
    */
-  constructor(binary, spec, stateDir) {
+  constructor(binary, spec, stateDir, binds) {
     const diskMib = Number(spec.labels?.["testbed.disk-mib"] ?? spec.resources?.disk_size_mib ?? 0);
-    const args = agentArguments(spec, stateDir, diskMib);
+    const args = [...agentArguments(spec, stateDir, diskMib), JSON.stringify(binds)];
     mkdirSync(join(stateDir, "root"), { recursive: true });
     const child = spawn(binary, args, { env: {}, stdio: ["ignore", "pipe", "pipe", "pipe"] });
     this.#process = child;

@@ -1,5 +1,5 @@
 // What each route of the API does.
-import { ApiError } from "./sandboxes.mjs";
+import { ApiError } from "./api-error.mjs";
 
 /** @import { State } from "./server.mjs" */
 /** @import { Fault, PageFault, Route, Spec } from "./types.d.mts" */
@@ -41,6 +41,8 @@ function parseObject(text, what) {
  */
 export function parseCall(method, path, body) {
   const { pathname, searchParams: query } = new URL(path, "http://127.0.0.1");
+  const [isOfVolumes, volumeId] = pathname.match(/^\/v1\/volumes(?:\/([^/]+))?$/) ?? [];
+  if (isOfVolumes) return { route: "volumes", query, id: volumeId, name: method === "POST" ? parseObject(body, "the body").name : undefined };
   const [matched, name, id, verb = ""] = pathname.match(/^\/v1\/sandboxes(?:\/(?:by-name\/([^/]+)|([^/]+))(\/\w+)?)?$/) ?? [];
   const route = matched && ROUTES[`${method} ${name || id ? "one" : "all"}${verb}`];
   // Not 404, which the SDK reads as a missing sandbox.
@@ -104,6 +106,8 @@ function list(state, query, fault) {
 export async function perform(state, call, fault) {
   const slowMs = fault?.action === "slow" ? fault.ms : 0;
   if (call.route === "list") return list(state, call.query, fault?.action === "page" ? fault.kind : undefined);
+  const { volumes } = state.sandboxes;
+  if (call.route === "volumes") return call.id ? volumes.remove(call.id) : call.name ? volumes.add(call.name) : volumes.all;
   if (call.body) {
     // The registry's credentials are no part of the spec, so they never come back.
     const { registry: _registry, slug: _slug, ...spec } = call.body;

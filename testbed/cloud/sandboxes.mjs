@@ -3,26 +3,14 @@ import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { ApiError } from "./api-error.mjs";
 import { Guest, removeTree } from "./guest.mjs";
+import { Volumes } from "./volumes.mjs";
 
 /** @import { Labels, Spec, Status } from "./types.d.mts" */
 
 const ORG_ID = randomUUID();
 const LIMIT_CHECK_MS = 200;
-
-/** A refusal that the API answers with. */
-export class ApiError extends Error {
-  /**
-   * @param {number} status
-   * @param {string} code
-   * @param {string} message
-   */
-  constructor(status, code, message) {
-    super(message);
-    this.status = status;
-    this.code = code;
-  }
-}
 
 export class Sandbox {
   id = randomUUID();
@@ -100,7 +88,7 @@ export class Sandbox {
   async boot() {
     if (this.#store.closed) return undefined;
     try {
-      this.guest ??= this.#watch(new Guest(this.#store.agentBinary, this.spec, this.stateDir));
+      this.guest ??= this.#watch(new Guest(this.#store.agentBinary, this.spec, this.stateDir, this.#store.volumes.bindsOf(this.spec)));
     } catch (error) {
       this.#ended("failed", /** @type {Error} */ (error).message);
       return undefined;
@@ -172,6 +160,7 @@ export class Sandboxes {
   constructor(agentBinary, folder) {
     this.agentBinary = agentBinary;
     this.folder = folder;
+    this.volumes = new Volumes(this);
   }
 
   /** @param {Spec} spec */

@@ -1,4 +1,4 @@
-export type Route = "create" | "get" | "list" | "start" | "stop" | "delete" | "agent";
+export type Route = "create" | "get" | "list" | "start" | "stop" | "delete" | "agent" | "volumes";
 export type Status = "created" | "starting" | "running" | "stopping" | "stopped" | "failed";
 export type Direction = "toGuest" | "toClient";
 export type Labels = Record<string, string>;
@@ -19,6 +19,7 @@ export interface Spec {
   runtime?: { workdir?: string | null; user?: string | null };
   env?: { key: string; value: string }[];
   labels?: Labels;
+  mounts?: { type: string; name: string; guest: string; options?: { readonly?: boolean } }[];
   lifecycle?: { ephemeral?: boolean; max_duration_secs?: number | null; idle_timeout_secs?: number | null };
   [field: string]: unknown;
 }

@@ -1,34 +1,92 @@
 import type { Core } from "../bridge/core";
-import type { Grant, Held } from "../bridge/generated";
+import type { LeaseState } from "../bridge/generated";
+import type { Resource } from "../bridge/resource";
+import { MicrosandboxLeaseLostError } from "./errors";
 import { HiddenField } from "./hidden";
+import type { SandboxLease } from "./types/leases";
 import type { RuntimeHandle } from "./types/original";
-import type { Lease } from "./types/results";
 
-const state = new HiddenField<{ methods: Core["lease"]; held: Held }>();
+interface State {
+  methods: Core["lease"];
+  opened: Resource<LeaseState>;
+  target: { resource: number; id: string };
+  ended: AbortController;
+  isWatched: boolean;
+}
 
-export class HeldLease implements Lease {
+const state = new HiddenField<State>();
+
+export async function leaseOf(methods: Core["lease"], opened: Resource<LeaseState>, renewsItself: boolean | undefined): Promise<SandboxLease> {
+  const lease = new HeldLease(methods, opened, (await opened.next()) as LeaseState);
+  if (renewsItself) void watch(lease);
+  return lease;
+}
+
+class HeldLease implements SandboxLease {
   readonly handle: RuntimeHandle;
   readonly token: number;
   expiresAt: string;
 
-  constructor(core: Core, { handle, token, expiresAt, holder, ttlMs }: Grant) {
+  constructor(methods: Core["lease"], opened: Resource<LeaseState>, { handle, token, expiresAt }: LeaseState) {
     this.handle = handle;
     this.token = token;
     this.expiresAt = expiresAt;
-    state.set(this, { methods: core.lease, held: { handle: { id: handle.id }, holder, token, ttlMs } });
+    state.set(this, { methods, opened, target: { resource: opened.id, id: handle.id }, ended: new AbortController(), isWatched: false });
+  }
+
+  /** A watched lease cannot be collected before it ends, so only one whose signal is wanted is watched. */
+  get signal(): AbortSignal {
+    if (Date.parse(this.expiresAt) <= Date.now() && !state.of(this).isWatched) end(this);
+    void watch(this);
+    return state.of(this).ended.signal;
   }
 
   async renew(): Promise<void> {
-    const { methods, held } = state.of(this);
-    this.expiresAt = await methods.renew(held);
+    const { methods, target } = state.of(this);
+    await extend(this, methods.renew(target));
+  }
+
+  async tieToRun(sessionId: string): Promise<void> {
+    const { methods, target } = state.of(this);
+    await extend(this, methods.tieToRun({ ...target, sessionId }));
   }
 
   async release(): Promise<void> {
-    const { methods, held } = state.of(this);
-    await methods.release(held);
+    const { methods, target } = state.of(this);
+    end(this);
+    await methods.release(target);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.release();
+  }
+}
+
+function end(lease: HeldLease, reason: unknown = new MicrosandboxLeaseLostError(lease.handle.id, lease.token)): void {
+  state.of(lease).ended.abort(reason);
+}
+
+function moveExpiry(lease: HeldLease, expiresAt: string): void {
+  if (expiresAt > lease.expiresAt) lease.expiresAt = expiresAt;
+}
+
+async function extend(lease: HeldLease, renewal: Promise<string>): Promise<void> {
+  try {
+    moveExpiry(lease, await renewal);
+  } catch (error) {
+    if (error instanceof MicrosandboxLeaseLostError) end(lease, error);
+    throw error;
+  }
+}
+
+async function watch(lease: HeldLease): Promise<void> {
+  const own = state.of(lease);
+  if (own.isWatched) return;
+  own.isWatched = true;
+  try {
+    for (let news = await own.opened.watch(); news; news = await own.opened.watch()) moveExpiry(lease, news.expiresAt);
+    end(lease);
+  } catch (error) {
+    end(lease, error);
   }
 }

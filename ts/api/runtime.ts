@@ -4,18 +4,20 @@ import { Core } from "../bridge/core";
 import type * as Forwards from "./forward";
 import type * as Files from "./fs";
 import { HiddenField } from "./hidden";
-import { HeldLease } from "./lease";
+import { leaseOf } from "./lease";
+import type * as Pools from "./pool";
 import type * as Processes from "./process";
 import { GuestRun } from "./run";
 import type * as Streams from "./streams";
 import type { FileSystemOptions, SandboxFileSystem } from "./types/fs";
+import type { Lease, LeaseOptions, SandboxLease } from "./types/leases";
 import type {
   AbortOptions,
   CommandOptions,
   DownloadDirectoryOptions,
   DownloadFileOptions,
   DurableRunOptions,
-  LeaseOptions,
+  GetOrLaunchOptions,
   MicrosandboxLaunchOptions,
   MicrosandboxRuntimeOptions,
   TransferResult,
@@ -38,9 +40,10 @@ import type {
   SandboxRuntime,
   WorkflowRuntime,
 } from "./types/original";
+import type { PoolOptions, SandboxPool } from "./types/pools";
 import type { ConnectOptions, ForwardPortOptions, PortForward, WaitForPortOptions } from "./types/ports";
 import type { SandboxProcess, SpawnOptions } from "./types/process";
-import type { DurableRun, ExecBytesResult, Lease, Run, RunInfo, SandboxMetrics, SnapshotInfo } from "./types/results";
+import type { DurableRun, ExecBytesResult, Run, RunInfo, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
 
 const core = new HiddenField<Core>();
@@ -96,6 +99,16 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return withHomeDirKey(await core.of(this).runtime.launchDetached({ options }));
   }
 
+  /** Gives the sandbox of this name, running. It is launched detached if it is absent, and started if it is stopped. */
+  async getOrLaunch(options: GetOrLaunchOptions): Promise<{ handle: RuntimeHandle; created: boolean }> {
+    return await core.of(this).runtime.getOrLaunch({ options });
+  }
+
+  /** Keeps sandboxes ready, together with every other process that has the same pool. */
+  createPool(options: PoolOptions): SandboxPool {
+    return (require("./pool") as typeof Pools).openPool(core.of(this), options);
+  }
+
   /** The first sandbox that has all of these labels. */
   async findByLabels(
     labels: Record<string, string>,
@@ -120,10 +133,25 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await core.of(this).runtime.getById({ id, options });
   }
 
+  // As for `exec`: a subclass or a double may give a plain `Lease`.
   /** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
+  acquireLease<Result extends Lease = SandboxLease>(labels: Record<string, string>, options: LeaseOptions): Promise<Result | null>;
+  acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null>;
   async acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null> {
-    const grant = await core.of(this).runtime.acquireLease({ labels, options });
-    return grant && new HeldLease(core.of(this), grant);
+    const opened = await core.of(this).runtime.acquireLease({ labels, options });
+    return opened && (await leaseOf(core.of(this).lease, opened, options.autoRenew));
+  }
+
+  /** Leases the sandbox of this name. `null` if it is leased, stopped or absent. */
+  async acquireLeaseById(id: string, options: LeaseOptions): Promise<SandboxLease | null> {
+    const opened = await core.of(this).runtime.acquireLeaseById({ id, options });
+    return opened && (await leaseOf(core.of(this).lease, opened, options.autoRenew));
+  }
+
+  /** Renews and takes up a lease that any process acquired. Rejects with `MicrosandboxLeaseLostError` if it has passed on. */
+  async resumeLease(handle: RuntimeHandle, token: number, options: LeaseOptions): Promise<SandboxLease> {
+    const opened = await core.of(this).runtime.resumeLease({ handle, token, options });
+    return await leaseOf(core.of(this).lease, opened, options.autoRenew);
   }
 
   // The type parameter lets a subclass override `exec` with its other signature alone.
@@ -312,6 +340,15 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
 
   async removeSnapshot(name: string): Promise<void> {
     await core.of(this).runtime.removeSnapshot({ name });
+  }
+
+  async listVolumes(): Promise<VolumeInfo[]> {
+    return await core.of(this).runtime.listVolumes({});
+  }
+
+  /** Deletes a volume and all that it holds. One that a running sandbox mounts is refused. */
+  async removeVolume(name: string): Promise<void> {
+    await core.of(this).runtime.removeVolume({ name });
   }
 
   /** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */

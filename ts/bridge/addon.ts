@@ -13,6 +13,7 @@ export interface Methods {
   runtime: Native.runtime;
   run: Native.run;
   lease: Native.lease;
+  pool: Native.pool;
   process: Native.process;
   forward: Native.forward;
   fs: Native.fs;

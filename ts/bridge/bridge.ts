@@ -9,6 +9,8 @@ export interface CallListener {
   receive(event: CallEvent): void;
   /** Whether work that outlives the call's promise keeps Node alive. */
   readonly holdsUntilFinished: boolean;
+  /** Whether not even the call itself does. */
+  readonly isBackground: boolean;
 }
 
 /** Past this many, more would not be read. */
@@ -51,7 +53,7 @@ export class Bridge {
     const id = (this.#lastId = nextId(this.#lastId, this.#listeners));
     start(id);
     this.#listeners.set(id, listener);
-    if (this.#holding.add(id).size === 1) this.native.keepAlive(true);
+    if (!listener.isBackground && this.#holding.add(id).size === 1) this.native.keepAlive(true);
     if (!listener.holdsUntilFinished) this.#queueDelivery();
     return id;
   }

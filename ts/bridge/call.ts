@@ -14,6 +14,7 @@ import { unwatchSignal, watchSignal } from "./signals";
 export interface CallArgs {
   id?: unknown;
   handle?: { id: unknown };
+  isBackground?: boolean;
   options?: AbortOptions & { name?: unknown };
 }
 
@@ -35,6 +36,7 @@ export interface CallOwner {
 
 export class Call implements CallListener {
   readonly holdsUntilFinished: boolean;
+  readonly isBackground: boolean;
   readonly promise: Promise<unknown>;
   readonly #owner: CallOwner;
   readonly #trace: Trace;
@@ -54,6 +56,7 @@ export class Call implements CallListener {
     this.#owner = owner;
     // An injected SDK's own I/O keeps Node alive, and a double's create may never settle.
     this.holdsUntilFinished = owner.injection === undefined;
+    this.isBackground = args.isBackground ?? false;
     this.promise = new Promise((resolve, reject) => (this.#settle = { resolve, reject }));
     this.#id = owner.bridge.call((id) => method(owner.core, id, args, this.#callbacks), this);
     if (this.#signal) watchSignal(this.#signal, this);

@@ -31,6 +31,7 @@ const OPTION_NAMES: Record<keyof MicrosandboxRuntimeOptions, true> = {
   maxLogBytes: true,
   maxOutputBytes: true,
   memoryMiB: true,
+  mounts: true,
   namePrefix: true,
   network: true,
   onReclaimFailure: true,
@@ -51,6 +52,7 @@ export class Core {
   readonly runtime = this.#methodsOf("runtime");
   readonly run = this.#methodsOf("run");
   readonly lease = this.#methodsOf("lease");
+  readonly pool = this.#methodsOf("pool");
   readonly process = this.#methodsOf("process");
   readonly forward = this.#methodsOf("forward");
   readonly fs = this.#methodsOf("fs");

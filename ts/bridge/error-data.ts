@@ -1,8 +1,8 @@
-// Gives each of the core's errors its JavaScript class.
+// Gives each of the core's errors its JavaScript class, and hands it what JavaScript threw.
 
 import * as errors from "../api/errors";
-import type { ErrorData } from "./generated";
-import { keptValue } from "./kept";
+import type { ErrorData, ThrownValue } from "./generated";
+import { keep, keptValue, SHARED_KEEPER } from "./kept";
 
 /** Holds the stack of the call, since the error is built long after its caller's frame has gone. */
 export type CallSite = { stack?: string };
@@ -21,6 +21,7 @@ function construct(message: string, e: Exclude<ErrorData["detail"], { type: "thr
   switch (e.type) {
     case "nameTooLong": return new errors.MicrosandboxNameTooLongError(e.name, new TextEncoder().encode(e.name).length);
     case "createTimeout": return new errors.MicrosandboxCreateTimeoutError(e.name, e.timeoutMs);
+    case "startTimeout": return Object.assign(new errors.MicrosandboxCreateTimeoutError(e.name, e.timeoutMs), { message });
     case "lookupTimeout": return new errors.MicrosandboxLookupTimeoutError(e.timeoutMs, e.description);
     case "pagination": return new errors.MicrosandboxPaginationError(e.pages, e.detail);
     case "backendBusy": return new errors.MicrosandboxBackendBusyError(e.waitedMs);
@@ -50,5 +51,20 @@ function construct(message: string, e: Exclude<ErrorData["detail"], { type: "thr
     case "noLongerAvailable": return withFields({ code: "sandboxNotFound" });
     case "closed": return withFields({ code: "runtimeClosed" });
     case "aborted": return withFields({ code: "internal" });
+  }
+}
+
+export function isObject(value: unknown): value is object {
+  return typeof value === "object" && value !== null;
+}
+
+/** With what the core needs in order to classify it. */
+export function thrownValue(thrown: unknown): ThrownValue {
+  const kept = keep(thrown, SHARED_KEEPER);
+  try {
+    const { code, name, message } = isObject(thrown) ? (thrown as Record<string, unknown>) : ({} as Record<string, unknown>);
+    return { kept, isObject: isObject(thrown), code, name, message: typeof message === "string" ? message : errors.messageOf(thrown) };
+  } catch {
+    return { kept, isObject: false };
   }
 }

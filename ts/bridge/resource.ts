@@ -22,7 +22,16 @@ export class Resource<Item> {
 
   /** `undefined` at the end. */
   next(signal?: AbortSignal): Promise<Item | undefined> {
-    return this.#methods.next({ resource: this.id, options: { signal } }) as Promise<Item | undefined>;
+    return this.#next(false, signal);
+  }
+
+  /** Like `next`, but the wait does not keep Node alive. */
+  watch(): Promise<Item | undefined> {
+    return this.#next(true);
+  }
+
+  #next(isBackground: boolean, signal?: AbortSignal): Promise<Item | undefined> {
+    return this.#methods.next({ resource: this.id, isBackground, options: { signal } }) as Promise<Item | undefined>;
   }
 
   /** Without `data`, it ends the input. Wait for each write before the next. */

@@ -1,8 +1,8 @@
 // Carries out the core's requests on an injected SDK. The core has made every decision already.
 
-import { messageOf } from "../api/errors";
+import { isObject, thrownValue } from "../bridge/error-data";
 import type * as Native from "../bridge/generated";
-import { keep, type Keeper, keptValue, SHARED_KEEPER } from "../bridge/kept";
+import { keep, type Keeper, keptValue } from "../bridge/kept";
 import type { MicrosandboxBackend, MicrosandboxSdk, SdkHandle, SdkSandbox } from "../api/types/sdk";
 
 export interface Injection {
@@ -167,17 +167,13 @@ export async function carryOut(
   try {
     value = await OPERATIONS[op as keyof Operations](injection, args as never);
   } catch (thrown) {
-    return reply(false, { ...traitsOf(thrown), kept: keep(thrown, SHARED_KEEPER) } satisfies Native.ThrownValue);
+    return reply(false, thrownValue(thrown));
   }
   reply(true, value);
 }
 
 function attach({ sdk, backend }: Injection, name: string, sandbox: SdkSandbox): void {
   if (backend === "local") attached.set(sdk, (attached.get(sdk) ?? new Map<string, SdkSandbox>()).set(name, sandbox));
-}
-
-function isObject(value: unknown): value is object {
-  return typeof value === "object" && value !== null;
 }
 
 function entryOf(handle: SdkHandle): Native.EntryReply | undefined {
@@ -189,14 +185,4 @@ function entryOf(handle: SdkHandle): Native.EntryReply | undefined {
 function isoTime(time: Date | null | undefined): string | undefined {
   // `toJSON` gives null for an invalid date, where `toISOString` throws.
   return time ? new Date(time).toJSON() : undefined;
-}
-
-/** What the core needs in order to classify a thrown value. */
-function traitsOf(thrown: unknown): Omit<Native.ThrownValue, "kept"> {
-  try {
-    const { code, name, message } = isObject(thrown) ? (thrown as Record<string, unknown>) : ({} as Record<string, unknown>);
-    return { isObject: isObject(thrown), code, name, message: typeof message === "string" ? message : messageOf(thrown) };
-  } catch {
-    return { isObject: false };
-  }
 }

@@ -1,36 +1,37 @@
-//! Leases.
+//! Leases. One is a resource that gives its grant, then each new expiry, and ends with the lease.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+
+use futures::{StreamExt, stream};
 
 use super::prelude::*;
 use super::sandboxes::RuntimeHandle;
+use crate::binding::resources::Resource;
 use crate::provider::Pairs;
 use crate::provider::native::iso_time;
-use crate::runtime::leases::Holder;
+use crate::runtime::leases::{Grant, Held};
 use crate::runtime::sandboxes::Lookup;
 
 #[derive(Options)]
 struct LeaseOptions {
     #[js(read = positive_time)]
     ttl_ms: Duration,
+    auto_renew: bool,
     _signal: Given,
 }
 
+#[derive(FromJs)]
+struct LeasedHandle {
+    id: String,
+    created_at: Option<String>,
+}
+
 #[derive(ToJs)]
-struct Grant {
+pub struct LeaseState {
     handle: RuntimeHandle,
     token: u64,
     expires_at: String,
-    holder: String,
-    ttl_ms: Duration,
-}
-
-#[derive(FromJs)]
-struct Held {
-    handle: Handle,
-    holder: String,
-    token: u64,
-    ttl_ms: crate::budget::Budget,
 }
 
 #[method]
@@ -38,43 +39,88 @@ async fn acquire_lease(
     call: Call,
     #[js(read = Input::pairs, ts = STRINGS)] labels: Pairs,
     options: LeaseOptions,
-) -> Result<OrNull<Grant>> {
-    let lease = call
-        .leases
-        .acquire(Lookup::new(labels), options.ttl_ms)
-        .await?;
-    Ok(OrNull(lease.map(|lease| {
-        let (leases, holder) = (call.leases.clone(), lease.holder.clone());
-        call.acquired(async move { leases.release(&holder).await });
-        Grant {
-            handle: lease.entry.into(),
-            token: lease.holder.token,
-            expires_at: iso(lease.expires_at),
-            holder: lease.holder.id,
-            ttl_ms: options.ttl_ms,
-        }
-    })))
+) -> Result<OrNull<Resource<LeaseState>>> {
+    let acquiring = call.leases.acquire(Lookup::new(labels), options.ttl_ms);
+    let grant = call.context.until_closed(acquiring).await?;
+    Ok(OrNull(grant.map(|grant| hand_over(&call, grant, &options))))
+}
+
+#[method]
+async fn acquire_lease_by_id(
+    call: Call,
+    id: String,
+    options: LeaseOptions,
+) -> Result<OrNull<Resource<LeaseState>>> {
+    let acquiring = call.leases.acquire_named(&id, options.ttl_ms);
+    let grant = call.context.until_closed(acquiring).await?;
+    Ok(OrNull(grant.map(|grant| hand_over(&call, grant, &options))))
+}
+
+/// One that no caller receives is not released, since it was not this call's to begin with.
+#[method]
+async fn resume_lease(
+    call: Call,
+    handle: LeasedHandle,
+    token: u64,
+    options: LeaseOptions,
+) -> Result<Resource<LeaseState>> {
+    let resuming = (call.leases).resume(&handle.id, handle.created_at, token, options.ttl_ms);
+    let grant = call.context.until_closed(resuming).await?;
+    let handle = grant.holder.sandbox.clone().into();
+    let held = call.leases.hold(grant, options.auto_renew, None);
+    Ok(open(&call, Arc::new(held), handle))
 }
 
 #[method(of = "lease")]
-async fn renew(call: Call, #[js(flatten)] held: Held) -> Result<String> {
-    let ttl = held.ttl_ms.duration();
-    call.leases.renew(&held.into(), ttl).await.map(iso)
+async fn renew(call: Call, resource: u32, _id: Given) -> Result<String> {
+    let held = call.resources.state::<Held>(resource)?;
+    held.renew(None).await.map(iso)
 }
 
 #[method(of = "lease")]
-async fn release(call: Call, #[js(flatten)] held: Held) -> Result<()> {
-    call.leases.release(&held.into()).await
+async fn tie_to_run(
+    call: Call,
+    resource: u32,
+    #[js(read = Input::loose_string)] session_id: String,
+    _id: Given,
+) -> Result<String> {
+    let held = call.resources.state::<Held>(resource)?;
+    held.renew(Some(&session_id)).await.map(iso)
 }
 
-impl From<Held> for Holder {
-    fn from(held: Held) -> Self {
-        Self {
-            sandbox: held.handle.id,
-            id: held.holder,
-            token: held.token,
-        }
-    }
+/// The lease is taken now, so that a `close` which follows does not cost the release.
+#[method(of = "lease", mode = Uninterruptible)]
+fn release(call: Call, resource: u32, _id: Given) -> Result<impl Future<Output = Result<()>>> {
+    let held = call.resources.state::<Held>(resource)?;
+    Ok(async move { held.release().await })
+}
+
+fn hand_over(call: &Call, grant: Grant, options: &LeaseOptions) -> Resource<LeaseState> {
+    let handle = grant.holder.sandbox.clone().into();
+    acquired(
+        call,
+        call.leases.hold(grant, options.auto_renew, None),
+        handle,
+    )
+}
+
+/// It is released if the caller's thread ends before it arrives.
+pub fn acquired(call: &Call, held: Held, handle: RuntimeHandle) -> Resource<LeaseState> {
+    let held = Arc::new(held);
+    let unseen = held.clone();
+    call.acquired(async move { unseen.release().await });
+    open(call, held, handle)
+}
+
+fn open(call: &Call, held: Arc<Held>, handle: RuntimeHandle) -> Resource<LeaseState> {
+    let Grant { token, expiry, .. } = *held.grant();
+    let expiries = stream::iter([expiry.time]).chain(held.expiries());
+    let states = expiries.map(move |time| LeaseState {
+        handle: handle.clone(),
+        token,
+        expires_at: iso(time),
+    });
+    call.resources.open_with(held, states.map(Ok), None)
 }
 
 fn iso(time: SystemTime) -> String {

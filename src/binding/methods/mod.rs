@@ -5,6 +5,7 @@ mod files;
 mod fs;
 mod launch;
 mod leases;
+mod pools;
 mod ports;
 mod processes;
 mod resources;

@@ -5,7 +5,12 @@ use bytes::Bytes;
 use super::prelude::*;
 
 #[method(of = "resource")]
-async fn next(call: Call, resource: u32, _options: AbortOptions) -> Result<Option<Value>> {
+async fn next(
+    call: Call,
+    resource: u32,
+    _is_background: bool,
+    _options: AbortOptions,
+) -> Result<Option<Value>> {
     call.resources.next(resource).await
 }
 

@@ -1,12 +1,13 @@
-//! Lookups, the lifecycle, snapshots, and the facts of a sandbox.
+//! Lookups, the lifecycle, snapshots, volumes, and the facts of a sandbox.
 
 use napi::ValueType;
 
 use super::prelude::*;
 use crate::binding::arguments::Home;
+use crate::binding::options::volume_name;
 use crate::binding::warnings;
 use crate::budget::floor_to_u64;
-use crate::provider::{Entry, Metrics, Pairs, SnapshotInfo};
+use crate::provider::{Entry, Metrics, Pairs, SnapshotInfo, VolumeInfo};
 use crate::runtime::sandboxes::{Lookup, States};
 
 const STATES: &str = "Array<string> | null | undefined";
@@ -56,7 +57,7 @@ struct GetByIdOptions {
     _signal: Given,
 }
 
-#[derive(Default, ToJs)]
+#[derive(Clone, Default, ToJs)]
 pub struct RuntimeHandle {
     pub id: String,
     pub state: &'static str,
@@ -161,6 +162,17 @@ async fn list_snapshots(call: Call) -> Result<Vec<SnapshotInfo>> {
 #[method(mode = Uninterruptible)]
 async fn remove_snapshot(call: Call, name: String) -> Result<()> {
     call.sandboxes.remove_snapshot(&name).await
+}
+
+#[method]
+async fn list_volumes(call: Call) -> Result<Vec<VolumeInfo>> {
+    call.context.provider.volumes("listVolumes")?.list().await
+}
+
+#[method(mode = Uninterruptible)]
+async fn remove_volume(call: Call, #[js(read = volume_name)] name: String) -> Result<()> {
+    let volumes = call.context.provider.volumes("removeVolume")?;
+    volumes.remove(&name).await
 }
 
 impl ListOptions {

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use self::gate::{Gate, Opener, Permit, ScopeEnd};
 use super::{
     AgentAccess, BackendConfig, Connection, CreateFailure, CreateSpec, Created, Creating, Leftover,
-    Page, PageQuery, Provider, Sandbox, Spawner, needs_native,
+    Page, PageQuery, Provider, Sandbox, Source, Spawner, local_only, needs_native,
 };
 use crate::budget::Budget;
 use crate::error::{Error, Result};
@@ -83,6 +83,11 @@ impl Provider for InjectedProvider {
 
     async fn prepare_create(&self, spec: CreateSpec) -> Result<Creating> {
         refuse_what_the_sdk_lacks(&spec)?;
+        if let Source::Snapshot(_) = spec.source
+            && !matches!(self.sdk.backend().await?, BackendConfig::Local)
+        {
+            return Err(local_only("snapshot"));
+        }
         let permit = self.take_permit().await?;
         let create = self.sdk.create(&spec);
         let creating = async move {
@@ -168,6 +173,7 @@ fn refuse_what_the_sdk_lacks(spec: &CreateSpec) -> Result<()> {
         ("diskMiB", machine.disk_mib.is_some()),
         ("user", machine.user.is_some()),
         ("registryAuth", machine.registry_auth.is_some()),
+        ("mounts", !machine.mounts().is_empty()),
     ];
     match asked_for.into_iter().find(|(_, is_set)| *is_set) {
         Some((feature, _)) => Err(needs_native(feature)),

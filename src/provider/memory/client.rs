@@ -13,9 +13,9 @@ use super::{Backend, Effect, Fault, Op, State, pause};
 use crate::budget::{Budget, floor_to_u64};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
-    Agent, AgentAccess, CREATE_LABEL, Connection, CreateFailure, CreateSpec, Created, Creating,
-    Cursor, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Identity, Leftover, Page,
-    PageQuery, Provider, Sandbox,
+    Agent, AgentAccess, Connection, CreateFailure, CreateSpec, Created, Creating, Cursor, Entry,
+    ExecDefaults, ExecOutput, ExecRequest, FileSystem, Identity, Leftover, Page, PageQuery, Pairs,
+    Provider, Sandbox,
 };
 
 /// How late a create may land after its reply was lost.
@@ -114,11 +114,12 @@ impl Client {
     fn land(&self, spec: &CreateSpec, was_disowned: bool) -> Result<Created> {
         let state = &mut *self.backend.state();
         if !spec.replace && state.holders.contains_key(&spec.name) {
-            let class = SdkClass::new("SandboxAlreadyExistsError", "sandboxAlreadyExists");
-            return Err(class.error("the name is taken"));
+            return Err(SdkClass::ALREADY_EXISTS.error("the name is taken"));
         }
         let mut labels = spec.labels.clone();
-        labels.extend((self.is_native).then(|| (CREATE_LABEL.to_owned(), spec.create_id.clone())));
+        if self.is_native {
+            labels.extend(spec.own_labels());
+        }
         let vm = state.create(&spec.name, labels);
         state.vms[vm].was_disowned = was_disowned;
         self.note(state, Op::Create, vm);
@@ -302,6 +303,10 @@ impl Sandbox for Handle {
         .await
     }
 
+    async fn labels(&self) -> Result<Pairs> {
+        Ok(self.client.backend.state().vms[self.vm].labels.clone())
+    }
+
     async fn remove(&self) -> Result<()> {
         self.act(Op::Remove, |state, vm| {
             if state.vms[vm].is_running {
@@ -328,6 +333,10 @@ impl FileSystem for FakeConnection {}
 #[async_trait]
 impl Connection for FakeConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
+        let hung_until = self.client.backend.state().vms[self.vm].hung_until;
+        if let Some(time) = hung_until {
+            tokio::time::sleep_until(time).await;
+        }
         let serve = |state: &mut State, garbled: Option<u8>| {
             if state.vms[self.vm].boot != self.boot {
                 return Err(reply_lost(&state.vms[self.vm].name));

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::provider::{ExecOutput, Pairs};
+use super::lease::Lease;
+use crate::provider::{ExecOutput, Pairs, label};
 
 pub struct Vm {
     /// What it was created as.
@@ -24,6 +25,12 @@ pub struct Vm {
     pub executed: Vec<String>,
     /// Every durable run that has been admitted. The index is its pid.
     pub runs: Vec<Run>,
+    pub lease: Lease,
+    pub pool_lease: Lease,
+    /// Whether it has had a tenant since its processes were last ended.
+    pub is_dirty: bool,
+    /// It answers no command until then.
+    pub hung_until: Option<Instant>,
     /// From a run directory to its pid.
     records: BTreeMap<String, usize>,
 }
@@ -70,13 +77,16 @@ impl Vm {
             was_disowned: false,
             executed: Vec::new(),
             runs: Vec::new(),
+            lease: Lease::default(),
+            pool_lease: Lease::default(),
+            is_dirty: false,
+            hung_until: None,
             records: BTreeMap::new(),
         }
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        let found = self.labels.iter().find(|label| label.0 == key);
-        found.map(|label| label.1.as_str())
+        label(&self.labels, key)
     }
 
     pub fn reuse_pids_of_runs(&mut self) {
@@ -93,6 +103,7 @@ impl Vm {
         self.halted_as = None;
         self.is_running = false;
         self.boot += 1;
+        self.pool_lease.void();
         for run in self.runs.iter_mut().filter(|run| !run.has_ended()) {
             run.ends_at = None;
         }
@@ -116,6 +127,16 @@ impl Vm {
                 (0, self.write(dir, [key, digest, call], stdin))
             }
             [_, "msb-log", path, ..] => (0, self.log(path.trim_end_matches("/out"))),
+            [_, "msb-lease", _, "", action, me, ttl, ref rest @ ..] => {
+                (0, self.pool_lease.answer(action, me, ttl, rest))
+            }
+            [_, "msb-lease", _, _, action, me, ttl, ref rest @ ..] => {
+                (0, self.lease.answer(action, me, ttl, rest))
+            }
+            [_, "msb-pool-clean", ..] => {
+                self.is_dirty = false;
+                (0, "CLEAN".to_owned())
+            }
             _ => panic!("the model has no script {:?}", args.get(2)),
         };
         ExecOutput {

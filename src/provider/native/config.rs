@@ -5,7 +5,7 @@ mod network;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use microsandbox::sandbox::{IntoImage, RootfsSource, SandboxBuilder};
+use microsandbox::sandbox::{IntoImage, RootfsSource, SandboxBuilder, StatVirtualization};
 use microsandbox::{Backend, MicrosandboxError, RegistryAuth, Sandbox, SandboxConfig};
 use microsandbox_image::Reference;
 
@@ -14,10 +14,10 @@ use super::errors::worth_hiding;
 use super::local_only;
 use crate::egress::Secret;
 use crate::error::{Error, Result};
-use crate::provider::{CREATE_LABEL, CreateSpec, DETACHED_LABEL, OWN_LABELS, POLICY_LABEL, Source};
+use crate::provider::{
+    CreateSpec, Mount, MountSource, NO_POLICY, OWN_LABELS, POLICY_LABEL, Source,
+};
 
-/// What a local sandbox with no `network` and no `secrets` has as its policy.
-pub const NO_POLICY: &str = "unset";
 /// The journal alone takes 64 MiB, and the formatter counts 4 KiB blocks in 32 bits.
 const LOCAL_DISK_MIB: RangeInclusive<u32> = 80..=16_000_000;
 const BLOCK_GROUP_MIB: u32 = 128;
@@ -72,7 +72,15 @@ fn refuse_what_the_backend_lacks(is_local: bool, spec: &CreateSpec) -> Result<()
     if spec.replace && !is_local {
         return Err(local_only("replaceExisting"));
     }
+    let is_of_host = |mount: &Mount| matches!(mount.source, MountSource::Host(_));
+    if !is_local && spec.machine.mounts().iter().any(is_of_host) {
+        return Err(Error::Unsupported {
+            feature: "mounts",
+            reason: "on the cloud a `hostPath` would mean another machine's folder; use a `volume`, or `uploadDirectory`",
+        });
+    }
     let fixed_disk = match &spec.source {
+        Source::Snapshot(_) if !is_local => return Err(local_only("snapshot")),
         Source::Snapshot(_) => "a sandbox booted from a snapshot has the snapshot's disk",
         Source::Image(image) if !is_host_path(image) => return Ok(()),
         Source::Image(_) if is_local => {
@@ -128,8 +136,6 @@ fn builder_for(is_local: bool, spec: &CreateSpec) -> Result<SandboxBuilder> {
         Source::Image(image) => builder.image(image.as_str()),
         Source::Snapshot(snapshot) => builder.from_snapshot(snapshot),
     };
-    // A local sandbox inherits its image's labels, so an image could claim a policy for it.
-    let policy = (machine.egress.digest()).or(is_local.then(|| NO_POLICY.to_owned()));
     let seconds = |seconds: Option<u32>| seconds.map(u64::from);
     let builder = builder
         .with(machine.cpus, SandboxBuilder::cpus)
@@ -151,14 +157,30 @@ fn builder_for(is_local: bool, spec: &CreateSpec) -> Result<SandboxBuilder> {
         .with(spec.replace.then_some(()), |builder, ()| builder.replace())
         .envs(spec.env.clone())
         .labels(spec.labels.clone())
-        .label(CREATE_LABEL, &spec.create_id)
-        .with(spec.detached.then_some("true"), |builder, value| {
-            builder.label(DETACHED_LABEL, value)
+        // A local sandbox inherits its image's labels, so an image could claim a policy for it.
+        .with(is_local.then_some(NO_POLICY), |builder, value| {
+            builder.label(POLICY_LABEL, value)
         })
-        .with(policy, |builder, digest| {
-            builder.label(POLICY_LABEL, digest)
-        });
+        .labels(spec.own_labels());
+    let builder = (machine.mounts().iter()).fold(builder, with_mount);
     with_egress(builder, &machine.egress, is_local)
+}
+
+fn with_mount(builder: SandboxBuilder, mount: &Mount) -> SandboxBuilder {
+    builder.volume(&mount.guest_path, |at| {
+        let at = match &mount.source {
+            // The default refuses a folder whose file system has no extended attributes.
+            MountSource::Host(folder) => {
+                (at.bind(folder)).stat_virtualization(StatVirtualization::Relaxed)
+            }
+            MountSource::Volume(name) => at.named(name),
+        };
+        if mount.is_read_only {
+            at.readonly()
+        } else {
+            at
+        }
+    })
 }
 
 trait WithOption: Sized {

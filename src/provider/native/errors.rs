@@ -79,7 +79,7 @@ fn class_of(error: &MicrosandboxError) -> Option<SdkClass> {
         E::InvalidConfig(_) => class("InvalidConfigError", "invalidConfig"),
         E::NoDefaultCommand => class("NoDefaultCommandError", "noDefaultCommand"),
         E::SandboxNotFound(_) => SdkClass::NOT_FOUND,
-        E::SandboxAlreadyExists(_) => class("SandboxAlreadyExistsError", "sandboxAlreadyExists"),
+        E::SandboxAlreadyExists(_) => SdkClass::ALREADY_EXISTS,
         E::SandboxReplaced { .. } => SdkClass::REPLACED,
         E::SandboxStillRunning(_) => SdkClass::STILL_RUNNING,
         E::SandboxNotRunning(_) => SdkClass::NOT_RUNNING,

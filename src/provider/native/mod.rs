@@ -13,7 +13,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 
 pub use local::MsbLocation;
 
-use super::{BackendConfig, PageQuery, Provider};
+use super::{BackendConfig, PageQuery, Provider, local_only};
 use crate::budget::floor_to_u64;
 use crate::error::{Error, Result};
 
@@ -28,13 +28,6 @@ pub fn provider(
         Ok(_) if home.is_some() => return Err(local_only("home")),
         cloud => Arc::new(cloud::CloudProvider::new(cloud)),
     })
-}
-
-fn local_only(feature: &'static str) -> Error {
-    Error::Unsupported {
-        feature,
-        reason: "only the local backend has it",
-    }
 }
 
 fn page_size(query: PageQuery) -> Result<u32> {

@@ -28,7 +28,7 @@ pub struct RunRef {
 }
 
 /// The empty id would name the state folder itself.
-pub(super) fn check_session_id(session_id: &str) -> Result<()> {
+pub fn check_session_id(session_id: &str) -> Result<()> {
     if session_id.is_empty() {
         return Err(Error::invalid("sessionId", "must not be empty"));
     }
@@ -81,6 +81,16 @@ pub(super) async fn state_dir(context: &Context, connection: &dyn Connection) ->
         Err(None) => Ok(configured.clone()),
         Err(Some(error)) => Err(error),
     }
+}
+
+/// Where a run's record is, or would be.
+pub async fn run_dir(
+    context: &Context,
+    connection: &dyn Connection,
+    session_id: &str,
+) -> Result<String> {
+    let state_dir = state_dir(context, connection).await?;
+    Ok(calls::run_dir(&state_dir, session_id))
 }
 
 /// One run's directory, over one connection.

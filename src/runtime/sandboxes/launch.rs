@@ -8,19 +8,22 @@ use super::Sandboxes;
 use super::reclaim::{Creates, OnReclaimFailure, UnderWay};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::provider::{CreateSpec, LaunchStage, Machine, OnLaunchProgress, Pairs, Source};
+use crate::provider::{
+    CreateSpec, Identity, LaunchStage, Machine, OnLaunchProgress, Pairs, Purpose, Source,
+};
 
 pub const MAX_NAME_BYTES: usize = 128;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Launch {
     pub name: Option<String>,
-    pub image: Option<String>,
+    pub source: Option<Source>,
     pub machine: Machine,
     pub env: Pairs,
     pub label: Option<String>,
     pub labels: Pairs,
     pub detached: bool,
+    pub purpose: Purpose,
     pub timeout: Option<Budget>,
     pub on_progress: Option<OnLaunchProgress>,
     pub on_reclaim_failure: Option<OnReclaimFailure>,
@@ -28,11 +31,12 @@ pub struct Launch {
 
 pub struct Launched {
     pub name: String,
+    pub identity: Identity,
     pub workdir: Option<String>,
 }
 
 pub struct Launcher {
-    sandboxes: Arc<Sandboxes>,
+    pub(super) sandboxes: Arc<Sandboxes>,
     pub creates: Arc<Creates>,
 }
 
@@ -64,20 +68,20 @@ impl Launcher {
         let timeout = launch.timeout;
         let on_reclaim_failure = launch.on_reclaim_failure.take();
         let spec = self.spec_for(launch)?;
-        let launched = Launched {
-            name: spec.name.clone(),
-            workdir: spec.machine.workdir.clone(),
-        };
-
+        let (name, workdir) = (spec.name.clone(), spec.machine.workdir.clone());
         let create = self.create(spec, under_way, on_reclaim_failure);
-        match timeout {
+        let identity = match timeout {
             None => create.await?,
             Some(timeout) => timeout.limit(create).await.ok_or(Error::CreateTimeout {
-                name: launched.name.clone(),
+                name: name.clone(),
                 timeout_ms: timeout.ms,
             })??,
-        }
-        Ok(launched)
+        };
+        Ok(Launched {
+            name,
+            identity,
+            workdir,
+        })
     }
 
     async fn create(
@@ -85,7 +89,7 @@ impl Launcher {
         spec: CreateSpec,
         under_way: UnderWay,
         on_reclaim_failure: Option<OnReclaimFailure>,
-    ) -> Result<()> {
+    ) -> Result<Identity> {
         self.creates.name_is_free(&spec.name).await;
         let creating = self
             .sandboxes
@@ -94,7 +98,8 @@ impl Launcher {
             .prepare_create(spec.clone())
             .await?;
         spec.report(LaunchStage::Booting);
-        self.creates
+        let identity = self
+            .creates
             .supervise(
                 &self.sandboxes,
                 creating,
@@ -104,10 +109,10 @@ impl Launcher {
             )
             .await?;
         spec.report(LaunchStage::Ready);
-        Ok(())
+        Ok(identity)
     }
 
-    fn spec_for(&self, launch: Launch) -> Result<CreateSpec> {
+    pub fn spec_for(&self, launch: Launch) -> Result<CreateSpec> {
         let settings = &self.sandboxes.context.settings;
         let name = launch
             .name
@@ -115,7 +120,11 @@ impl Launcher {
         if name.len() > MAX_NAME_BYTES {
             return Err(Error::NameTooLong { name });
         }
-        let (source, defaults) = settings.launch_defaults.clone()?;
+        let (source, mut defaults) = settings.launch_defaults.clone()?;
+        // A snapshot brings its disk, and the runtime's size is for its image.
+        if let Some(Source::Snapshot(_)) = launch.source {
+            defaults.disk_mib = None;
+        }
         let machine = launch.machine.or(&defaults);
         machine.egress.check()?;
 
@@ -129,12 +138,13 @@ impl Launcher {
         Ok(CreateSpec {
             name,
             create_id: Uuid::new_v4().to_string(),
-            source: launch.image.map_or(source, Source::Image),
+            source: launch.source.unwrap_or(source),
             machine,
             env: launch.env,
             labels,
             detached: launch.detached,
-            replace: settings.replace_existing,
+            replace: settings.replace_existing && launch.purpose == Purpose::Caller,
+            purpose: launch.purpose,
             on_progress: launch.on_progress,
         })
     }

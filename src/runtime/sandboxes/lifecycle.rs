@@ -36,8 +36,12 @@ impl Sandboxes {
         Ok(())
     }
 
+    pub fn disown(&self, name: &str) {
+        self.ownership.release(name, &self.ownership.claims(name));
+    }
+
     /// Stops and removes the sandbox that has or had `name`, if it is one of `ours`.
-    pub(super) async fn tear_down(&self, name: &str, ours: &[Identity]) -> Result<()> {
+    pub async fn tear_down(&self, name: &str, ours: &[Identity]) -> Result<()> {
         let is_halted = |error: &Error| error.is_gone() || error.is_already_stopped();
         for sandbox in self.find_ours(name, ours).await?.found {
             let halted = match sandbox.kill().await {

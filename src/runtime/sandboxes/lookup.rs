@@ -6,7 +6,7 @@ use super::Sandboxes;
 use super::drain::drain;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::provider::{Entry, Metrics, OWN_LABELS, POLICY_LABEL, Pairs, Sandbox};
+use crate::provider::{Entry, Metrics, OWN_LABELS, POLICY_LABEL, Pairs, Sandbox, label};
 
 const LISTING: &str = "listing matching sandboxes";
 const COUNTING: &str = "counting matching sandboxes";
@@ -83,6 +83,22 @@ impl Sandboxes {
         self.find(&lookup).await
     }
 
+    /// The same for one started sandbox.
+    pub async fn get_under_policy(&self, name: &str) -> Result<Option<Entry>> {
+        let (_, machine) = self.context.settings.launch_defaults.clone()?;
+        let sandbox = self.context.provider.get(name).await?;
+        let Some(sandbox) = sandbox.filter(|found| States::started().admit(found.entry())) else {
+            return Ok(None);
+        };
+        if let Some(policy) = machine.egress.digest()
+            && label(&sandbox.labels().await?, POLICY_LABEL) != Some(&policy)
+        {
+            return Ok(None);
+        }
+        self.observe(name, sandbox.entry(), false);
+        Ok(Some(sandbox.entry().clone()))
+    }
+
     pub async fn get_by_id(
         &self,
         name: &str,
@@ -115,7 +131,14 @@ impl Sandboxes {
         self.ownership.meant_by(&*self.context.provider, name).await
     }
 
-    fn observe(&self, name: &str, entry: &Entry, should_claim: bool) {
+    pub async fn entry_meant_by(&self, name: &str) -> Result<Entry> {
+        let entry = self.meant_by(name).await?.entry().clone();
+        self.connections.observe(name, &entry.identity);
+        let name = name.to_owned();
+        Ok(Entry { name, ..entry })
+    }
+
+    pub(super) fn observe(&self, name: &str, entry: &Entry, should_claim: bool) {
         self.ownership.observe(name, &entry.identity, should_claim);
         self.connections.observe(name, &entry.identity);
     }

@@ -1,6 +1,7 @@
 //! A runtime's sandboxes: launching, finding, stopping and saving them.
 
 mod drain;
+mod get_or_launch;
 mod launch;
 mod lifecycle;
 mod lookup;
@@ -9,7 +10,8 @@ mod snapshots;
 
 use std::sync::Arc;
 
-pub use launch::{Launch, Launcher};
+pub use get_or_launch::Contest;
+pub use launch::{Launch, Launched, Launcher};
 pub use lookup::{Lookup, States};
 
 use super::connections::Connections;

@@ -19,7 +19,7 @@ use super::drain::{MAX_PAGE_SIZE, drain};
 use crate::backoff::Backoff;
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
-    CREATE_LABEL, CreateFailure, CreateSpec, Created, Creating, Identity, Leftover,
+    CREATE_LABEL, CreateFailure, CreateSpec, Created, Creating, Identity, Leftover, Phase, Purpose,
 };
 
 /// How long a failed launch waits for its name to be freed before it reports its error.
@@ -107,6 +107,7 @@ struct Supervisor {
     creates: Arc<Creates>,
     name: String,
     create_id: String,
+    is_shared: bool,
     on_failure: Option<OnReclaimFailure>,
     was_found: AtomicBool,
     _under_way: UnderWay,
@@ -141,7 +142,7 @@ impl Creates {
         spec: &CreateSpec,
         under_way: UnderWay,
         on_failure: Option<OnReclaimFailure>,
-    ) -> Result<()> {
+    ) -> Result<Identity> {
         // If this create succeeds, these sandboxes have gone, or someone has renamed them to keep them.
         let outlived = sandboxes.ownership.claims(&spec.name);
         let (result, offered) = oneshot::channel();
@@ -157,6 +158,7 @@ impl Creates {
             creates: self.clone(),
             name: spec.name.clone(),
             create_id: spec.create_id.clone(),
+            is_shared: spec.purpose == Purpose::Shared,
             on_failure,
             was_found: AtomicBool::new(false),
             _under_way: under_way,
@@ -175,11 +177,14 @@ impl Creates {
             )))
         });
         let outcome = outcome.map(|created| {
-            sandboxes
-                .ownership
-                .claim_created(&spec.name, created.identity, created.exec_defaults);
+            sandboxes.ownership.claim_created(
+                &spec.name,
+                created.identity.clone(),
+                created.exec_defaults,
+            );
             sandboxes.ownership.release(&spec.name, &outlived);
             sandboxes.connections.booted(&spec.name, created.connection);
+            created.identity
         });
         if let Some(take) = waiter.taken.take() {
             let _ = take.send(());
@@ -261,7 +266,7 @@ impl Supervisor {
         }
     }
 
-    /// Whether this create's sandbox was found, and is now gone.
+    /// Whether this create's sandbox was found, and is now gone or reported.
     async fn reclaim_labelled(&self) -> Result<bool> {
         let provider = self.sandboxes.context.provider.as_ref();
         let label = vec![(CREATE_LABEL.to_owned(), self.create_id.clone())];
@@ -271,12 +276,19 @@ impl Supervisor {
             // A removal whose reply was lost has taken effect.
             return Ok(self.was_found.load(Ordering::Relaxed));
         };
+        if self.is_shared && Phase::of(&entry.status) != Phase::Halted {
+            self.report_failure(Err(self.left_running()));
+            return Ok(true);
+        }
         self.was_found.store(true, Ordering::Relaxed);
         self.tear_down(entry.identity).await.map(|()| true)
     }
 
     /// Nobody else will try again. Without an identity, a later attempt could hit the name's next holder.
     async fn tear_down_late(&self, identity: Identity) -> Result<()> {
+        if self.is_shared {
+            return Err(self.left_running());
+        }
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             match self.tear_down(identity.clone()).await {
@@ -295,6 +307,13 @@ impl Supervisor {
             "reclaimed a sandbox that no caller received"
         );
         Ok(())
+    }
+
+    fn left_running(&self) -> Error {
+        SdkClass::LEFT_RUNNING.error(format!(
+            "Sandbox \"{}\" was left running, since another caller of `getOrLaunch` may be using it",
+            self.name
+        ))
     }
 
     fn report_failure(&self, reclaimed: Result<()>) {

@@ -2,8 +2,10 @@
 
 mod connect;
 mod launch;
+mod leases;
 mod lifecycle;
 mod lookup;
+mod pools;
 mod reclaim;
 
 use std::collections::BTreeSet;

@@ -1,7 +1,9 @@
 //! One boot of a loopback-cloud sandbox.
 //!
-//! `testbed-agent IMAGE_DIR STATE_DIR HOSTNAME TMP_MIB DISK_MIB BOOTSTRAP_JSON`, with the agent's
-//! byte stream on descriptor 3. A `DISK_MIB` of 0 sets no limit. It prints the host's pid of the
+//! `testbed-agent IMAGE_DIR STATE_DIR HOSTNAME TMP_MIB DISK_MIB BOOTSTRAP_JSON BINDS_JSON`, with the
+//! agent's byte stream on descriptor 3.
+//!
+//! A `DISK_MIB` of 0 sets no limit. It prints the host's pid of the
 //! sandbox's PID 1. SIGTERM powers the sandbox off, and this process exits only once every process
 //! in the sandbox is gone.
 
@@ -23,14 +25,17 @@ use nix::unistd::{Pid, getegid, geteuid, sethostname};
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let [image, state, hostname, tmp_mib, disk_mib, bootstrap] = args.as_slice() else {
-        bail!("usage: testbed-agent IMAGE_DIR STATE_DIR HOSTNAME TMP_MIB DISK_MIB BOOTSTRAP_JSON");
+    let [image, state, hostname, tmp_mib, disk_mib, bootstrap, binds] = args.as_slice() else {
+        bail!(
+            "usage: testbed-agent IMAGE_DIR STATE_DIR HOSTNAME TMP_MIB DISK_MIB BOOTSTRAP_JSON BINDS_JSON"
+        );
     };
     let layout = root::Layout {
         image: image.into(),
         state: state.into(),
         tmp_mib: tmp_mib.parse().context("TMP_MIB")?,
         disk_mib: disk_mib.parse().context("DISK_MIB")?,
+        binds: serde_json::from_str(binds).context("BINDS_JSON")?,
     };
     // SAFETY: the caller passes the stream as descriptor 3, and nothing else here owns it.
     let port = unsafe { File::from_raw_fd(3) };

@@ -18,6 +18,8 @@ pub struct Layout {
     pub state: PathBuf,
     pub tmp_mib: u32,
     pub disk_mib: u32,
+    /// Each is a folder of the host, its path in the guest, and whether it is read-only.
+    pub binds: Vec<(String, String, bool)>,
 }
 
 pub fn enter(layout: &Layout) -> Result<()> {
@@ -29,6 +31,14 @@ pub fn enter(layout: &Layout) -> Result<()> {
     mount_new("tmpfs", "tmp", &format!("size={}m", layout.tmp_mib))?;
     mount_dev()?;
     protect_kernel_settings()?;
+    for (folder, guest_path, is_read_only) in &layout.binds {
+        let target = format!(".{guest_path}");
+        fs::create_dir_all(&target)?;
+        bind(folder, &target)?;
+        if *is_read_only {
+            make_read_only(&target, MsFlags::empty())?;
+        }
+    }
 
     // The kernel has one boot id for all namespaces.
     fs::write("dev/.boot_id", fs::read("proc/sys/kernel/random/uuid")?)?;
@@ -82,15 +92,18 @@ fn mount_dev() -> Result<()> {
 /// Under root the guest's root is the machine's, and these files reach past every namespace.
 fn protect_kernel_settings() -> Result<()> {
     let locked = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-    let read_only = locked | MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
     for path in ["proc/sys", "proc/sysrq-trigger"] {
         if Path::new(path).exists() {
             bind(path, path)?;
-            mount(NONE, path, NONE, read_only, NONE)
-                .with_context(|| format!("protecting {path}"))?;
+            make_read_only(path, locked)?;
         }
     }
     Ok(())
+}
+
+fn make_read_only(bound: &str, flags: MsFlags) -> Result<()> {
+    let flags = flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
+    mount(NONE, bound, NONE, flags, NONE).with_context(|| format!("protecting {bound}"))
 }
 
 fn mount_new(kind: &str, target: &str, options: &str) -> Result<()> {

@@ -18,6 +18,9 @@ export interface SandboxSecret {
   hosts: readonly string[];
 }
 
+/** A folder of this machine, read-only by default, or a named volume, which is writable by default and made if it is missing. */
+export type SandboxMount = { guestPath: string; readOnly?: boolean } & ({ hostPath: string; volume?: undefined } | { volume: string; hostPath?: undefined });
+
 /** Settings of a runtime that a launch may replace. */
 export interface SandboxSettings {
   /** An OCI image. */
@@ -34,6 +37,7 @@ export interface SandboxSettings {
   /** Unset, the guest reaches the public internet but no private address. */
   network?: NetworkPolicy;
   secrets?: readonly SandboxSecret[];
+  mounts?: readonly SandboxMount[];
 }
 
 export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSettings> & {
@@ -90,8 +94,16 @@ export interface LogRecord {
 }
 
 export interface MicrosandboxLaunchOptions extends LaunchOptions, SandboxSettings, AbortOptions {
+  /** A local snapshot to boot, in place of an image. */
+  snapshot?: string;
   /** If it throws before the sandbox is ready, the launch is aborted with that error. */
   onProgress?: (progress: LaunchProgress) => void;
+}
+
+export interface GetOrLaunchOptions extends MicrosandboxLaunchOptions {
+  name: string;
+  /** Claims a sandbox that exists. One that this call creates is always owned. */
+  owned?: boolean;
 }
 
 /** The first three stages come only when the local backend has to pull the image. */
@@ -195,9 +207,4 @@ export interface TransferResult extends TransferProgress {
   deleted?: number;
   /** What was left out, by path from the top folder. Present with `skipVanished` or `links: "inside"`. */
   omitted?: Array<{ path: string; reason: "vanished" | "outside-link" }>;
-}
-
-export interface LeaseOptions extends AbortOptions {
-  /** How long the lease lasts, from its grant and from each renewal, on the guest's clock. */
-  ttlMs: number;
 }

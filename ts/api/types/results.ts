@@ -1,7 +1,5 @@
-/// <reference lib="esnext.disposable" />
 import type { Buffer } from "node:buffer";
 import type { AbortOptions } from "./options";
-import type { RuntimeHandle } from "./original";
 
 /** Reading a durable run, awaiting it and ending it. */
 export interface Run {
@@ -75,19 +73,6 @@ export interface RunInfo {
   endedAt?: string | null;
 }
 
-/** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
-export interface Lease extends AsyncDisposable {
-  readonly handle: RuntimeHandle;
-  /** Rises with each holder of this sandbox. */
-  readonly token: number;
-  /** ISO 8601, on this machine's clock, and never later than the guest's own expiry. `renew` moves it. */
-  readonly expiresAt: string;
-  /** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
-  renew(): Promise<void>;
-  /** Harmless if this is no longer the holder. */
-  release(): Promise<void>;
-}
-
 /** Counters run from the sandbox's last boot. */
 export interface SandboxMetrics {
   sampledAt: string;
@@ -111,4 +96,9 @@ export interface SnapshotInfo {
   image: string;
   createdAt: string;
   sizeBytes?: number;
+}
+
+export interface VolumeInfo {
+  name: string;
+  createdAt?: string;
 }

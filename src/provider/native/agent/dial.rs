@@ -11,15 +11,10 @@ use super::wire::Wire;
 use crate::backoff::Backoff;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::{Entry, Sandbox};
+use crate::provider::{Entry, Phase, Sandbox};
 
 /// How long to wait for one of a sandbox's 128 connections.
 const TURN_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// In these, whatever ran in the sandbox has ended or is about to.
-const HALTED: [&str; 7] = [
-    "created", "starting", "draining", "stopping", "stopped", "crashed", "failed",
-];
 
 pub enum Failure {
     /// The sandbox answered and hung up, as it does at its connection limit.
@@ -91,7 +86,8 @@ fn require_status(Entry { name, status, .. }: &Entry, running: &[&str]) -> Resul
         return Ok(());
     }
     let (name, status) = (name.clone(), status.clone());
-    let is_halted = HALTED.contains(&status.as_str());
+    // In any other phase, whatever ran in the sandbox has ended or is about to.
+    let is_halted = Phase::of(&status) != Phase::Unknown;
     let error = Error::Suspended { name, status };
     Err(if is_halted {
         SdkClass::NOT_RUNNING.error(error.to_string())

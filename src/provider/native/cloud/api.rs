@@ -29,6 +29,7 @@ const MAX_RETRIES: u32 = 7;
 /// A call does not wait longer than this for its turn. It fails, and says what was asked.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 const TOO_MANY_REQUESTS: u16 = 429;
+const SANDBOXES: &str = "sandboxes";
 
 pub struct Api {
     /// Builds configurations, and sends nothing.
@@ -42,7 +43,8 @@ pub struct Api {
 
 pub struct Request<'a> {
     method: Method,
-    /// Below `/v1/sandboxes`.
+    collection: &'static str,
+    /// Below `/v1/` and the collection.
     path: &'a [&'a str],
     pub query: Vec<(&'static str, String)>,
     body: Option<Value>,
@@ -83,6 +85,7 @@ impl<'a> Request<'a> {
     pub fn get(path: &'a [&'a str]) -> Self {
         Self {
             method: Method::GET,
+            collection: SANDBOXES,
             path,
             query: Vec::new(),
             body: None,
@@ -113,6 +116,20 @@ impl<'a> Request<'a> {
             repeat: Repeat::Never,
             ..Self::get(path)
         }
+    }
+
+    /// A create of something that may as well exist already.
+    pub fn ensure(body: Value) -> Self {
+        Self {
+            method: Method::POST,
+            body: Some(body),
+            ..Self::get(&[])
+        }
+    }
+
+    pub fn of_volumes(self) -> Self {
+        let collection = "volumes";
+        Self { collection, ..self }
     }
 
     pub fn hiding(self, secrets: Vec<&'a str>) -> Self {
@@ -218,9 +235,10 @@ impl Api {
         request: &Request<'_>,
         retry_after: &mut Option<Duration>,
     ) -> std::result::Result<T, (MicrosandboxError, Cause)> {
-        let mut sending = self
-            .http
-            .request(request.method.clone(), self.url(request.path));
+        let mut sending = self.http.request(
+            request.method.clone(),
+            self.url(request.collection, request.path),
+        );
         if !request.query.is_empty() {
             sending = sending.query(&request.query);
         }
@@ -263,7 +281,7 @@ impl Api {
 
     /// Dials by id, so it cannot reach a later holder of the sandbox's name.
     pub async fn open_agent(&self, id: &str) -> std::result::Result<Wire, dial::Failure> {
-        let url = self.url(&[id, "agent"]);
+        let url = self.url(SANDBOXES, &[id, "agent"]);
         let opened = Wire::web_socket(url.as_str(), self.headers.clone()).await;
         opened.map_err(|error| {
             let detail = error.to_string();
@@ -299,20 +317,24 @@ impl Api {
         Some(wait)
     }
 
-    fn url(&self, path: &[&str]) -> Url {
+    fn url(&self, collection: &str, path: &[&str]) -> Url {
         let mut url = self.access.url.clone();
         url.set_path(self.access.url.path().trim_end_matches('/'));
         if let Ok(mut segments) = url.path_segments_mut() {
             segments
                 .pop_if_empty()
-                .extend(["v1", "sandboxes"])
+                .extend(["v1", collection])
                 .extend(path);
         }
         url
     }
 
     fn describe(&self, request: &Request) -> String {
-        format!("{} {}", request.method, self.url(request.path).path())
+        format!(
+            "{} {}",
+            request.method,
+            self.url(request.collection, request.path).path()
+        )
     }
 }
 
@@ -332,6 +354,7 @@ fn refusal(status: u16, body: &str, asked: &str, is_create: bool) -> Microsandbo
     );
     match (status, field("code")) {
         (404, Some("sandbox_not_found")) => E::SandboxNotFound(message),
+        (404, Some("volume_not_found")) => E::VolumeNotFound(message),
         (409, code) if is_create || code == Some("name_already_exists") => {
             E::SandboxAlreadyExists(message)
         }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::api::{Api, BOOT_TIMEOUT, Cause, Request};
 use super::sandbox::CloudSandbox;
+use super::volumes;
 use crate::error::Result;
 use crate::provider::native::agent::exec_defaults_of;
 use crate::provider::native::config::{self, secrets_of};
@@ -25,6 +26,7 @@ pub async fn prepare(api: Arc<Api>, spec: CreateSpec) -> Result<Creating> {
     if let Some(RegistryAuth::Basic { username, password }) = config::registry_auth(&spec) {
         body["registry"] = json!({ "mode": "inline", "username": username, "password": password });
     }
+    volumes::create_missing(&api, &spec.machine).await?;
     // Here a deadline can still withdraw the create.
     api.turn().await;
 

@@ -6,6 +6,7 @@ mod api;
 mod create;
 mod record;
 mod sandbox;
+mod volumes;
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use super::{local_only, page_size};
 use crate::error::{Error, Result};
 use crate::provider::{
     BackendConfig, CreateSpec, Creating, Cursor, OWN_LABELS, Page, PageQuery, Provider, Sandbox,
-    Snapshots, blocking,
+    Snapshots, Volumes, blocking,
 };
 
 pub struct CloudProvider {
@@ -94,5 +95,9 @@ impl Provider for CloudProvider {
 
     fn local(&self, feature: &'static str) -> Result<&dyn Snapshots> {
         Err((self.config.as_ref()).map_or_else(Error::clone, |_| local_only(feature)))
+    }
+
+    fn volumes(&self, _: &'static str) -> Result<&dyn Volumes> {
+        Ok(self)
     }
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::provider::native::iso_time;
-use crate::provider::{Entry, Pairs};
+use crate::provider::{Entry, Pairs, Phase};
 
 /// As the crate writes an identity. A guest's records are kept under a digest of that.
 const IDENTITY_PREFIX: &str = "cloud:";
@@ -24,15 +24,6 @@ pub struct Record {
     pub rest: Value,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    Starting,
-    Running,
-    Stopping,
-    Halted,
-    Unknown,
-}
-
 impl Record {
     pub fn id_in(identity: &str) -> &str {
         identity.strip_prefix(IDENTITY_PREFIX).unwrap_or(identity)
@@ -44,13 +35,7 @@ impl Record {
     }
 
     pub fn phase(&self) -> Phase {
-        match self.status() {
-            "starting" => Phase::Starting,
-            "running" => Phase::Running,
-            "stopping" => Phase::Stopping,
-            "created" | "stopped" | "failed" => Phase::Halted,
-            _ => Phase::Unknown,
-        }
+        Phase::of(self.status())
     }
 
     /// `None` if the service left them out, which does not mean that there are none.

@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde::de::IgnoredAny;
 
 use super::api::{Api, BOOT_TIMEOUT, Cause, Failure, Request};
-use super::record::{Phase, Record};
+use super::record::Record;
 use crate::backoff::Backoff;
 use crate::budget::{Budget, within};
 use crate::error::{Result, SdkClass};
@@ -17,7 +17,7 @@ use crate::provider::native::agent::AgentConnection;
 use crate::provider::native::agent::dial::{self, Endpoint};
 use crate::provider::native::agent::wire::Wire;
 use crate::provider::native::errors::secrets_in;
-use crate::provider::{Connection, Entry, ExecDefaults, Pairs, Sandbox};
+use crate::provider::{Connection, Entry, ExecDefaults, Pairs, Phase, Sandbox};
 
 /// What the service may take, and time to hear of it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(360 + 30);
@@ -97,7 +97,7 @@ impl CloudSandbox {
         let halting = async {
             let mut is_requested = false;
             let mut backoff: Option<Backoff> = None;
-            while phase != Phase::Halted {
+            while !matches!(phase, Phase::Created | Phase::Halted) {
                 if phase != Phase::Stopping && !is_requested {
                     is_requested = self.try_to(Method::POST, &[id, "stop"]).await?;
                 }

@@ -8,13 +8,14 @@ use microsandbox::sandbox::RootfsSource;
 use microsandbox::{MicrosandboxError, SandboxBackend, SandboxConfig};
 
 use super::home::Home;
-use super::{host, liveness, orphan, pull};
+use super::{host, liveness, orphan, pull, volumes};
 use crate::error::{Error, Result};
 use crate::provider::native::config::{self, secrets_of};
 use crate::provider::native::errors::{advise, convert};
 use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Leftover, Source};
 
-pub async fn prepare(home: Arc<Home>, spec: CreateSpec) -> Result<Creating> {
+pub async fn prepare(home: Arc<Home>, mut spec: CreateSpec) -> Result<Creating> {
+    volumes::resolve_host_folders(&mut spec.machine).await?;
     let fail = |error: &_| explain(&spec, error);
     let config = config::build(home.backend.clone(), &spec, fail).await?;
     let has_policy = spec.machine.egress.digest().is_some();
@@ -23,6 +24,7 @@ pub async fn prepare(home: Arc<Home>, spec: CreateSpec) -> Result<Creating> {
     if let (Source::Image(_), RootfsSource::Oci(image)) = (&spec.source, &config.spec.image) {
         pull::pull(&home.backend, &image.reference, &spec, fail).await?;
     }
+    volumes::create_missing(&home, &spec.machine).await?;
     if spec.replace
         && let Ok(holder) = home.record(&spec.name).await
     {
@@ -36,13 +38,19 @@ async fn create(
     spec: CreateSpec,
     config: SandboxConfig,
 ) -> std::result::Result<Created, CreateFailure> {
-    let backend = &home.backend;
-    let creating = if spec.detached {
-        backend.create_detached(backend.clone(), config)
-    } else {
-        backend.create(backend.clone(), config, true)
+    let (backend, is_detached) = (home.backend.clone(), spec.detached);
+    let creating = async move {
+        if is_detached {
+            backend.create_detached(backend.clone(), config).await
+        } else {
+            backend.create(backend.clone(), config, true).await
+        }
     };
-    let sandbox = home.scoped(creating).await.map_err(|error| CreateFailure {
+    let created = match spec.machine.volumes().count() {
+        0 => home.scoped(creating).await,
+        _ => home.locking_volumes(creating).await,
+    };
+    let sandbox = created.map_err(|error| CreateFailure {
         leftover: match error {
             MicrosandboxError::SandboxAlreadyExists(_) => Leftover::Nothing,
             _ => Leftover::Labelled {

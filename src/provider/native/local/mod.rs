@@ -9,12 +9,13 @@ mod private_images;
 mod pull;
 mod sandbox;
 mod snapshots;
+mod volumes;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use microsandbox::{MicrosandboxError, SandboxBackend, SandboxListBuilder};
+use microsandbox::{MicrosandboxError, MicrosandboxResult, SandboxBackend, SandboxListBuilder};
 use tokio::sync::OnceCell;
 
 pub use host::MsbLocation;
@@ -25,7 +26,7 @@ use super::errors::convert;
 use super::page_size;
 use crate::error::Result;
 use crate::provider::{
-    CreateSpec, Creating, Cursor, Page, PageQuery, Provider, Sandbox, Snapshots,
+    CreateSpec, Creating, Cursor, Page, PageQuery, Provider, Sandbox, Snapshots, Volumes,
 };
 
 pub struct LocalProvider {
@@ -46,6 +47,11 @@ impl LocalProvider {
     async fn home(&self) -> Result<&Arc<Home>> {
         let open = || Home::open(self.folder.clone(), self.msb.clone());
         self.home.get_or_try_init(open).await
+    }
+
+    async fn in_scope<T>(&self, work: impl Future<Output = MicrosandboxResult<T>>) -> Result<T> {
+        let outcome = self.home().await?.scoped(work).await;
+        outcome.map_err(|error| convert(&error, &[]))
     }
 }
 
@@ -84,6 +90,10 @@ impl Provider for LocalProvider {
     }
 
     fn local(&self, _: &'static str) -> Result<&dyn Snapshots> {
+        Ok(self)
+    }
+
+    fn volumes(&self, _: &'static str) -> Result<&dyn Volumes> {
         Ok(self)
     }
 }

@@ -17,11 +17,11 @@ use crate::error::{Error, Result, SdkClass};
 use crate::provider::native::agent::dial::{self, Endpoint};
 use crate::provider::native::agent::wire::Wire;
 use crate::provider::native::agent::{AgentConnection, exec_defaults_of};
-use crate::provider::native::config::NO_POLICY;
 use crate::provider::native::errors::{convert, secrets_in};
 use crate::provider::native::iso_time;
 use crate::provider::{
-    Connection, DETACHED_LABEL, Entry, ExecDefaults, Metrics, POLICY_LABEL, Pairs, Sandbox,
+    Connection, DETACHED_LABEL, Entry, ExecDefaults, Metrics, NO_POLICY, POLICY_LABEL, Pairs,
+    Sandbox,
 };
 
 const LIFECYCLE_TIMEOUT: Duration = Duration::from_secs(180);

@@ -1,21 +1,13 @@
 //! Snapshots in the local home.
 
 use async_trait::async_trait;
-use microsandbox::{MicrosandboxResult, Snapshot, SnapshotHandle};
+use microsandbox::{Snapshot, SnapshotHandle};
 use tokio::sync::Mutex;
 
 use super::LocalProvider;
 use crate::error::Result;
-use crate::provider::native::errors::convert;
 use crate::provider::native::iso_time;
 use crate::provider::{SnapshotInfo, Snapshots};
-
-impl LocalProvider {
-    async fn in_scope<T>(&self, work: impl Future<Output = MicrosandboxResult<T>>) -> Result<T> {
-        let outcome = self.home().await?.scoped(work).await;
-        outcome.map_err(|error| convert(&error, &[]))
-    }
-}
 
 #[async_trait]
 impl Snapshots for LocalProvider {

@@ -1,4 +1,4 @@
-//! The host's side of runs and leases. The scripts themselves are tested in `__test__/guest`.
+//! The host's side of runs. The scripts themselves are tested in `__test__/guest`.
 
 mod input;
 mod scripted;
@@ -16,7 +16,6 @@ use super::{Chunk, Reading, RunRef, Submission};
 use crate::error::{Error, Result};
 use crate::guest::verdict::{Ending, lost};
 use crate::runtime::Runtime;
-use crate::runtime::sandboxes::Lookup;
 use scripted::{DROP, Reply, Scripted, say};
 
 const LINKED_DIR: &str = "/var/tmp/microsandbox-0/microsandbox-run/job";
@@ -333,58 +332,4 @@ proptest! {
         let delivered: Vec<u8> = chunks.into_iter().flat_map(|chunk| chunk.data).collect();
         prop_assert_eq!(delivered, log.as_bytes().get(from..).unwrap_or_default());
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_lease_is_sought_in_turn_and_none_means_all_were_asked() {
-    let acquire = async |[first, second]: [&str; 2]| {
-        // After an odd answer, the request that gives the lease back takes a reply too.
-        let lease = Scripted::start([first, second, second].map(say))
-            .0
-            .leases
-            .acquire(Lookup::new(Vec::new()), MINUTE)
-            .await?;
-        Ok::<_, Error>(lease.map(|lease| (lease.entry.name, lease.holder.token)))
-    };
-    assert_eq!(
-        acquire(["BUSY", "HELD 4"]).await.unwrap(),
-        Some(("b".to_owned(), 4))
-    );
-    assert_eq!(
-        acquire(["odd", "HELD 1"]).await.unwrap(),
-        Some(("b".to_owned(), 1))
-    );
-    assert_eq!(acquire(["BUSY", "BUSY"]).await.unwrap(), None);
-    assert!(acquire(["odd", "BUSY"]).await.is_err());
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_holder_is_known_through_drops_until_it_is_stale() {
-    let (runtime, guest) = Scripted::start([
-        DROP,
-        say("HELD 4"),
-        say("HELD 4"),
-        say("LOST"),
-        say("LOST"),
-        Reply::Vanish { is_replaced: false },
-    ]);
-    let holder = runtime
-        .leases
-        .acquire(Lookup::new(Vec::new()), MINUTE)
-        .await
-        .unwrap()
-        .unwrap()
-        .holder;
-    runtime.leases.renew(&holder, MINUTE).await.unwrap();
-    assert!(matches!(
-        runtime.leases.renew(&holder, MINUTE).await,
-        Err(Error::LeaseLost { token: 4, .. })
-    ));
-    runtime.leases.release(&holder).await.unwrap();
-    assert!(matches!(
-        runtime.leases.renew(&holder, MINUTE).await,
-        Err(Error::LeaseLost { .. })
-    ));
-    runtime.leases.release(&holder).await.unwrap();
-    assert!(guest.0.lock().calls.iter().all(|call| call[3] == holder.id));
 }

@@ -1,0 +1,187 @@
+//! A lease in its holder's hands: renewing it, and saying in good time that it is about to end.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures::future::BoxFuture;
+use futures::stream::{self, FuturesUnordered};
+use futures::{Stream, StreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::Leases;
+use super::requests::{Expiry, Grant, lost};
+use crate::error::{Error, Result};
+use crate::runtime::runs::check_session_id;
+use crate::runtime::task::Task;
+
+/// The holder hears of the end this early, or a tenth of its time if that is less.
+const LONGEST_NOTICE: Duration = Duration::from_secs(5);
+/// So that a tiny time to live does not flood the guest.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+
+/// Takes the place of a plain release.
+pub type OnRelease = Box<dyn Fn(Grant) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// Dropping it stops the renewals, and leaves the lease to expire.
+pub struct Held {
+    shared: Arc<Shared>,
+    on_release: Option<OnRelease>,
+    was_released: tokio::sync::OnceCell<()>,
+    _keeper: Task,
+}
+
+struct Shared {
+    leases: Arc<Leases>,
+    grant: Grant,
+    status: watch::Sender<Status>,
+}
+
+#[derive(Clone, Copy)]
+struct Status {
+    expiry: Expiry,
+    /// Whether the holder has been told to stop. That is never taken back.
+    is_over: bool,
+}
+
+impl Leases {
+    pub fn hold(
+        self: &Arc<Self>,
+        grant: Grant,
+        renews_itself: bool,
+        on_release: Option<OnRelease>,
+    ) -> Held {
+        let shared = Arc::new(Shared {
+            leases: self.clone(),
+            status: watch::Sender::new(Status {
+                expiry: grant.expiry,
+                is_over: false,
+            }),
+            grant,
+        });
+        Held {
+            _keeper: Task::spawn(shared.clone().keep(renews_itself)),
+            was_released: Default::default(),
+            on_release,
+            shared,
+        }
+    }
+}
+
+impl Held {
+    pub fn grant(&self) -> &Grant {
+        &self.shared.grant
+    }
+
+    /// With a session id, the lease holds from now on while that run lives, and for its time after.
+    pub async fn renew(&self, session_id: Option<&str>) -> Result<SystemTime> {
+        session_id.map(check_session_id).transpose()?;
+        self.shared.renew(session_id).await
+    }
+
+    pub async fn release(&self) -> Result<()> {
+        let Shared { leases, grant, .. } = &*self.shared;
+        self.shared.end();
+        let release = || async {
+            match &self.on_release {
+                Some(release) => release(grant.clone()).await,
+                None => leases.release(&grant.holder, None).await.map(drop),
+            }
+        };
+        self.was_released.get_or_try_init(release).await.copied()
+    }
+
+    /// Each later expiry. It ends when the holder is to stop using the sandbox.
+    pub fn expiries(&self) -> impl Stream<Item = SystemTime> + use<> {
+        let mut status = self.shared.status.subscribe();
+        if status.borrow().is_over {
+            status.mark_changed();
+        }
+        stream::unfold(status, |mut status| async {
+            status.changed().await.ok()?;
+            let Status { expiry, is_over } = *status.borrow_and_update();
+            (!is_over).then_some((expiry.time, status))
+        })
+    }
+
+    pub async fn until_lost(&self) -> Error {
+        self.shared.until_over().await;
+        self.shared.lost()
+    }
+}
+
+impl Shared {
+    fn lost(&self) -> Error {
+        lost(&self.grant.holder.sandbox.name, self.grant.token)
+    }
+
+    fn end(&self) {
+        self.status.send_modify(|status| status.is_over = true);
+    }
+
+    fn expiry(&self) -> Expiry {
+        self.status.borrow().expiry
+    }
+
+    async fn until_over(&self) {
+        let _ = (self.status.subscribe().wait_for(|status| status.is_over)).await;
+    }
+
+    async fn renew(&self, session_id: Option<&str>) -> Result<SystemTime> {
+        match self.leases.renew(&self.grant, session_id).await {
+            // Of renewals that overlap, the one sent last may be answered first.
+            Ok(expiry) if expiry.instant > self.expiry().instant => {
+                self.status.send_modify(|status| status.expiry = expiry);
+            }
+            Ok(_) => {}
+            Err(error) => {
+                if let Error::LeaseLost { .. } = error {
+                    self.end();
+                }
+                return Err(error);
+            }
+        }
+        Ok(self.expiry().time)
+    }
+
+    async fn keep(self: Arc<Self>, renews_itself: bool) {
+        let notice = (self.grant.holder.ttl / 10).min(LONGEST_NOTICE);
+        let nearly_expired = async {
+            while Instant::now() + notice < self.expiry().instant {
+                sleep_until(self.expiry().instant - notice).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.until_over() => {}
+            () = self.leases.connections.context.closed.cancelled() => {}
+            () = nearly_expired => {}
+            () = self.keep_renewing(), if renews_itself => {}
+        }
+        self.end();
+    }
+
+    /// A renewal that gets no answer goes on beside the next, which has a connection of its own.
+    async fn keep_renewing(&self) {
+        let holder = &self.grant.holder;
+        let (mut renewals, mut not_before) = (FuturesUnordered::new(), Instant::now());
+        loop {
+            let due = (self.expiry().instant - holder.ttl * 2 / 3).max(not_before);
+            tokio::select! {
+                biased;
+                Some(renewed) = renewals.next() => {
+                    if Result::is_ok(&renewed) {
+                        renewals.clear();
+                    }
+                }
+                () = sleep_until(due) => {
+                    if !renewals.is_empty() {
+                        self.leases.connections.disconnect(&holder.sandbox.name);
+                    }
+                    renewals.push(self.renew(None));
+                    not_before = Instant::now() + (holder.ttl / 6).max(SHORTEST_PAUSE);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Leases. The guest keeps each sandbox's lease, so clients need nothing else in common.
+
+mod acquire;
+mod board;
+mod held;
+mod requests;
+
+use std::sync::Arc;
+
+pub use acquire::{Attempt, MOVE_ON_AFTER};
+pub use held::Held;
+pub use requests::{Grant, Holder};
+
+use self::board::Board;
+use super::connections::Connections;
+use super::sandboxes::Sandboxes;
+
+pub struct Leases {
+    connections: Arc<Connections>,
+    sandboxes: Arc<Sandboxes>,
+    board: Board,
+}
+
+impl Leases {
+    pub(super) fn new(connections: &Arc<Connections>, sandboxes: &Arc<Sandboxes>) -> Arc<Self> {
+        Arc::new(Self {
+            connections: connections.clone(),
+            sandboxes: sandboxes.clone(),
+            board: Board::default(),
+        })
+    }
+}

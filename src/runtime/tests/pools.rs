@@ -1,0 +1,128 @@
+//! A pool's pace. What it must never do is in the simulation.
+
+use futures::future::join_all;
+
+use super::*;
+use crate::runtime::pools::{Pool, PoolSpec};
+
+fn open(backend: &Arc<Backend>, size: usize, max_size: usize, reuses: bool) -> Pool {
+    let spawn = Arc::new(|task| drop(tokio::spawn(task)));
+    let runtime = Runtime::new(Settings::for_tests(), Arc::new(backend.client(0)), spawn);
+    let (launch, ttl, setup) = (Launch::default(), seconds(60), None);
+    let spec = PoolSpec {
+        launch,
+        size,
+        max_size,
+        ttl,
+        reuses,
+        setup,
+    };
+    let (pool, keeping) = Pool::open(&runtime, spec).unwrap();
+    tokio::spawn(keeping);
+    pool
+}
+
+/// A request takes 20 ms, and a boot a second.
+fn backend() -> Arc<Backend> {
+    let backend = Arc::<Backend>::default();
+    backend.state().weather = Some(Box::new(|op| Fate {
+        there: Duration::from_millis(10),
+        back: Duration::from_millis(if op == Op::Create { 990 } else { 10 }),
+        fault: None,
+    }));
+    backend
+}
+
+fn size_of(backend: &Backend) -> usize {
+    backend.state().holders.len()
+}
+
+#[tokio::test(start_paused = true)]
+async fn processes_that_start_together_make_one_pool_and_take_from_it_in_one_request() {
+    let backend = backend();
+    let pools = [(); 8].map(|()| open(&backend, 4, 16, false));
+    sleep(seconds(30)).await;
+    assert_eq!((size_of(&backend), backend.state().vms.len()), (4, 4));
+    let began = Instant::now();
+    let _held = pools[7].acquire(None).await.unwrap();
+    assert_eq!(began.elapsed(), Duration::from_millis(20));
+    sleep(seconds(30)).await;
+    assert_eq!(size_of(&backend), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_in_many_processes_boot_side_by_side() {
+    let (backend, began) = (backend(), Instant::now());
+    let pools = [(); 8].map(|()| open(&backend, 0, 64, false));
+    let held = join_all(pools.iter().map(|pool| pool.acquire(None))).await;
+    assert!(held.iter().all(Result::is_ok));
+    assert!(began.elapsed() < seconds(5), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_grows_the_pool_which_then_shrinks_to_its_size() {
+    let backend = backend();
+    let pool = open(&backend, 2, 6, true);
+    let work = async |_| {
+        let held = pool.acquire(None).await.unwrap();
+        sleep(seconds(5)).await;
+        held.release().await.unwrap();
+    };
+    join_all((0..20).map(work)).await;
+    assert_eq!((size_of(&backend), backend.state().vms.len()), (6, 6));
+    sleep(seconds(120)).await;
+    assert_eq!((size_of(&backend), backend.state().vms.len()), (2, 6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_sandbox_holds_a_waiter_up_for_a_second() {
+    let backend = backend();
+    let pool = open(&backend, 2, 2, true);
+    sleep(seconds(3)).await;
+    backend.state().vms[0].hung_until = Some(Instant::now() + seconds(600));
+    let began = Instant::now();
+    for _ in 0..10 {
+        pool.acquire(None).await.unwrap().release().await.unwrap();
+    }
+    assert!(began.elapsed() < seconds(3), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn failing_launches_back_off_and_reach_the_waiters_until_they_work_again() {
+    let backend = Arc::<Backend>::default();
+    backend.state().weather = Some(Box::new(|op| match op {
+        Op::Create => Fault::outage().into(),
+        _ => Fate::default(),
+    }));
+    let pool = open(&backend, 4, 8, false);
+    let error = pool.acquire(None).await.err().unwrap();
+    assert_eq!(error.to_string(), "the backend is out");
+    sleep(seconds(600)).await;
+    assert!((40..60).contains(&backend.count(Op::Create)));
+    backend.state().weather = None;
+    sleep(seconds(16)).await;
+    assert_eq!(pool.stats().await.unwrap().ready, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_for_each_acquire_do_not_grow_with_the_pool() {
+    let cost = async |workers: usize, reuses| {
+        let backend = backend();
+        let pools = Vec::from_iter((0..workers).map(|_| open(&backend, workers, workers, reuses)));
+        let work = async |pool: &Pool| {
+            for _ in 0..10 {
+                let held = pool.acquire(None).await.unwrap();
+                sleep(seconds(1)).await;
+                held.release().await.unwrap();
+            }
+        };
+        sleep(seconds(10)).await;
+        backend.state().requests.clear();
+        join_all(pools.iter().map(work)).await;
+        backend.state().requests.len() / workers
+    };
+    for reuses in [false, true] {
+        let (few, many) = (cost(10, reuses).await, cost(100, reuses).await);
+        assert!(many <= few * 2, "{few} and {many}");
+    }
+}

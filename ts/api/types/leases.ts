@@ -1,0 +1,30 @@
+/// <reference lib="esnext.disposable" />
+import type { AbortOptions } from "./options";
+import type { RuntimeHandle } from "./original";
+
+export interface LeaseOptions extends AbortOptions {
+  /** How long the lease lasts, from its grant and from each renewal, on the guest's clock. */
+  ttlMs: number;
+  /** Renews it after each third of `ttlMs`, until it is released or lost. That does not keep Node alive. */
+  autoRenew?: boolean;
+}
+
+/** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
+export interface Lease extends AsyncDisposable {
+  readonly handle: RuntimeHandle;
+  /** Rises with each holder of this sandbox. */
+  readonly token: number;
+  /** ISO 8601, on this machine's clock, and never later than the guest's own expiry. `renew` moves it. */
+  readonly expiresAt: string;
+  /** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
+  renew(): Promise<void>;
+  /** Harmless if this is no longer the holder. */
+  release(): Promise<void>;
+}
+
+export interface SandboxLease extends Lease {
+  /** Aborts shortly before `expiresAt`, and when the lease is found lost or is released. */
+  readonly signal: AbortSignal;
+  /** Renews the lease, which from now on also holds while this durable run lives, and for `ttlMs` after. */
+  tieToRun(sessionId: string): Promise<void>;
+}
