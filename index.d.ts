@@ -627,6 +627,11 @@ export interface SandboxLease extends Lease {
 	/** Renews the lease, which from now on also holds while this durable run lives, and for `ttlMs` after. */
 	tieToRun(sessionId: string): Promise<void>;
 }
+export interface LeaseInfo {
+	token: number;
+	/** ISO 8601, on this machine's clock, unless it is renewed. `null` while the run that it is tied to lives. */
+	expiresAt: string | null;
+}
 export interface PoolOptions {
 	/** Put on each sandbox. With the image or snapshot, the policy, `user`, `mounts` and `reuse`, they say which pool this is. */
 	labels: Record<string, string>;
@@ -766,6 +771,8 @@ export interface Run {
 export interface DurableRun extends Run {
 	/** What `listRuns` says of it. A lost run is a state here, and only a missing one is an error. */
 	status(options?: AbortOptions): Promise<Required<RunInfo>>;
+	/** The command as it was submitted. */
+	getCommand(options?: AbortOptions): Promise<string>;
 	/**
 	 * Records up to 16 MiB in the guest, for the stdin of an `interactive` run. What is written under a
 	 * `key` reaches it once: the same bytes again are a `duplicate`, and other bytes an error.
@@ -841,6 +848,16 @@ export interface VolumeInfo {
 	name: string;
 	createdAt?: string;
 }
+export interface Diagnosis {
+	/** `"credentials"` on the cloud, and the others on the local backend. */
+	check: "msb" | "virtualization" | "home" | "credentials";
+	ok: boolean;
+	/** What was found and, for a failure, what to do. */
+	message: string;
+}
+type NotInferred<T> = [
+	T
+][T extends unknown ? 0 : never];
 /**
  * Runs commands in microsandbox microVMs, local or cloud.
  *
@@ -879,12 +896,14 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	countByLabels(labels: Record<string, string>, options?: SandboxCountOptions & AbortOptions): Promise<number>;
 	getById(id: string, options?: GetByIdOptions & AbortOptions): Promise<RuntimeHandle | null>;
 	/** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
-	acquireLease<Result extends Lease = SandboxLease>(labels: Record<string, string>, options: LeaseOptions): Promise<Result | null>;
+	acquireLease<Result extends Lease = SandboxLease>(labels: Record<string, string>, options: LeaseOptions): Promise<NotInferred<Result> | null>;
 	acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null>;
 	/** Leases the sandbox of this name. `null` if it is leased, stopped or absent. */
 	acquireLeaseById(id: string, options: LeaseOptions): Promise<SandboxLease | null>;
 	/** Renews and takes up a lease that any process acquired. Rejects with `MicrosandboxLeaseLostError` if it has passed on. */
 	resumeLease(handle: RuntimeHandle, token: number, options: LeaseOptions): Promise<SandboxLease>;
+	/** The lease that a running sandbox is under, whoever holds it. `null` if it is free. */
+	getLease(handle: RuntimeHandle, options?: AbortOptions): Promise<LeaseInfo | null>;
 	/** Runs a shell command, and gives its streams byte for byte. */
 	exec<Result extends ExecBytesResult = ExecBytesResult>(handle: RuntimeHandle, command: string, options: CommandOptions & {
 		encoding: "buffer";
@@ -915,7 +934,7 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	/** The exit code and the last 200,000 bytes of a run that has ended. */
 	getExecLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<ExecResult>;
 	/** A durable run, to await, follow, write to, kill or remove. This does no I/O. */
-	getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): Result;
+	getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): NotInferred<Result>;
 	getRun(handle: RuntimeHandle, sessionId: string): Run;
 	listRuns(handle: RuntimeHandle, options?: AbortOptions): Promise<RunInfo[]>;
 	/** Resolves once a server on the sandbox's loopback accepts a connection. */
@@ -955,6 +974,8 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	listVolumes(): Promise<VolumeInfo[]>;
 	/** Deletes a volume and all that it holds. One that a running sandbox mounts is refused. */
 	removeVolume(name: string): Promise<void>;
+	/** Checks what the backend needs, and changes nothing. */
+	diagnose(options?: AbortOptions): Promise<Diagnosis[]>;
 	/** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */
 	close(): Promise<void>;
 	[Symbol.asyncDispose](): Promise<void>;

@@ -6,7 +6,7 @@ const provider = process.env.TESTBED_PROVIDER;
 
 const providerTests: Record<string, string[]> = {
   microvm: ["suite", "microvm", "smoke"],
-  cloud: ["suite", "cloud"],
+  cloud: ["suite", "cloud", "integrations"],
   sdk: ["suite"],
 };
 const folders = provider ? providerTests[provider] : ["contract", "guest", "process", "package", "testbed", "emulated-host"];
@@ -17,7 +17,7 @@ export default defineConfig({
     include: folders.map((folder) => `__test__/${folder}/**/*.test.ts`),
     tags: [{ name: "microvm" }],
     // Node itself loads the package, as it does for users.
-    server: { deps: { external: [/\/dist\/[a-z]+\.m?js$/] } },
+    server: { deps: { external: [/\/dist\/[a-z-]+\.m?js$/] } },
     testTimeout: provider ? 300_000 : 120_000,
     hookTimeout: 300_000,
     // One process for all files, so that they share sandboxes and load the addon once.

@@ -1,5 +1,7 @@
 // Where the examples run: on local microVMs, or in the cloud if SANDBOX_API_KEY is set.
 
+import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
+
 const { SANDBOX_API_KEY: apiKey, SANDBOX_API_URL: url, SANDBOX_IMAGE: image = "alpine" } = process.env;
 
 /** @type {import("@agent-relay/microsandbox").MicrosandboxRuntimeOptions} */
@@ -8,3 +10,6 @@ export const runtimeOptions = {
   image,
   homeDir: "/root",
 };
+
+/** @returns {MicrosandboxRuntime} */
+export const createRuntime = () => new MicrosandboxRuntime(runtimeOptions);

@@ -7,7 +7,7 @@
 // --types rewrites the committed declarations, which is slow and needed only when the API changes.
 
 import { execFileSync, spawnSync } from "node:child_process";
-import { copyFileSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { ensureNodeModules, readJson, root } from "./bootstrap.mjs";
@@ -16,6 +16,7 @@ import { ADDON_FILE, PLATFORMS } from "./platform.mjs";
 
 const manifest = readJson(root, "package.json");
 const ENTRIES = /** @type {const} */ (["index", "internal"]);
+const ADAPTERS = ["ai-sdk", "claude-agent-sdk", "deepagents"];
 /** @type {Partial<Record<NodeJS.Platform, string>>} */
 const LIBRARIES = { darwin: "librelay_core.dylib", win32: "relay_core.dll" };
 
@@ -52,6 +53,20 @@ async function buildJavaScript() {
     const required = 'import { createRequire } from "node:module";\nconst core = createRequire(import.meta.url)("./core.js");\n';
     replaceFile(join(dist, `${entry}.mjs`), required + exported);
     replaceFile(join(dist, `${entry}.bundler.mjs`), `import core from "./core.js";\n${exported}`);
+  }
+
+  // These use the package as its users do.
+  const apart = { ...options, packages: /** @type {const} */ ("external"), external: [manifest.name] };
+  const cli = await build({ ...apart, format: "cjs", entryPoints: ["ts/cli/main.ts"] });
+  replaceFile(join(dist, "cli.js"), cli.outputFiles[0].text, 0o755);
+  const { default: ts } = await import("typescript");
+  for (const adapter of ADAPTERS) {
+    const source = `ts/adapters/${adapter}.ts`;
+    const { outputText: declarations } = ts.transpileDeclaration(readFileSync(join(root, source), "utf8"), {});
+    for (const [format, m] of /** @type {const} */ ([["cjs", ""], ["esm", "m"]])) {
+      replaceFile(join(dist, `${adapter}.${m}js`), (await build({ ...apart, format, entryPoints: [source] })).outputFiles[0].text);
+      replaceFile(join(dist, `${adapter}.d.${m}ts`), declarations);
+    }
   }
 }
 
@@ -93,9 +108,9 @@ function checkTypes(addon) {
   if (tsc.status !== 0) process.exit(tsc.status ?? 1);
 }
 
-/** Renames into place, so that a running process never sees half a file. @param {string} path @param {string} text */
-function replaceFile(path, text) {
-  writeFileSync(`${path}.${process.pid}`, text);
+/** Renames into place, so that a running process never sees half a file. @param {string} path @param {string} text @param {number} [mode] */
+function replaceFile(path, text, mode) {
+  writeFileSync(`${path}.${process.pid}`, text, { mode });
   renameSync(`${path}.${process.pid}`, path);
 }
 

@@ -13,6 +13,7 @@ import { delimiter, join } from "node:path";
 import { parseArgs } from "node:util";
 import { BUSYBOX } from "../testbed/images.mjs";
 import { runWithMicroVms } from "../testbed/microvm.mjs";
+import { ensureNode22 } from "../testbed/node-22.mjs";
 import { ensureNodeModules, npm, readJson, root } from "./bootstrap.mjs";
 import { checkLinuxAddon } from "./check-binary.mjs";
 import { ADDON_FILE, PLATFORM, PLATFORMS } from "./platform.mjs";
@@ -41,12 +42,12 @@ const asUser = { cwd: project, env: { ...Object.fromEntries(inherited), PATH, MS
 
 /**
  * Runs `body` in the project with a `runtime` on this backend, and gives what it prints.
- * @param {unknown} backend @param {string} body
+ * @param {unknown} backend @param {string} body @param {string} [node]
  */
-function withRuntime(backend, body) {
+function withRuntime(backend, body, node = process.execPath) {
   const options = JSON.stringify({ backend, image: BUSYBOX, homeDir: "/root" });
   const source = `import { MicrosandboxRuntime } from "${name}"; const runtime = new MicrosandboxRuntime(${options}); ${body}`;
-  return execFileSync(process.execPath, ["--input-type=module", "-e", source], { ...asUser, encoding: "utf8" }).trim();
+  return execFileSync(node, ["--input-type=module", "-e", source], { ...asUser, encoding: "utf8" }).trim();
 }
 
 /** @param {string} title @param {() => unknown} work gives a remark, or throws */
@@ -78,6 +79,10 @@ await check("the main package has no binary and no script, and names each platfo
   for (const each of PLATFORMS) assert.equal(main.optionalDependencies[`${name}-${each}`], version);
 });
 
+await check("no framework is installed with it", () => {
+  for (const peer of Object.keys(readJson(mainFolder, "package.json").peerDependencies)) assert.ok(!existsSync(join(project, "node_modules", peer)), peer);
+});
+
 await check("third-party licences ship with the addon", () => {
   const licenses = readFileSync(join(platformFolder, "THIRD-PARTY-LICENSES.txt"), "utf8");
   for (const entry of [/^microsandbox [\d.]+: Apache-2.0/m, /^tokio [\d.]+: LICENSE/m, /: aws-lc.LICENSE$/m]) {
@@ -101,18 +106,19 @@ if (process.platform === "linux") {
 await check("the addon loads", () => assert.equal(withRuntime("local", 'console.log(await runtime.getHomeDir({ id: "any" }))'), "/root"));
 
 if (!values["no-sandboxes"]) {
-  await check("the cloud backend works as installed", async () => {
-    const { startCloud } = await import("../testbed/cloud/index.mjs");
-    const cloud = await startCloud();
-    try {
-      const body = `const sandbox = await runtime.launch();
-        console.log((await runtime.exec(sandbox, "expr 6 + 7")).output);
-        await runtime.destroy(sandbox);`;
-      assert.equal(withRuntime(cloud.backend, body), "13");
-    } finally {
-      await cloud.close();
-    }
+  const cloud = await (await import("../testbed/cloud/index.mjs")).startCloud();
+  /** @param {string} output an expression of `sandbox` @param {string} [node] */
+  const inSandbox = (output, node) => withRuntime(cloud.backend, `const sandbox = await runtime.launch(); console.log(${output}); await runtime.destroy(sandbox);`, node);
+  await check("the cloud backend works as installed", () => assert.equal(inSandbox('(await runtime.exec(sandbox, "expr 6 + 7")).output'), "13"));
+  await check("the AI SDK's adapter works on Node 22", () => {
+    const session = `(await import("${name}/ai-sdk")).createSandboxSession(runtime, sandbox)`;
+    assert.equal(inSandbox(`(await ${session}.run({ command: "expr 6 + 7" })).stdout`, ensureNode22()), "13");
   });
+  await check("npx relay-sandbox", () => {
+    const env = { ...asUser.env, MSB_API_KEY: cloud.apiKey };
+    assert.equal(execFileSync("npx", ["--no", "--", "relay-sandbox", "ls", "--json", "--url", cloud.url], { ...asUser, env, encoding: "utf8" }), "[]\n");
+  });
+  await cloud.close();
 }
 
 await check("msb is installed, or the local backend's error gives the command that installs it", () => {

@@ -33,6 +33,7 @@ const rustSteps = files("Cargo.toml", "*/Cargo.toml", ":!macros").flatMap((manif
 const tsc = { name: "tsc", command: [process.execPath, "scripts/build.mjs", "--debug", "--out", "target/lint.node"] };
 
 const quickSteps = [
+  { name: "tsc of the adapters and the command", command: tool("typescript/bin/tsc", "-p", "tsconfig.consumers.json") },
   { name: "oxlint", command: tool("oxlint/bin/oxlint", "--deny-warnings") },
   { name: "shellcheck", command: ["shellcheck", ...files("*.sh", ".ci/run")] },
 ];

@@ -22,7 +22,7 @@ export function stageMainPackage(folder) {
   }
   writeManifest(folder, manifest);
   copyMatching(root, folder, /^(README\.md|LICENSE|\w+\.d\.m?ts)$/);
-  copyMatching(join(root, "dist"), join(folder, "dist"), /\.m?js$/);
+  copyMatching(join(root, "dist"), join(folder, "dist"), /\.(m?js|d\.m?ts)$/);
 }
 
 /**

@@ -4,6 +4,7 @@
 import { execFileSync } from "node:child_process";
 import { parseArgs } from "node:util";
 import { BUSYBOX_NONROOT, DEBIAN } from "../testbed/images.mjs";
+import { ensureNode22 } from "../testbed/node-22.mjs";
 import { checkout, ensureDebianPackages, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
 import { ensureNodeModules } from "./bootstrap.mjs";
 import { runLanes, tool } from "./steps.mjs";
@@ -18,12 +19,13 @@ const onMicroVms = (name, hostArgs, ...args) => ({ name, command: [node, "testbe
 const COMMANDS_RUNS_AND_FILES = ["abort", "bundle", "commands", "directories", "files", "run", "spawn", "streams"].map((start) => `__test__/suite/${start}`);
 /** These sit out real timeouts, and use little processor time. */
 const WAITS = ["cloud/connection", "cloud/faults-waits", "cloud/lost-create", "cloud/pauses", "cloud/service", "suite/spawn"].map((name) => `__test__/${name}.test.ts`);
+const AI_SDK = "__test__/integrations/ai-sdk.test.ts";
 const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 
 // Lanes run side by side. Two keep a core busy each, since an emulated host uses one.
 const QUICK = [
-  [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }],
-  [on("cloud", "cloud", ...WAITS.flatMap((file) => ["--exclude", file]))],
+  [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }, { name: "docs", command: [node, "__test__/types/docs.mjs"] }],
+  [on("cloud", "cloud", ...[...WAITS, "__test__/integrations/**"].flatMap((file) => ["--exclude", file]))],
   [on("cloud-waits", "cloud", ...WAITS), onMicroVms("smoke", ["--images", BUSYBOX_NONROOT], "__test__/smoke/")],
 ];
 // The tests that boot most have a host of their own, since each of the suite's idle shared sandboxes would slow those boots.
@@ -32,6 +34,8 @@ const REST = [
   [
     onMicroVms("microvm-only", [], "__test__/microvm/"),
     on("emulated-host", "", "__test__/emulated-host/"),
+    on("integrations", "cloud", "__test__/integrations/", "--exclude", AI_SDK),
+    { ...on("ai-sdk", "cloud"), get command() { return [ensureNode22(), ...vitest.slice(1), AI_SDK]; } },
     { ...debian, env: { ...debian.env, TESTBED_IMAGE: DEBIAN } },
     { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"], needsLinux: true },
   ],

@@ -27,6 +27,7 @@ describe.concurrent("a pool", () => {
     for (let turn = 0; turn < 3; turn++) {
       await using lease = await pool.acquire();
       expect(await outputOf({ runtime, handle: lease.handle }, "cat state; echo mine >>state", { signal: lease.signal })).toBe("ready\n");
+      expect(await runtime.getLease(lease.handle)).toEqual({ token: lease.token, expiresAt: expect.any(String) });
       expect(await runtime.getLabels(lease.handle)).toEqual({ ...labels, team: "a" });
       await eventually(() => pool.stats()).toEqual(counts(2, 1));
     }

@@ -13,7 +13,6 @@ import { runtimeOptions } from "../runtime-options.mjs";
 const project = fileURLToPath(new URL("project", import.meta.url));
 const results = process.argv[2] ?? (await mkdtemp(join(tmpdir(), "test-results-")));
 const labels = { pool: `tests-${randomUUID()}` };
-const ttlMs = 60_000;
 
 // With a policy set, `acquireLease` passes over sandboxes that were launched under another one.
 const options = { ...runtimeOptions, network: /** @type {const} */ ("none") };
@@ -24,15 +23,11 @@ const options = { ...runtimeOptions, network: /** @type {const} */ ("none") };
  * @returns {Promise<number>} the tests' exit code
  */
 async function testProject(runtime) {
-  const lease = await runtime.acquireLease(labels, { ttlMs });
+  const lease = await runtime.acquireLease(labels, { ttlMs: 60_000, autoRenew: true });
   if (!lease) throw new Error("Every sandbox in the pool is taken");
-  const { handle, token } = lease;
+  // The signal aborts before the sandbox can become another worker's.
+  const { handle, token, signal } = lease;
   console.log(`leased ${handle.id} with token ${token}`);
-
-  // If a renewal fails, the sandbox may be another worker's, so stop using it.
-  const lost = new AbortController();
-  const { signal } = lost;
-  const renewing = setInterval(() => lease.renew().catch((error) => lost.abort(error)), ttlMs / 3);
   try {
     // Named for the token, so that nothing an earlier holder left can get in the way.
     const cwd = `/var/tmp/job-${token}`;
@@ -51,7 +46,6 @@ async function testProject(runtime) {
     await runtime.exec(handle, `rm -rf ${cwd}`, { signal });
     return exitCode;
   } finally {
-    clearInterval(renewing);
     await lease.release();
   }
 }

@@ -134,6 +134,10 @@ pub fn status(run_dir: &str) -> Argv {
     argv(script!("status.sh"), "msb-status", &[run_dir, PROC])
 }
 
+pub fn command(run_dir: &str) -> Argv {
+    argv(script!("command.sh"), "msb-command", &[run_dir])
+}
+
 pub fn log(path: &str, last_bytes: usize) -> Argv {
     argv(
         script!("log.sh"),

@@ -79,6 +79,8 @@ pub enum Request {
         stamp: String,
         age_cs: u64,
     },
+    /// Changes nothing.
+    Show,
 }
 
 impl Request {
@@ -97,6 +99,7 @@ impl Request {
             Self::Resume { .. } => "resume",
             Self::Release(_) => "release",
             Self::Untie { .. } => "untie",
+            Self::Show => "show",
         }
     }
 
@@ -118,6 +121,7 @@ impl Request {
             Self::Resume { token } => call.push(token.to_string()),
             Self::Release(stage) => call.extend(stage.map(|stage| stage.word().to_owned())),
             Self::Untie { stamp, age_cs } => call.extend([stamp.clone(), age_cs.to_string()]),
+            Self::Show => {}
         }
         call
     }
@@ -139,10 +143,21 @@ pub enum Answer {
         stamp: String,
         run_dir: String,
     },
+    Seen(Seen),
     Lost,
     Released,
     /// The user who asked cannot make the record's folder.
     NoFolder,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seen {
+    pub token: u64,
+    pub holder: String,
+    /// 0 if its time is up, whatever its run does.
+    pub left_cs: u64,
+    pub ttl_cs: u64,
+    pub run_dir: Option<String>,
 }
 
 pub fn parse_answer(answer: &str) -> Option<Answer> {
@@ -160,6 +175,16 @@ pub fn parse_answer(answer: &str) -> Option<Answer> {
             stamp: stamp.to_owned(),
             run_dir: session::decode(run_dir)?,
         },
+        ["SEEN", token, holder, left_cs, ttl_cs, run_dir] => Answer::Seen(Seen {
+            token: whole_number(token)?,
+            holder: holder.to_owned(),
+            left_cs: whole_number(left_cs)?,
+            ttl_cs: whole_number(ttl_cs)?,
+            run_dir: match run_dir {
+                "-" => None,
+                encoded => Some(session::decode(encoded)?),
+            },
+        }),
         ["LOST"] => Answer::Lost,
         ["RELEASED"] => Answer::Released,
         ["NO_FOLDER"] => Answer::NoFolder,

@@ -78,6 +78,11 @@ pub trait Provider: Send + Sync {
         Err(needs_native(feature))
     }
 
+    /// Checks what a launch needs, and changes nothing.
+    async fn diagnose(&self) -> Result<Vec<Diagnosis>> {
+        Err(needs_native("diagnose"))
+    }
+
     fn volumes(&self, feature: &'static str) -> Result<&dyn Volumes> {
         Err(needs_native(feature))
     }
@@ -288,4 +293,30 @@ pub struct SnapshotInfo {
 pub struct VolumeInfo {
     pub name: String,
     pub created_at: Option<String>,
+}
+
+#[derive(ToJs)]
+pub struct Diagnosis {
+    check: Check,
+    #[js(ts = "boolean")]
+    ok: bool,
+    message: String,
+}
+
+#[derive(ToJs)]
+pub enum Check {
+    Msb,
+    Virtualization,
+    Home,
+    Credentials,
+}
+
+impl Check {
+    pub fn found(self, finding: Result<String>) -> Diagnosis {
+        Diagnosis {
+            check: self,
+            ok: finding.is_ok(),
+            message: finding.unwrap_or_else(|error| error.to_string()),
+        }
+    }
 }

@@ -71,6 +71,11 @@ export class GuestRun implements DurableRun {
     return await methods.status({ ...run, options });
   }
 
+  async getCommand(options?: AbortOptions): Promise<string> {
+    const { methods, run } = state.of(this);
+    return await methods.getCommand({ ...run, options });
+  }
+
   async write(data: string | Uint8Array, options?: AbortOptions & { key?: string }): Promise<{ duplicate: boolean }> {
     const { methods, run } = state.of(this);
     return await methods.write({ ...run, data, options });

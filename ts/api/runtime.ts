@@ -10,7 +10,7 @@ import type * as Processes from "./process";
 import { GuestRun } from "./run";
 import type * as Streams from "./streams";
 import type { FileSystemOptions, SandboxFileSystem } from "./types/fs";
-import type { Lease, LeaseOptions, SandboxLease } from "./types/leases";
+import type { Lease, LeaseInfo, LeaseOptions, SandboxLease } from "./types/leases";
 import type {
   AbortOptions,
   CommandOptions,
@@ -43,8 +43,11 @@ import type {
 import type { PoolOptions, SandboxPool } from "./types/pools";
 import type { ConnectOptions, ForwardPortOptions, PortForward, WaitForPortOptions } from "./types/ports";
 import type { SandboxProcess, SpawnOptions } from "./types/process";
-import type { DurableRun, ExecBytesResult, Run, RunInfo, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
+import type { Diagnosis, DurableRun, ExecBytesResult, Run, RunInfo, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
+
+/** `NoInfer`, for compilers before TypeScript 5.4 too. */
+type NotInferred<T> = [T][T extends unknown ? 0 : never];
 
 const core = new HiddenField<Core>();
 
@@ -135,7 +138,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
 
   // As for `exec`: a subclass or a double may give a plain `Lease`.
   /** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
-  acquireLease<Result extends Lease = SandboxLease>(labels: Record<string, string>, options: LeaseOptions): Promise<Result | null>;
+  acquireLease<Result extends Lease = SandboxLease>(labels: Record<string, string>, options: LeaseOptions): Promise<NotInferred<Result> | null>;
   acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null>;
   async acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null> {
     const opened = await core.of(this).runtime.acquireLease({ labels, options });
@@ -152,6 +155,11 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   async resumeLease(handle: RuntimeHandle, token: number, options: LeaseOptions): Promise<SandboxLease> {
     const opened = await core.of(this).runtime.resumeLease({ handle, token, options });
     return await leaseOf(core.of(this).lease, opened, options.autoRenew);
+  }
+
+  /** The lease that a running sandbox is under, whoever holds it. `null` if it is free. */
+  async getLease(handle: RuntimeHandle, options: AbortOptions = {}): Promise<LeaseInfo | null> {
+    return await core.of(this).runtime.getLease({ handle, options });
   }
 
   // The type parameter lets a subclass override `exec` with its other signature alone.
@@ -220,7 +228,7 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
 
   // As for `exec`: a subclass or a double may give a plain `Run`.
   /** A durable run, to await, follow, write to, kill or remove. This does no I/O. */
-  getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): Result;
+  getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): NotInferred<Result>;
   getRun(handle: RuntimeHandle, sessionId: string): Run;
   getRun(handle: RuntimeHandle, sessionId: string): Run {
     return new GuestRun(core.of(this), handle, sessionId);
@@ -349,6 +357,11 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   /** Deletes a volume and all that it holds. One that a running sandbox mounts is refused. */
   async removeVolume(name: string): Promise<void> {
     await core.of(this).runtime.removeVolume({ name });
+  }
+
+  /** Checks what the backend needs, and changes nothing. */
+  async diagnose(options: AbortOptions = {}): Promise<Diagnosis[]> {
+    return await core.of(this).runtime.diagnose({ options });
   }
 
   /** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */

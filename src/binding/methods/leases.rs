@@ -34,6 +34,25 @@ pub struct LeaseState {
     expires_at: String,
 }
 
+#[derive(ToJs)]
+struct LeaseInfo {
+    token: u64,
+    expires_at: OrNull<String>,
+}
+
+#[method]
+async fn get_lease(
+    call: Call,
+    handle: Handle,
+    _options: AbortOptions,
+) -> Result<OrNull<LeaseInfo>> {
+    let holding = call.leases.inspect(&handle.id).await?;
+    Ok(OrNull(holding.map(|holding| LeaseInfo {
+        token: holding.token,
+        expires_at: OrNull(holding.left.map(|left| iso(SystemTime::now() + left))),
+    })))
+}
+
 #[method]
 async fn acquire_lease(
     call: Call,

@@ -212,6 +212,15 @@ async fn status(call: Call, #[js(flatten)] run: Run, _options: AbortOptions) -> 
 }
 
 #[method(of = "run")]
+async fn get_command(
+    call: Call,
+    #[js(flatten)] run: Run,
+    _options: AbortOptions,
+) -> Result<String> {
+    call.runs.command(&run.into()).await
+}
+
+#[method(of = "run")]
 fn write(
     call: Call,
     #[js(flatten)] run: Run,

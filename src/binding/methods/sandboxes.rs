@@ -7,7 +7,7 @@ use crate::binding::arguments::Home;
 use crate::binding::options::volume_name;
 use crate::binding::warnings;
 use crate::budget::floor_to_u64;
-use crate::provider::{Entry, Metrics, Pairs, SnapshotInfo, VolumeInfo};
+use crate::provider::{Diagnosis, Entry, Metrics, Pairs, SnapshotInfo, VolumeInfo};
 use crate::runtime::sandboxes::{Lookup, States};
 
 const STATES: &str = "Array<string> | null | undefined";
@@ -162,6 +162,11 @@ async fn list_snapshots(call: Call) -> Result<Vec<SnapshotInfo>> {
 #[method(mode = Uninterruptible)]
 async fn remove_snapshot(call: Call, name: String) -> Result<()> {
     call.sandboxes.remove_snapshot(&name).await
+}
+
+#[method]
+async fn diagnose(call: Call, _options: AbortOptions) -> Result<Vec<Diagnosis>> {
+    call.context.provider.diagnose().await
 }
 
 #[method]

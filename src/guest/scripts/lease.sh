@@ -1,12 +1,14 @@
 # shellcheck shell=sh disable=SC2086
 # DIR HOME ACTION HOLDER TTL_CS [ARG...]. The record is in DIR, and HOME has the copy that clients of
 # format 1 go by. A pool's record has no HOME. It is void after a restart, and so is never synced.
-#   acquire FROM_STAGES TO_STAGE FIRST_TOKEN | renew [RUN] | resume TOKEN | release [STAGE] | untie STAMP AGE_CS
+#   acquire FROM_STAGES TO_STAGE FIRST_TOKEN | renew [RUN] | resume TOKEN | release [STAGE] | untie STAMP AGE_CS | show
 . ./lib/common.sh
 dir=$1 home=$2 action=$3 me=$4 ttl=$5
 shift 5
-own "$dir" || { echo NO_FOLDER; exit 1; }
-[ -z "$home" ] || own "$home" || exit
+if [ "$action" != show ]; then
+  own "$dir" || { echo NO_FOLDER; exit 1; }
+  [ -z "$home" ] || own "$home" || exit
+fi
 umask 077
 get /proc/sys/kernel/random/boot_id
 this_boot=${value:--}
@@ -47,6 +49,15 @@ load_copy() {
   [ "$1" -le "$token" ] || token=$1
   holder=$2 since=$3 ends=$4 ends_s=$5 run=-
 }
+
+damaged() { echo "the lease in $dir or $home is damaged" >&2; exit 1; }
+if [ "$action" = show ]; then
+  load || load || damaged
+  left=0
+  if ! is_held; then :; elif [ "$since" = "$this_boot" ]; then left=$((ends - now + 1)); else left=$(((ends_s - $(date +%s) + 1) * 100)); fi
+  echo "SEEN $token $holder $left $term $run"
+  exit
+fi
 
 flush() { sync "$@" 2>/dev/null || sync; }
 # One small write in place is whole or not at all, and needs no room on the disk. It is synced
@@ -91,7 +102,7 @@ if [ -n "$home" ]; then
   # A `mv` that outlived a killed shell must find nothing to publish.
   for draft in lease.*; do [ ! -e "$draft" ] || rm -f "$draft"; done
 fi
-load || { echo "the lease in $dir or $home is damaged" >&2; exit 1; }
+load || damaged
 lost() { echo LOST; exit; }
 left=$ttl verdict=''
 case $action in

@@ -3,6 +3,7 @@
 mod acquire;
 mod board;
 mod held;
+mod inspect;
 mod requests;
 
 use std::sync::Arc;

@@ -8,7 +8,6 @@ use uuid::Uuid;
 
 use super::Leases;
 use crate::error::{Error, Result, SdkClass};
-use crate::guest::calls::Argv;
 use crate::guest::lease::{self, Answer, HOLDER_PREFIX, Kind, Request, Stage, TiedRun};
 use crate::provider::{AgentAccess, Connection, Entry, ExecOutput, ExecRequest};
 use crate::runtime::connections::{Retry, is_out_of_reach};
@@ -87,7 +86,7 @@ impl Leases {
     }
 
     /// In that sandbox, and no later holder of its name.
-    async fn in_sandbox<T, F: Future<Output = Result<T>>>(
+    pub(super) async fn in_sandbox<T, F: Future<Output = Result<T>>>(
         &self,
         Entry { name, identity, .. }: &Entry,
         work: impl Fn(Arc<dyn Connection>, AgentAccess) -> F,
@@ -129,10 +128,6 @@ impl Leases {
             let said = lease::parse_answer(&answer(&output)).ok_or_else(|| failed(&output))?;
             Ok::<_, Error>((said, expiry, output))
         };
-        let ask_run = async |argv: Argv| {
-            let output = (connection.exec(as_root(context.run_record_script(argv)))).await?;
-            lease::parse_tied_run(&answer(&output)).ok_or_else(|| failed(&output))
-        };
 
         let mut sent = send(request).await?;
         if sent.0 == Answer::NoFolder && holder.kind == Kind::Plain {
@@ -148,7 +143,8 @@ impl Leases {
             sent = send(request).await?;
         }
         if let Answer::Tied { stamp, run_dir, .. } = sent.0.clone()
-            && let TiedRun::Over { age_cs } = ask_run(lease::tied_run(&run_dir)).await?
+            && let TiedRun::Over { age_cs } =
+                self.tied_run(connection, &holder.sandbox, &run_dir).await?
         {
             send(&Request::Untie { stamp, age_cs }).await?;
             sent = send(request).await?;
@@ -161,6 +157,21 @@ impl Leases {
             }
             (answer, expiry, _) => Ok((answer, expiry)),
         }
+    }
+
+    pub(super) async fn tied_run(
+        &self,
+        connection: &dyn Connection,
+        sandbox: &Entry,
+        run_dir: &str,
+    ) -> Result<TiedRun> {
+        let script = (self.connections.context).run_record_script(lease::tied_run(run_dir));
+        let output = connection.exec(as_root(script)).await?;
+        let what = format!(
+            "Could not read the run that holds the lease on sandbox \"{}\"",
+            sandbox.name
+        );
+        lease::parse_tied_run(&answer(&output)).ok_or_else(|| helper_failed(&what, &output))
     }
 
     /// Gives the new expiry. An expired lease is still its holder's until another takes it.

@@ -68,6 +68,27 @@ impl Runs {
             .await
     }
 
+    pub async fn command(&self, run: &RunRef) -> Result<String> {
+        check_session_id(&run.session_id)?;
+        let parse = |answer: &str| match answer.split_once('\n')? {
+            ("COMMAND", command) => Some(Ok(command.to_owned())),
+            ("MISSING", "") => Some(Err(run.lost(lost::MISSING))),
+            _ => None,
+        };
+        let read = |connection| async {
+            let record = run.probed(&self.context, connection).await?;
+            let request = ExecRequest {
+                max_output_bytes: Some(MAX_LISTING_BYTES),
+                ..self.context.run_record_script(calls::command(&record.dir))
+            };
+            record.answer_of(record.exec(request).await, parse)?
+        };
+        (self
+            .connections
+            .retrying(&run.sandbox, Retry::Briefly, read))
+        .await
+    }
+
     pub async fn list(&self, name: &str) -> Result<Vec<ListedRun>> {
         self.listing(name, None).await
     }

@@ -28,3 +28,9 @@ export interface SandboxLease extends Lease {
   /** Renews the lease, which from now on also holds while this durable run lives, and for `ttlMs` after. */
   tieToRun(sessionId: string): Promise<void>;
 }
+
+export interface LeaseInfo {
+  token: number;
+  /** ISO 8601, on this machine's clock, unless it is renewed. `null` while the run that it is tied to lives. */
+  expiresAt: string | null;
+}

@@ -23,6 +23,8 @@ export interface Run {
 export interface DurableRun extends Run {
   /** What `listRuns` says of it. A lost run is a state here, and only a missing one is an error. */
   status(options?: AbortOptions): Promise<Required<RunInfo>>;
+  /** The command as it was submitted. */
+  getCommand(options?: AbortOptions): Promise<string>;
   /**
    * Records up to 16 MiB in the guest, for the stdin of an `interactive` run. What is written under a
    * `key` reaches it once: the same bytes again are a `duplicate`, and other bytes an error.
@@ -101,4 +103,12 @@ export interface SnapshotInfo {
 export interface VolumeInfo {
   name: string;
   createdAt?: string;
+}
+
+export interface Diagnosis {
+  /** `"credentials"` on the cloud, and the others on the local backend. */
+  check: "msb" | "virtualization" | "home" | "credentials";
+  ok: boolean;
+  /** What was found and, for a failure, what to do. */
+  message: string;
 }

@@ -13,14 +13,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use self::api::{Api, Request};
+use self::api::{Api, Cause, Failure, Request};
 use self::record::{Record, Records};
 use self::sandbox::CloudSandbox;
+use super::errors::advise;
 use super::{local_only, page_size};
 use crate::error::{Error, Result};
 use crate::provider::{
-    BackendConfig, CreateSpec, Creating, Cursor, OWN_LABELS, Page, PageQuery, Provider, Sandbox,
-    Snapshots, Volumes, blocking,
+    BackendConfig, Check, CreateSpec, Creating, Cursor, Diagnosis, OWN_LABELS, Page, PageQuery,
+    Provider, Sandbox, Snapshots, Volumes, blocking,
 };
 
 pub struct CloudProvider {
@@ -95,6 +96,30 @@ impl Provider for CloudProvider {
 
     fn local(&self, feature: &'static str) -> Result<&dyn Snapshots> {
         Err((self.config.as_ref()).map_or_else(Error::clone, |_| local_only(feature)))
+    }
+
+    async fn diagnose(&self) -> Result<Vec<Diagnosis>> {
+        let ask = async {
+            let mut request = Request::get(&[]);
+            request.query.push(("limit", "1".to_owned()));
+            let listed = self.api().await?.send::<Records>(request).await;
+            listed.map_err(|Failure { error, cause }| {
+                advise(
+                    error,
+                    match cause {
+                        Cause::Status(401 | 403) => {
+                            "Check that the API key is whole, current, and for this service"
+                        }
+                        Cause::Status(429 | 500..) => {
+                            "The service is busy or down, so try again later"
+                        }
+                        _ => "Check the service's URL, and that this machine can reach it",
+                    },
+                )
+            })?;
+            Ok("The service accepts the API key".to_owned())
+        };
+        Ok(vec![Check::Credentials.found(ask.await)])
     }
 
     fn volumes(&self, _: &'static str) -> Result<&dyn Volumes> {

@@ -8,9 +8,10 @@ use microsandbox::sandbox::SandboxHandle;
 use microsandbox::{
     AgentClient, LocalBackend, MicrosandboxError, MicrosandboxResult, SandboxBackend,
 };
+use tempfile::TempDir;
 
 use super::host::{Host, MsbLocation, TESTED_MSB};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::blocking;
 use crate::provider::native::agent::wire::Wire;
 use crate::provider::native::errors::{advise, convert};
@@ -22,19 +23,7 @@ pub struct Home {
 
 impl Home {
     pub async fn open(folder: Option<PathBuf>, msb: MsbLocation) -> Result<Arc<Self>> {
-        let backend = blocking(move || {
-            let builder = folder
-                .into_iter()
-                .fold(LocalBackend::builder(), |builder, folder| {
-                    builder.home(folder)
-                });
-            // `LocalBackend::lazy` would ignore a broken config.json, and so might open the wrong home.
-            builder
-                .try_build_lazy()
-                .map(Arc::new)
-                .map_err(|error| convert(&error, &[]))
-        })
-        .await?;
+        let backend = backend_at(folder).await?;
         // The database holds each sandbox's env and secrets.
         make_private(&backend.config().home().join("db"))?;
         let opened = backend.db().await.map(drop);
@@ -62,19 +51,82 @@ impl Home {
     }
 }
 
+/// Creates nothing.
+pub async fn backend_at(folder: Option<PathBuf>) -> Result<Arc<LocalBackend>> {
+    blocking(move || {
+        let builder = (folder.into_iter()).fold(LocalBackend::builder(), |builder, folder| {
+            builder.home(folder)
+        });
+        // `LocalBackend::lazy` would ignore a broken config.json, and so might open the wrong home.
+        let backend = builder.try_build_lazy();
+        backend.map(Arc::new).map_err(|error| convert(&error, &[]))
+    })
+    .await
+}
+
+/// Opening a database migrates it, so a copy is opened.
+pub async fn diagnose(home: PathBuf) -> Result<String> {
+    let (shown, original) = (home.display().to_string(), home.clone());
+    let copy = blocking(move || {
+        copy_database(&original).map_err(|error| {
+            SdkClass::IO.error(format!(
+                "{} cannot be used: {error}. Mend its permissions, or choose another folder with the `home` option or MSB_HOME",
+                original.display()
+            ))
+        })
+    });
+    let Some(copy) = copy.await? else {
+        return Ok(format!("{shown} is not in use yet, and can be written to"));
+    };
+    let backend = backend_at(Some(copy.path().join("home"))).await?;
+    backend.db().await.map_err(|cause| {
+        if is_ahead(&cause) {
+            return explain(&cause, &home);
+        }
+        let said =
+            (cause.to_string()).replace(&backend.config().home().display().to_string(), &shown);
+        SdkClass::IO.error(format!(
+            "{said}. Restore the `db` folder of {shown}, or choose another home"
+        ))
+    })?;
+    Ok(format!("{shown} can be written to, and its database opens"))
+}
+
+fn copy_database(home: &Path) -> io::Result<Option<TempDir>> {
+    let existing = home.ancestors().find(|folder| folder.exists());
+    // It has no name, and so leaves no trace.
+    tempfile::tempfile_in(existing.unwrap_or(Path::new(".")))?;
+    let files = match std::fs::read_dir(home.join("db")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        files => files?,
+    };
+    let copy = TempDir::new()?;
+    let folder = copy.path().join("home/db");
+    make_private(&folder).map_err(io::Error::other)?;
+    for file in files {
+        let file = file?;
+        if file.file_type()?.is_file() {
+            std::fs::copy(file.path(), folder.join(file.file_name()))?;
+        }
+    }
+    Ok(Some(copy))
+}
+
 /// The crate has no class for a home that is ahead of it.
+fn is_ahead(cause: &MicrosandboxError) -> bool {
+    matches!(cause, MicrosandboxError::Runtime(message) if message.starts_with("database schema is newer"))
+}
+
 fn explain(cause: &MicrosandboxError, home: &Path) -> Error {
     let error = convert(cause, &[]);
-    match cause {
-        MicrosandboxError::Runtime(message) if message.starts_with("database schema is newer") => {
-            let advice = format!(
-                "A newer msb has migrated {}, and this package works with {TESTED_MSB}. Give the runtime a folder of its own with the `home` option",
-                home.display()
-            );
-            advise(error, &advice)
-        }
-        _ => error,
+    if !is_ahead(cause) {
+        return error;
     }
+    let advice = format!(
+        "A newer msb has migrated {}, and this package works with {TESTED_MSB}. Give the runtime a folder of its own with the `home` option",
+        home.display()
+    );
+    advise(error, &advice)
 }
 
 /// Makes the folder if need be, and keeps other users out of it.

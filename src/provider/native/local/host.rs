@@ -66,6 +66,18 @@ impl Host {
         Ok(())
     }
 
+    pub async fn diagnose_msb(&self, config: &GlobalConfig) -> Result<String> {
+        if let Some(doubt) = self.check_msb(config).await? {
+            let problem = format!(
+                "This package is tested with msb {TESTED_MSB}, and {doubt}. {}",
+                self.fix()
+            );
+            return Err(SdkClass::UNTESTED_MSB.error(problem));
+        }
+        let path = config.resolve_msb_path().unwrap_or_default();
+        Ok(format!("Version {TESTED_MSB}, at {}", path.display()))
+    }
+
     fn fix(&self) -> String {
         format!(
             "Run `{}` and leave MSB_PATH unset, or set it to an msb {TESTED_MSB} binary",
@@ -150,15 +162,29 @@ pub fn explain_boot_failure(cause: &MicrosandboxError, error: Error) -> Error {
     if !is_boot_failure(cause) {
         return error;
     }
-    let cpu_info = std::fs::read_to_string("/proc/cpuinfo");
-    if cfg!(target_arch = "x86_64") && cpu_info.is_ok_and(|info| !has_virtualization(&info)) {
-        let cause = "This CPU offers no hardware virtualization (no vmx or svm in /proc/cpuinfo)";
-        return advise(error, &format!("{cause}. {ENABLE_VIRTUALIZATION}"));
+    if let Some(cause) = missing_cpu_flags() {
+        return advise(error, &cause);
     }
     advise(
         error,
         "Check that this machine has hardware virtualization and enough free memory; `msb doctor` tests the host",
     )
+}
+
+fn missing_cpu_flags() -> Option<String> {
+    let cpu_info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    let cause = "This CPU offers no hardware virtualization (no vmx or svm in /proc/cpuinfo)";
+    (cfg!(target_arch = "x86_64") && !has_virtualization(&cpu_info))
+        .then(|| format!("{cause}. {ENABLE_VIRTUALIZATION}"))
+}
+
+pub fn diagnose_virtualization() -> Result<String> {
+    check_kvm(Path::new("/dev/kvm"))?;
+    match missing_cpu_flags() {
+        Some(cause) => Err(SdkClass::GENERIC.error(cause)),
+        None if cfg!(target_os = "linux") => Ok("KVM is available".to_owned()),
+        None => Ok("Not checked on this system; `msb doctor` tests it".to_owned()),
+    }
 }
 
 /// The crate has a class only for the failures that `msb` lived to report.

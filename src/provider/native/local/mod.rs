@@ -21,12 +21,14 @@ use tokio::sync::OnceCell;
 pub use host::MsbLocation;
 
 use self::home::Home;
+use self::host::Host;
 use self::sandbox::LocalSandbox;
-use super::errors::convert;
+use super::errors::{advise, convert};
 use super::page_size;
 use crate::error::Result;
 use crate::provider::{
-    CreateSpec, Creating, Cursor, Page, PageQuery, Provider, Sandbox, Snapshots, Volumes,
+    Check, CreateSpec, Creating, Cursor, Diagnosis, Page, PageQuery, Provider, Sandbox, Snapshots,
+    Volumes,
 };
 
 pub struct LocalProvider {
@@ -91,6 +93,26 @@ impl Provider for LocalProvider {
 
     fn local(&self, _: &'static str) -> Result<&dyn Snapshots> {
         Ok(self)
+    }
+
+    async fn diagnose(&self) -> Result<Vec<Diagnosis>> {
+        let virtualization = Check::Virtualization.found(host::diagnose_virtualization());
+        let backend = match home::backend_at(self.folder.clone()).await {
+            Ok(backend) => backend,
+            Err(error) => {
+                let error = advise(error, "Mend or remove microsandbox's config.json");
+                return Ok(vec![virtualization, Check::Home.found(Err(error))]);
+            }
+        };
+        let msb = Host::new(self.msb.clone())
+            .diagnose_msb(backend.config())
+            .await;
+        let home = home::diagnose(backend.config().home()).await;
+        Ok(vec![
+            Check::Msb.found(msb),
+            virtualization,
+            Check::Home.found(home),
+        ])
     }
 
     fn volumes(&self, _: &'static str) -> Result<&dyn Volumes> {

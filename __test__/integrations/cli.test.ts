@@ -1,0 +1,142 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { chmodSync, readdirSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { json } from "node:stream/consumers";
+import { fileURLToPath } from "node:url";
+import { describe, expect, test } from "vitest";
+import { CLI, relaySandbox } from "../support/cli";
+import { outputOf, untilExists } from "../support/observe";
+import { privateCloud } from "../support/private-cloud";
+import { DEBIAN, tempFolder } from "../support/sandboxes";
+
+async function operator(context) {
+  const started = await privateCloud(context, { image: DEBIAN });
+  const { cloud, runtime } = started;
+  const [backend, env] = [["--url", cloud.url], { MSB_API_KEY: cloud.apiKey }];
+  const handle = await runtime.launch({ name: "box", labels: { team: "a=b" } });
+  const start = (sessionId, command, options) => runtime.startScript(handle, { sessionId, command, ...options }).then(() => runtime.getRun(handle, sessionId));
+  return { ...started, handle, start, backend, env, cli: (...args) => relaySandbox([...backend, ...args], env) };
+}
+
+const rowsOf = ({ stdout }) => stdout.trimEnd().split("\n").map((line) => line.split(/ {2,}/));
+
+describe.concurrent("relay-sandbox", () => {
+  test("ls shows age, lease and live runs, filters by label, and escapes what a label says", async (context) => {
+    const { runtime, handle, start, cli } = await operator(context);
+    await runtime.stop(await runtime.launch({ name: "off", labels: { note: "\x1b[2J\n\x9b\u202e" } }));
+    await (await start("done", "true")).wait();
+    await start("live", "sleep 600");
+    const age = expect.stringMatching(/^\d+s$/);
+    expect(rowsOf(await cli("ls"))).toEqual([
+      ["NAME", "STATE", "AGE", "LEASE", "LIVE RUNS", "LABELS"],
+      ["off", "stopped", age, "-", "-", String.raw`note=\u001b[2J\n\u009b\u202e`],
+      ["box", "started", age, "free", "1", "team=a=b"],
+    ]);
+    expect((await cli("ls", "--json")).stdout).toMatch(/^[ -~]+\n$/);
+
+    const lease = await runtime.acquireLeaseById(handle.id, { ttlMs: 600_000 });
+    expect(rowsOf(await cli("ls", "--label", "team=a=b"))[1][3]).toMatch(/^#1, (9m\d+|10m0)s left$/);
+    await lease.tieToRun("live");
+    expect(JSON.parse((await cli("ls", "--json", "--label=team=a=b")).stdout)).toEqual([
+      { name: "box", state: "STARTED", createdAt: expect.any(String), labels: { team: "a=b" }, lease: { token: 1, expiresAt: null }, liveRuns: ["live"] },
+    ]);
+  });
+
+  test("ls lists a sandbox that cannot be asked, and says so", async (context) => {
+    const { cloud, cli } = await operator(context);
+    await cloud.fault({ route: "agent", action: "status", status: 403, times: Infinity });
+    const listed = await cli("ls");
+    expect([listed.code, rowsOf(listed)[1].slice(3, 5), listed.stderr]).toEqual([1, ["?", "?"], expect.stringContaining("box: ")]);
+  });
+
+  test("runs, logs and kill", async (context) => {
+    const sandbox = await operator(context);
+    const { start, cli } = sandbox;
+    await (await start("first\x07", "printf 'a\\033'\nexit 3", { user: "root" })).wait();
+    await start("-second", `echo out; echo err >&2; ${untilExists("/tmp/go")}; echo end; exit 5`, { separateStderr: true });
+    await start("third", "sleep 600");
+    const [time, took] = [expect.stringMatching(/^\d{4}-.*:\d\dZ$/), expect.stringMatching(/^\d+s$/)];
+    expect(rowsOf(await cli("runs", "box"))).toEqual([
+      ["RUN", "STATE", "STARTED", "DURATION", "COMMAND"],
+      [String.raw`first\u0007`, "exited (3)", time, took, String.raw`printf 'a\033'\nexit 3`],
+      ["-second", "running", time, took, expect.stringContaining("echo out")],
+      ["third", "running", time, took, "sleep 600"],
+    ]);
+    expect(await cli("logs", "box", "first\x07")).toEqual({ code: 0, stdout: "a\x1b", stderr: "" });
+
+    const following = cli("logs", "--follow", "box", "--", "-second");
+    await outputOf(sandbox, ": >/tmp/go");
+    expect(await following).toEqual({ code: 5, stdout: "out\nend\n", stderr: "err\n" });
+    expect(await cli("kill", "box", "third")).toEqual({ code: 0, stdout: "killed\n", stderr: "" });
+    expect(await cli("logs", "box", "third", "-f", "--json")).toMatchObject({ code: 143, stdout: '{"exitCode":143,"reason":"killed"}\n' });
+  });
+
+  test("each kind of failure has its exit code", async (context) => {
+    const sandbox = await operator(context);
+    const { runtime, handle, start, cli } = sandbox;
+    await outputOf(sandbox, `kill -9 ${(await (await start("lost", "sleep 600")).status()).commandId}`);
+    const calls = [["runs", "absent"], ["logs", "box", "absent"], ["kill", "box", "absent"], ["logs", "box", "lost", "-f"], ["shell", "box"]];
+    expect(await Promise.all(calls.map(async (args) => (await cli(...args)).code))).toEqual([127, 127, 127, 126, 2]);
+    await runtime.stop(handle);
+    const { code, stdout } = await cli("runs", "box", "--json");
+    expect([code, JSON.parse(stdout).error.code]).toEqual([125, "sandboxNotRunning"]);
+  });
+
+  test("logs ends quietly when its reader has had enough", async (context) => {
+    const { start, backend, env } = await operator(context);
+    await start("long", "seq 2000000");
+    const child = spawn(CLI, ["logs", "-f", "box", "long", ...backend], { env: { ...process.env, ...env } });
+    await once(child.stdout, "data");
+    child.stdout.destroy();
+    expect(await Promise.all([child.stderr.toArray(), once(child, "exit")])).toEqual([[], [141, null]]);
+  });
+
+  test.for([["exit", 7], ["term", 143], ["cut", 125]])("shell passes on keys and sizes, and restores the terminal after %s", async ([ending, code], context) => {
+    const { cloud, backend, env } = await operator(context);
+    const terminal = spawn("python3", [fileURLToPath(new URL("../support/terminal.py", import.meta.url)), ending, CLI, "shell", "box", ...backend], { env: { ...process.env, ...env } });
+    if (ending === "cut") terminal.stderr.once("data", () => cloud.cutConnections());
+    expect(await json(terminal.stdout)).toEqual({ code, wasRaw: true, isRestored: true });
+  });
+
+  test.for([
+    ["", "Give a command"], ["lst --backend local", 'no command "lst"'], ["ls", "Give one of"], ["ls --backend cloud", "--profile NAME"],
+    ["ls --backend local --profile a", "Give one of"], ["ls --url http://127.0.0.1:1", "MSB_API_KEY"], ["runs --backend local", "takes SANDBOX"],
+    ["ls --follow --backend local", "has no --follow"], ["ls --labels a --backend local", "--labels"], ["ls --label a --backend local", "KEY=VALUE"],
+  ])("refuses `%s`", async ([line, words]) => {
+    expect(await relaySandbox(line.split(" ").filter(Boolean), { MSB_BACKEND: "local" })).toEqual({ code: 2, stdout: "", stderr: expect.stringContaining(words) });
+  });
+
+  test("--help needs no addon, and doctor says how to get one", async () => {
+    const env = { MICROSANDBOX_ADDON_PATH: "/absent.node" };
+    expect(await relaySandbox(["ls", "--help"], env)).toMatchObject({ code: 0, stdout: expect.stringContaining("Exit codes") });
+    expect(await relaySandbox(["doctor", "--backend=local"], env)).toMatchObject({ code: 1, stdout: expect.stringMatching(/addon +FAILED.*Unset MICROSANDBOX_ADDON_PATH/) });
+  });
+
+  test("doctor tries a key or a profile, and shows no key", async (context) => {
+    const [{ cloud }, home] = [await privateCloud(context), tempFolder(context)];
+    writeFileSync(join(home, "config.json"), JSON.stringify({ profiles: { ci: { backend: "cloud", url: cloud.url, api_key_ref: "env:KEY" } } }));
+    expect(await relaySandbox(["doctor", "--profile", "ci"], { MSB_HOME: home, KEY: cloud.apiKey })).toMatchObject({ code: 0, stdout: expect.stringMatching(/credentials +ok/) });
+    expect(await relaySandbox(["doctor", "--url", cloud.url], { MSB_API_KEY: "hunter2" })).toMatchObject({ code: 1, stdout: expect.stringMatching(/^(?!.*hunter2).*credentials +FAILED.*Check that the API key/s) });
+    expect((await cloud.requests()).http.map(({ method }) => method)).toEqual(["GET", "GET"]);
+  });
+
+  test("doctor finds a wrong msb and a damaged home, and changes nothing", async (context) => {
+    const folder = tempFolder(context);
+    const [home, msb] = [join(folder, "home"), join(folder, "msb")];
+    writeFileSync(msb, "#!/bin/sh\necho msb 0.7.1\n");
+    chmodSync(msb, 0o755);
+    const everything = () => readdirSync(folder, { recursive: true }).map((path) => [path, statSync(join(folder, path)).mtimeMs]);
+    async function doctor(env?) {
+      const before = everything();
+      const { stdout } = await relaySandbox(["doctor", "--backend", "local", "--home", home, "--json"], env);
+      expect(everything()).toEqual(before);
+      return Object.fromEntries(JSON.parse(stdout).map(({ check, ok, message }) => [check, ok || message]));
+    }
+    expect(await doctor({ MSB_PATH: msb })).toMatchObject({ addon: true, msb: expect.stringMatching(/0\.7\.1.*npm install/), virtualization: expect.anything(), home: true });
+    await relaySandbox(["ls", "--backend", "local", "--home", home]);
+    expect(await doctor()).toMatchObject({ msb: true, home: true });
+    for (const file of readdirSync(join(home, "db"))) writeFileSync(join(home, "db", file), "damaged ".repeat(1000));
+    expect((await doctor()).home).toContain("Restore the `db` folder");
+  });
+});

@@ -1,0 +1,63 @@
+// Temporal runs each of these at least once, so each can be repeated.
+
+import { constants } from "node:fs";
+import { open } from "node:fs/promises";
+import { activityInfo, ApplicationFailure, cancellationSignal, heartbeat } from "@temporalio/activity";
+
+/** @typedef {{ id: string }} Handle */
+/** @typedef {{ exitCode: number, attempt: number, resumedAt: number }} JobOutcome */
+
+/**
+ * Beats while `work` runs, since a job may be silent for long.
+ * @template T
+ * @param {() => Promise<T>} work
+ * @param {() => number} [progress]
+ * @returns {Promise<T>}
+ */
+function beating(work, progress) {
+  const timer = setInterval(() => heartbeat(progress?.()), 500);
+  return work().finally(() => clearInterval(timer));
+}
+
+/** @param {import("@agent-relay/microsandbox").MicrosandboxRuntime} runtime */
+export const createActivities = (runtime) => ({
+  /** @param {string} name @returns {Promise<Handle>} */
+  takeSandbox: (name) => beating(async () => (await runtime.getOrLaunch({ name, memoryMiB: 256, signal: cancellationSignal() })).handle),
+
+  /** @param {{ handle: Handle, sessionId: string, command: string, logPath: string }} job @returns {Promise<JobOutcome>} */
+  async runJob({ handle, sessionId, command, logPath }) {
+    const [{ attempt, heartbeatDetails: resumedAt = 0 }, signal] = [activityInfo(), cancellationSignal()];
+    const log = await open(logPath, constants.O_CREAT | constants.O_WRONLY);
+    let offset = resumedAt;
+    async function follow() {
+      // A later attempt adopts the first one's run.
+      await runtime.startScript(handle, { sessionId, command, signal });
+      const run = runtime.getRun(handle, sessionId);
+      for await (const { data, nextOffset } of run.output({ from: offset, follow: true, signal })) {
+        // The last heartbeat may lag the last write, so each chunk goes to its own place.
+        await log.write(data, 0, data.length, offset);
+        offset = nextOffset;
+      }
+      return { exitCode: (await run.wait({ signal })).exitCode, attempt, resumedAt };
+    }
+    try {
+      return await beating(follow, () => offset);
+    } catch (error) {
+      // It may have had its effect, and no retry can learn its outcome.
+      const isLost = /** @type {NodeJS.ErrnoException} */ (error).code === "runLost";
+      throw isLost ? ApplicationFailure.fromError(error, { nonRetryable: true }) : error;
+    } finally {
+      await log.close();
+    }
+  },
+
+  /** @param {Handle} handle @param {string} path @returns {Promise<string>} */
+  readFile: (handle, path) => beating(() => runtime.fs(handle).readFile(path, "utf8")),
+
+  /** @param {string} name @returns {Promise<void>} */
+  destroySandbox: (name) =>
+    beating(async () => {
+      const handle = await runtime.getById(name, { owned: true });
+      if (handle) await runtime.destroy(handle);
+    }),
+});

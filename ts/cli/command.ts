@@ -1,0 +1,44 @@
+// What the commands share.
+
+import type { MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandbox";
+
+/** The high ones are unlikely to be a run's own, which `logs --follow` and `shell` pass on. */
+export const EXIT = { ok: 0, problems: 1, usage: 2, failed: 125, lost: 126, notFound: 127 } as const;
+
+export class Refusal extends Error {
+  readonly exitCode: number;
+
+  constructor(exitCode: number, message: string) {
+    super(message);
+    this.exitCode = exitCode;
+  }
+}
+
+export interface Invocation {
+  runtime: MicrosandboxRuntime;
+  operands: string[];
+  options: { json?: boolean; follow?: boolean; label?: string[]; user?: string };
+}
+
+export interface Command {
+  operands: string[];
+  /** Besides the ones that every command takes. */
+  options: string[];
+  run(invocation: Invocation): Promise<number>;
+}
+
+export async function sandboxOf({ runtime, operands: [name = ""] }: Invocation): Promise<RuntimeHandle> {
+  const handle = await runtime.getById(name);
+  if (!handle) throw new Refusal(EXIT.notFound, `There is no sandbox "${name}" on this backend`);
+  return handle;
+}
+
+/** A few at a time, in order. */
+export async function mapInTurn<Item, Result>(items: Item[], work: (item: Item) => Promise<Result>): Promise<Result[]> {
+  const [results, left] = [[] as Result[], items.entries()];
+  const worker = async (): Promise<void> => {
+    for (const [index, item] of left) results[index] = await work(item);
+  };
+  await Promise.all(Array.from({ length: 32 }, worker));
+  return results;
+}

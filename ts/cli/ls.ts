@@ -1,0 +1,69 @@
+import type { LeaseInfo, MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandbox";
+import { type Command, EXIT, mapInTurn, Refusal } from "./command";
+import { complain, duration, messageOf, printJson, printTable } from "./output";
+
+/** So that one hung guest does not hold up the list. */
+const PATIENCE_MS = 15_000;
+
+interface Row {
+  name: string;
+  state: string | undefined;
+  createdAt: string | null;
+  labels?: Record<string, string>;
+  /** Absent, as is `liveRuns`, if the guest was not asked or did not answer. */
+  lease?: LeaseInfo | null;
+  liveRuns?: Array<string | null>;
+  error?: string;
+}
+
+function labelsOf(pairs: string[]): Record<string, string> {
+  const labels = new Map<string, string>();
+  for (const pair of pairs) {
+    const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
+    if (key === undefined) throw new Refusal(EXIT.usage, `--label takes KEY=VALUE, not "${pair}"`);
+    if ((labels.get(key) ?? value) !== value) throw new Refusal(EXIT.usage, `--label gives "${key}" two values`);
+    labels.set(key, value);
+  }
+  return Object.fromEntries(labels);
+}
+
+async function describe(runtime: MicrosandboxRuntime, handle: RuntimeHandle): Promise<Row> {
+  const row: Row = { name: handle.id, state: handle.state, createdAt: handle.createdAt ?? null };
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const questions: Array<Promise<unknown>> = [runtime.getLabels(handle).then((labels) => (row.labels = labels))];
+  if (handle.state === "STARTED") {
+    questions.push(
+      runtime.getLease(handle, { signal }).then((lease) => (row.lease = lease)),
+      runtime.listRuns(handle, { signal }).then((runs) => (row.liveRuns = runs.filter(({ state }) => state === "running").map(({ sessionId }) => sessionId))),
+    );
+  }
+  const failure = (await Promise.allSettled(questions)).find((answer) => answer.status === "rejected");
+  return failure ? { ...row, error: signal.aborted ? `It did not answer within ${duration(PATIENCE_MS)}` : messageOf(failure.reason) } : row;
+}
+
+function cellsOf({ name, state = "", createdAt, labels, lease, liveRuns }: Row): string[] {
+  const unknown = state === "STARTED" ? "?" : "-";
+  const until = lease?.expiresAt ? `${duration(Date.parse(lease.expiresAt) - Date.now())} left` : "while its run lives";
+  return [
+    name,
+    state.toLowerCase(),
+    createdAt ? duration(Date.now() - Date.parse(createdAt)) : "?",
+    lease === undefined ? unknown : lease ? `#${lease.token}, ${until}` : "free",
+    liveRuns ? String(liveRuns.length) : unknown,
+    labels ? Object.entries(labels).map(([key, value]) => `${key}=${value}`).join(",") : "?",
+  ];
+}
+
+export const ls: Command = {
+  operands: [],
+  options: ["label"],
+  async run({ runtime, options }) {
+    const handles = await runtime.findAllByLabels(labelsOf(options.label ?? []), { states: null });
+    const rows = await mapInTurn(handles, (handle) => describe(runtime, handle));
+    if (options.json) printJson(rows);
+    else printTable(["NAME", "STATE", "AGE", "LEASE", "LIVE RUNS", "LABELS"], rows.map(cellsOf));
+    const failed = rows.filter((row) => row.error !== undefined);
+    for (const { name, error } of failed) complain(`${name}: ${error}`);
+    return failed.length > 0 ? EXIT.problems : EXIT.ok;
+  },
+};

@@ -1,0 +1,101 @@
+#!/usr/bin/env node
+// relay-sandbox: a look inside sandboxes, for operators.
+
+import { constants } from "node:os";
+import { parseArgs } from "node:util";
+import { MicrosandboxRuntime, type MicrosandboxRuntimeOptions } from "@agent-relay/microsandbox";
+import { type Command, EXIT, Refusal } from "./command";
+import { doctor } from "./doctor";
+import { ls } from "./ls";
+import { complain, messageOf, printJson } from "./output";
+import { kill, logs, runs } from "./runs";
+import { shell } from "./shell";
+
+/** Set by the build. */
+declare const PACKAGE_VERSION: string;
+
+const HELP = `Usage: relay-sandbox COMMAND BACKEND [OPTIONS]
+
+Commands
+  doctor                        Check what the backend needs. Changes nothing
+  ls [--label KEY=VALUE]...     List sandboxes, with their age, lease and live runs
+  runs SANDBOX                  List its durable runs
+  logs SANDBOX RUN [--follow]   Print a run's output. With --follow, until it ends
+  kill SANDBOX RUN              End a run and all that it started
+  shell SANDBOX [--user USER]   Open a terminal
+
+Backend, one of
+  --backend local               MicroVMs on this machine. --home FOLDER replaces MSB_HOME
+  --profile NAME                A cloud profile in microsandbox's config.json
+  --url URL                     A cloud, with its key in MSB_API_KEY
+
+Options
+  --json                        Print JSON. For logs, one object on each line
+  --run-state-dir FOLDER        The runStateDir that the runs were started with
+  -h, --help, --version
+
+Exit codes
+  0    Done                     125  The call failed
+  1    A check failed, or ls    126  The run or the shell was lost
+       could not ask them all   127  No such sandbox or run
+  2    Wrong usage
+  logs --follow and shell otherwise exit with the code of the run or the shell.
+
+To create, stop or remove sandboxes and images, use msb.`;
+
+const COMMANDS = new Map<string, Command>(Object.entries({ doctor, ls, runs, logs, kill, shell }));
+const [flag, text] = [{ type: "boolean" }, { type: "string" }] as const;
+const SHARED = { backend: text, profile: text, url: text, home: text, "run-state-dir": text, json: flag, version: flag, help: { ...flag, short: "h" } } as const;
+const OPTIONS = { ...SHARED, label: { ...text, multiple: true }, follow: { ...flag, short: "f" }, user: text } as const;
+
+const usage = (problem: string): Refusal => new Refusal(EXIT.usage, problem);
+
+/** Never a default, since the same command would then mean another fleet on another machine. */
+function backendOf({ backend, profile, url }: { backend?: string; profile?: string; url?: string }, count: number): MicrosandboxRuntimeOptions["backend"] {
+  if (count !== 1) throw usage("Give one of --backend local, --profile NAME and --url URL");
+  if (profile) return { kind: "cloud", profile };
+  if (url) {
+    const apiKey = process.env.MSB_API_KEY?.trim();
+    if (!apiKey) throw usage("--url needs the API key in MSB_API_KEY");
+    return { kind: "cloud", url, apiKey };
+  }
+  if (backend === undefined) throw usage("--profile and --url must not be empty");
+  if (backend !== "local") throw usage('--backend takes only "local". For a cloud, give --profile NAME or --url URL');
+  return backend;
+}
+
+async function main(): Promise<number> {
+  const { values, positionals: [name, ...operands], tokens } = parseArgs({ options: OPTIONS, allowPositionals: true, tokens: true });
+  if (values.help || values.version || name === "help") return console.log(values.version ? PACKAGE_VERSION : HELP), EXIT.ok;
+  const command = COMMANDS.get(name ?? "");
+  if (!command) throw usage(`${name === undefined ? "Give a command" : `There is no command "${name}"`}: ${[...COMMANDS.keys()].join(", ")}`);
+  if (operands.length !== command.operands.length) throw usage(`${name} takes ${command.operands.join(" and ") || "no argument"}`);
+  const stray = Object.keys(values).find((option) => !(option in SHARED) && !command.options.includes(option));
+  if (stray) throw usage(`${name} has no --${stray}`);
+
+  const backend = backendOf(values, tokens.filter((token) => token.kind === "option" && ["backend", "profile", "url"].includes(token.name)).length);
+  if (values.home !== undefined && backend !== "local") throw usage("--home goes with --backend local");
+  // Nothing is launched, so the image is never used.
+  const runtime = new MicrosandboxRuntime({ backend, image: "none", homeDir: "/", home: values.home, runStateDir: values["run-state-dir"], lookupTimeoutMs: 60_000 });
+  return await command.run({ runtime, operands, options: values });
+}
+
+function exitCodeOf(error: NodeJS.ErrnoException): number {
+  if (error instanceof Refusal) return error.exitCode;
+  if (error.code?.startsWith("ERR_PARSE_ARGS") || error.code === "invalidArgument") return EXIT.usage;
+  return error.code === "runLost" ? EXIT.lost : ["runNotFound", "sandboxNotFound"].includes(error.code ?? "") ? EXIT.notFound : EXIT.failed;
+}
+
+// As other tools end when `head` has had enough.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on("error", ({ code }: NodeJS.ErrnoException) => process.exit(code === "EPIPE" ? 128 + constants.signals.SIGPIPE : EXIT.failed));
+}
+
+main().then(
+  (code) => (process.exitCode = code),
+  (error: NodeJS.ErrnoException) => {
+    process.exitCode = exitCodeOf(error);
+    if (process.argv.includes("--json")) printJson({ error: { code: error.code, message: messageOf(error) } });
+    complain(`${messageOf(error)}${process.exitCode === EXIT.usage ? "\nSee relay-sandbox --help" : ""}`);
+  },
+);
