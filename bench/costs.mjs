@@ -4,13 +4,14 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { readdirSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { checkout } from "../testbed/setup.mjs";
 import { FILE_MEASURES } from "./files.mjs";
 import { LIVE_MEASURES } from "./live.mjs";
 import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./measuring.mjs";
+import { POOL_MEASURES } from "./pools.mjs";
 import { median, quantile, rounded } from "./stats.mjs";
 import { bundleOf, timed } from "./work.mjs";
 
@@ -49,7 +50,7 @@ const MEASURES = {
     const warm = busy.slice(100);
     const p99 = quantile(warm, 0.99);
     const result = `${rounded(p99)} ms at p99, ${rounded(median(warm))} ms at the median`;
-    return { title: "Event loop busy for a warm exec, all its steps together", result, target: "under 1 ms at p99", isMet: p99 < 1 };
+    return { title: "Event loop busy for a warm exec, all its steps together", result, target: "0.5 ms at p99", isMet: p99 <= 0.5 };
   }),
 
   upload: withSandbox((handle, folder) => {
@@ -69,14 +70,25 @@ const MEASURES = {
 
   follow: withSandbox(async (handle) => {
     const { sessionId } = await runtime.startScript(handle, { command: `dd if=/dev/zero bs=${MIB} count=1024 2>/dev/null` });
-    return extraMemory("Following 1 GiB of a run's output, with a 2 s stall", async () => {
+    /** @param {number} stallMs */
+    async function follow(stallMs) {
       let bytes = 0;
       for await (const { data } of runtime.getRun(handle, sessionId).output({ follow: true })) {
-        if (bytes === 0) await sleep(2000);
+        if (bytes === 0) await sleep(stallMs);
         bytes += data.length;
       }
       assert.equal(bytes, GIB);
-    });
+    }
+    const memory = await extraMemory("", () => follow(2000));
+    const pairs = [];
+    while (pairs.length < 3) pairs.push([await timed(() => follow(0)), await timed(() => runtime.downloadFile(handle, `/tmp/microsandbox-run/${sessionId}/out`, "/dev/null"))]);
+    const [following, download] = [0, 1].map((side) => median(pairs.map((pair) => pair[side])) / 1000);
+    return {
+      title: "Following 1 GiB of a run's output, beside its download",
+      result: `${rounded(following)} s against ${rounded(download)} s: ${rounded(following / download)}×. With a 2 s stall, as it is written: ${memory.result}`,
+      target: `1.5× at most; ${memory.target}`,
+      isMet: following / download <= 1.5 && memory.isMet,
+    };
   }),
 
   wait: withSandbox(async (handle) => {
@@ -93,6 +105,7 @@ const MEASURES = {
   }),
 
   ...LIVE_MEASURES,
+  ...POOL_MEASURES,
 
   async drain() {
     const times = [];
@@ -115,35 +128,6 @@ const MEASURES = {
   }),
 
   ...FILE_MEASURES,
-
-  async fleet() {
-    const handles = (await cloud.seed(500, {}, { prefix: "fleet", boot: true })).map((id) => ({ id }));
-    const runs = [];
-    while (runs.length < handles.length) {
-      const batch = handles.slice(runs.length, runs.length + 50);
-      runs.push(...(await Promise.all(batch.map((handle) => runtime.startScript(handle, { command: "sleep 86400" })))));
-    }
-    let [polls, errors] = [0, 0];
-    const start = performance.now();
-    const polling = handles.map(async (handle, index) => {
-      for (let second = 0; second < 60; second++, polls++) {
-        await sleep(Math.max(0, start + second * 1000 + index * 2 - performance.now()));
-        await runtime.getScriptStatus(handle, runs[index].sessionId, runs[index].commandId).catch(() => errors++);
-      }
-    });
-    const usage = () => ({ mib: process.memoryUsage.rss() / MIB, descriptors: readdirSync("/proc/self/fd").length });
-    const early = await sleep(20_000).then(usage);
-    await Promise.all(polling);
-    const [late, seconds] = [usage(), (performance.now() - start) / 1000];
-    return {
-      title: "500 sandboxes, each polled every second, for a minute",
-      result:
-        `${errors} errors in ${polls.toLocaleString("en-US")} polls over ${rounded(seconds)} s. From second 20 to the end: ` +
-        `${rounded(early.mib)} to ${rounded(late.mib)} MiB, ${early.descriptors} to ${late.descriptors} descriptors`,
-      target: "no error; memory within 10%; no more descriptors",
-      isMet: errors === 0 && late.mib < early.mib * 1.1 && late.descriptors <= early.descriptors,
-    };
-  },
 };
 
 console.log(JSON.stringify(await MEASURES[process.argv[2]]()));

@@ -7,18 +7,12 @@ import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./measuring.mjs";
+import { cloud, collect, extraMemory, GIB, MIB, roundTrips, runtime, withSandbox } from "./measuring.mjs";
 import { RTT_MS } from "./report.mjs";
 import { median, rounded } from "./stats.mjs";
 import { timed } from "./work.mjs";
 
 /** @typedef {import("./measuring.mjs").Row} Row @typedef {{ id: string }} Handle */
-
-/** @param {string} title @param {number[]} times @param {number} limit @returns {Row} */
-function roundTrips(title, times, limit) {
-  const trips = median(times) / RTT_MS;
-  return { title, result: `${rounded(median(times))} ms: ${rounded(trips)} round trips`, target: `${limit} at most`, isMet: trips <= limit };
-}
 
 /** @param {Handle} handle */
 const agentPid = async (handle) => (await cloud.sandboxes()).find(({ name }) => name === handle.id)?.pid;
@@ -134,5 +128,45 @@ export const LIVE_MEASURES = {
       target: "under 5%; none fails",
       isMet: percent < 5 && failed === 0,
     };
+  }),
+
+  async watch() {
+    const handles = (await cloud.seed(500, {}, { prefix: "watch", boot: true })).map((id) => ({ id }));
+    const runs = [];
+    while (runs.length < handles.length) runs.push(...(await Promise.all(handles.slice(runs.length, runs.length + 20).map((handle) => interactiveRun(handle, "read -r line")))));
+    const waits = runs.map((run) => run.wait());
+    await sleep(15_000);
+    const before = process.cpuUsage();
+    const elapsedMs = await timed(() => sleep(30_000));
+    const { user, system } = process.cpuUsage(before);
+    const percent = (user + system) / 10 / elapsedMs;
+    const ends = [];
+    for (const [index, run] of runs.entries()) ends.push(await timed(() => Promise.all([run.write("\n"), waits[index]]), ([, { exitCode }]) => assert.equal(exitCode, 0)));
+    const worst = Math.max(...ends);
+    return {
+      title: "Watching a run on each of 500 sandboxes to its end",
+      result: `${rounded(percent)}% of a core while they are silent. From telling one to exit until \`wait\` answers: ${rounded(median(ends))} ms, ${rounded(worst)} ms at worst`,
+      target: "under 5%; under 200 ms",
+      isMet: percent < 5 && worst < 200,
+    };
+  },
+
+  kills: withSandbox(async (handle) => {
+    const runs = [];
+    const start = async () => runtime.getRun(handle, (await runtime.startExec(handle, "sleep 86400")).sessionId);
+    /** @param {number} count */
+    async function kill(count) {
+      while (runs.length < 200) runs.push(await start());
+      await sleep(500);
+      const doomed = runs.splice(0, count);
+      return timed(() => Promise.all(doomed.map((run) => run.kill())), async () => assert.equal((await doomed[count - 1].wait()).reason, "killed"));
+    }
+    // The least that a kill takes: a request, and two writes to disk for the run's result.
+    const least = (/** @type {number} */ count) => timed(() => Promise.all(Array.from({ length: count }, () => runtime.exec(handle, "sync /; sync /"))));
+    const turns = [];
+    while (turns.length < 9) turns.push([await kill(1), await kill(50), await least(1), await least(50)]);
+    const [one, fifty, leastOne, leastFifty] = [0, 1, 2, 3].map((index) => median(turns.map((turn) => turn[index])));
+    const result = `${rounded(fifty)} ms, and one ${rounded(one)} ms: ${rounded(fifty / one)}×. Probe: ${rounded(leastFifty)} and ${rounded(leastOne)} ms`;
+    return { title: "Killing 50 of 200 live runs at once", result, target: "under 3×", isMet: fifty / one < 3 };
   }),
 };

@@ -6,7 +6,8 @@ import { join } from "node:path";
 import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
 import { connectCloud } from "../testbed/cloud/index.mjs";
 import { BUSYBOX } from "../testbed/images.mjs";
-import { rounded } from "./stats.mjs";
+import { RTT_MS } from "./report.mjs";
+import { median, rounded } from "./stats.mjs";
 import { timed } from "./work.mjs";
 
 /** @typedef {{ title: string, result: string, target: string, isMet: boolean }} Row */
@@ -42,4 +43,10 @@ export async function extraMemory(title, work) {
   const ms = await timed(work);
   const extraMiB = (process.resourceUsage().maxRSS * 1024 - before) / MIB;
   return { title, result: `${rounded(extraMiB)} MiB more memory, in ${rounded(ms / 1000)} s`, target: "under 64 MiB", isMet: extraMiB < 64 };
+}
+
+/** @param {string} title @param {number[]} times @param {number} limit @returns {Row} */
+export function roundTrips(title, times, limit) {
+  const trips = median(times) / RTT_MS;
+  return { title, result: `${rounded(median(times))} ms: ${rounded(trips)} round trips`, target: `${limit} at most`, isMet: trips <= limit };
 }

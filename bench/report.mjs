@@ -4,9 +4,10 @@ import { median, quantile, rounded } from "./stats.mjs";
 import { WORK } from "./work.mjs";
 
 /**
- * @typedef {Record<string, { sdk: number[], ours: number[] }>} Samples
+ * @typedef {{ ours: number[], best: number[], original?: number[], probe?: number[] }} Times
+ * @typedef {Record<string, Times>} Samples
  * @typedef {"microvm" | "cloud"} Place
- * @typedef {{ machine: string, microvm?: Samples, cloud?: Samples, costs: import("./costs.mjs").Row[] }} Results
+ * @typedef {{ machine: string, microvm: Samples, cloud: Samples, costs: Record<string, import("./measuring.mjs").Row> }} Results
  */
 
 export const RTT_MS = 20;
@@ -17,8 +18,8 @@ const PLACES = {
 };
 const places = /** @type {Place[]} */ (Object.keys(PLACES));
 
-/** @param {{ sdk: number[], ours: number[] }} samples */
-const ratioOf = ({ sdk, ours }) => median(sdk) / median(ours);
+/** @param {Times} times @param {number[]} [baseline] */
+const ratioOf = ({ ours, best }, baseline = best) => median(baseline) / median(ours);
 /** @param {number[]} samples */
 const spread = (samples) => `${rounded(median(samples))} (${rounded(quantile(samples, 0.25))}–${rounded(quantile(samples, 0.75))})`;
 /** @param {string} target @param {boolean} isMet */
@@ -30,29 +31,49 @@ const table = (head, rows) => [head, head.map(() => "---"), ...rows].map((cells)
 export function markdown(results) {
   const sections = [results.machine];
   for (const place of places) {
-    const rows = Object.entries(results[place] ?? {}).map(([name, samples]) => {
-      const [ratio, target] = [ratioOf(samples), WORK[name].target[place] ?? 1];
-      const cells = [WORK[name].title, String(samples.ours.length), spread(samples.sdk), spread(samples.ours)];
-      return [...cells, `**${rounded(ratio)}×**`, verdict(`${target}×`, ratio >= target)];
+    const measured = Object.entries(WORK).filter(([name]) => results[place][name]);
+    const rows = measured.map(([name, { title, target: { [place]: target = 1 } }]) => {
+      const times = results[place][name];
+      const { ours, best, original } = times;
+      const against = (/** @type {number[]} */ baseline, /** @type {number} */ least) =>
+        `${rounded(median(baseline))} | **${rounded(ratioOf(times, baseline))}×** | ${verdict(`${least}×`, ratioOf(times, baseline) >= least)}`;
+      return [title, String(ours.length), spread(ours), against(best, original ? 1 : target), original ? against(original, target) : "| | "];
     });
-    const head = ["Work", "Samples", "npm SDK, ms", "This package, ms", "Ratio", "Target"];
+    const head = ["Work", "Samples", "This package, ms", "The SDK at its best, ms", "Ratio", "Target", "As the original calls it, ms", "Ratio", "Target"];
     if (rows.length > 0) sections.push(`### ${PLACES[place].title}`, table(head, rows));
+    const limits = measured.flatMap(([name, { title }]) => {
+      const { ours, original = [], probe } = results[place][name];
+      return probe ? [[title, spread(probe), `${rounded(median(original) / median(probe))}×`, `${rounded(median(ours) / median(probe))}×`]] : [];
+    });
+    if (limits.length > 0) sections.push(table(["The limit for any client", "Probe, ms", "Its ratio to the original's calls", "Our time over the probe's"], limits));
   }
-  const costs = results.costs.map(({ title, result, target, isMet }) => [title, result, verdict(target, isMet)]);
-  if (costs.length > 0) sections.push("### Costs to the calling process", table(["Measure", "Result", "Target"], costs));
+  const costs = Object.values(results.costs).map(({ title, result, target, isMet }) => [title, result, verdict(target, isMet)]);
+  if (costs.length > 0) sections.push("### Other measures", table(["Measure", "Result", "Target"], costs));
   return sections.join("\n\n");
+}
+
+const HEADLINES = ["exec", "status", "run", "bundle", "text-up", "tree-sync", "launch"];
+
+/** For the README. @param {Results} results @returns {string} */
+export function headlines(results) {
+  /** @param {Times | undefined} times */
+  function cell(times) {
+    const short = (/** @type {number[] | undefined} */ baseline) => `${Number(ratioOf(/** @type {Times} */ (times), baseline).toPrecision(2))}×`;
+    return times ? `**${short(times.best)}**${times.original ? ` (${short(times.original)})` : ""}` : "";
+  }
+  return table(["Work", "Real microVM", "Cloud"], HEADLINES.map((name) => [WORK[name].title, ...places.map((place) => cell(results[place][name]))]));
 }
 
 /** Bars on a logarithmic scale, from 1×. @param {Results} results @returns {string} */
 export function chart(results) {
-  const [left, top, rowHeight, decade] = [290, 64, 40, 165];
+  const [left, top, rowHeight, decade] = [340, 64, 40, 380];
   /** @param {number} ratio */
   const x = (ratio) => Number((left + Math.log10(ratio) * decade).toFixed(1));
   /** @param {number} at @param {number} y @param {string} content @param {string} [anchor] */
   const text = (at, y, content, anchor = "start") => `<text x="${at}" y="${y}" text-anchor="${anchor}">${content}</text>`;
   const bottom = top + Object.keys(WORK).length * rowHeight;
 
-  const grid = [1, 3, 10, 30, 100, 300].flatMap((ratio) => [
+  const grid = [1, 2, 3, 5, 10].flatMap((ratio) => [
     `<path d="M${x(ratio)} ${top - 6}V${bottom}" stroke="${ratio === 1 ? "#111" : "#ddd"}"/>`,
     text(x(ratio), bottom + 16, `${ratio}×`, "middle"),
   ]);
@@ -61,9 +82,9 @@ export function chart(results) {
     text(left + index * 140 + 18, 45, PLACES[place].title),
   ]);
   const bars = Object.entries(WORK).flatMap(([name, { title }], row) => [
-    text(left - 40, top + row * rowHeight + 20, title, "end"),
+    text(left - 80, top + row * rowHeight + 20, title, "end"),
     ...places.flatMap((place, index) => {
-      const samples = results[place]?.[name];
+      const samples = results[place][name];
       if (!samples) return [];
       const [end, y] = [x(ratioOf(samples)), top + row * rowHeight + index * 16];
       return [
@@ -75,7 +96,7 @@ export function chart(results) {
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 ${bottom + 28}" font-family="sans-serif" font-size="13">`,
     '<rect width="100%" height="100%" fill="#fff"/>',
-    text(left, 22, "Times as fast as the npm SDK (log scale)"),
+    text(left, 22, "Times as fast as the npm SDK at its best (log scale)"),
     ...grid,
     ...legend,
     ...bars,

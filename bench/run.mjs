@@ -1,28 +1,35 @@
 // npm run bench [-- [--write] [microvm] [cloud] [costs] [WORK or MEASURE...]]
 //
-// --write puts the figures and the chart into docs/, and needs a whole run.
+// Each run replaces its own rows in target/bench/results.json, and keeps the others. --write puts
+// them all into docs/ and the README, and needs every row.
 
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { cpus, totalmem } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { ensureNodeModules } from "../scripts/bootstrap.mjs";
 import { checkout, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
 import { npmTree } from "./npm-tree.mjs";
-import { chart, markdown, RTT_MS } from "./report.mjs";
+import { chart, headlines, markdown, RTT_MS } from "./report.mjs";
 import { WORK } from "./work.mjs";
 
 const PARTS = ["cloud", "costs", "microvm"];
-const MEASURES = ["import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "drain", "bundles", "small-file", "sync-bytes", "trees", "fleet"];
+const MEASURES = [
+  "import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "watch", "kills",
+  "acquire", "crowd", "socket", "drain", "bundles", "small-file", "sync-bytes", "trees",
+];
+const WARM_START = "warm-start";
 
 const { values, positionals } = parseArgs({ options: { write: { type: "boolean" } }, allowPositionals: true });
-const known = [...PARTS, ...Object.keys(WORK), ...MEASURES];
+const known = [...PARTS, ...Object.keys(WORK), ...MEASURES, WARM_START];
 const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". Choose from ${[...new Set(known)].join(", ")}`);
-if (values.write && positionals.length > 0) throw new Error("--write needs a whole run");
-/** The names given on the command line, or all of them. @param {string[]} names */
-const chosen = (names) => (names.some((name) => positionals.includes(name)) ? names.filter((name) => positionals.includes(name)) : names);
+/** Of these parts or rows, the ones named on the command line, or all if it names none of that kind. @param {string[]} names */
+function chosen(names) {
+  const named = positionals.filter((name) => PARTS.includes(name) === (names === PARTS));
+  return names.filter((name) => named.length === 0 || named.includes(name));
+}
 
 await ensureNodeModules();
 ensureMsb();
@@ -49,38 +56,53 @@ async function withCloud(use) {
   }
 }
 
+const machine =
+  `Measured on ${cpus().length} cores of ${cpus()[0].model.trim()}, with ${Math.round(totalmem() / 2 ** 30)} GiB of memory, ` +
+  `Linux and Node ${process.versions.node}.${hasHardwareVirtualization() ? "" : " The microVM figures come from an emulated host."}`;
+const read = (/** @type {string} */ name) => JSON.parse(readFileSync(join(out, name), "utf8"));
+const earlier = existsSync(join(out, "results.json")) ? read("results.json") : {};
 /** @type {import("./report.mjs").Results} */
-const results = {
-  machine:
-    `Measured on ${cpus().length} cores of ${cpus()[0].model.trim()}, with ${Math.round(totalmem() / 2 ** 30)} GiB of memory, ` +
-    `Linux and Node ${process.versions.node}.${hasHardwareVirtualization() ? "" : " The microVM figures come from an emulated host."}`,
-  costs: [],
-};
+const results = earlier.machine === machine ? earlier : { machine, microvm: {}, cloud: {}, costs: {} };
+const save = () => writeFileSync(join(out, "results.json"), JSON.stringify(results));
+
+/** @param {string[]} args */
+async function onMicroVms(...args) {
+  const status = await runWithMicroVms([process.execPath, ...args], { images: [BUSYBOX], outDir: out });
+  if (status !== 0) process.exit(status);
+}
+
 const work = chosen(Object.keys(WORK));
 for (const part of chosen(PARTS)) {
   console.error(part);
   if (part === "costs") {
     for (const measure of chosen(MEASURES)) {
       console.error(`  ${measure}`);
-      results.costs.push(JSON.parse(await withCloud((cloud) => node("bench/costs.mjs", measure, cloud.url, String(cloud.pid)))));
+      results.costs[measure] = JSON.parse(await withCloud((cloud) => node("bench/costs.mjs", measure, cloud.url, String(cloud.pid))));
+      save();
     }
-    continue;
+  } else if (work.length > 0) {
+    if (part === "cloud") await withCloud((cloud) => node("bench/compare.mjs", join(out, "cloud.json"), JSON.stringify(cloud.backend), ...work));
+    else await onMicroVms("bench/compare.mjs", "microvm.json", '"local"', ...work);
+    Object.assign(results[/** @type {import("./report.mjs").Place} */ (part)], read(`${part}.json`));
+    save();
   }
-  if (part === "cloud") {
-    await withCloud((cloud) => node("bench/compare.mjs", join(out, "cloud.json"), JSON.stringify(cloud.backend), ...work));
-  } else {
-    const command = [process.execPath, "bench/compare.mjs", "microvm.json", '"local"', ...work];
-    const status = await runWithMicroVms(command, { images: [BUSYBOX], outDir: out });
-    if (status !== 0) process.exit(status);
+  if (part === "microvm" && chosen([WARM_START]).length > 0) {
+    await onMicroVms("bench/acquire.mjs", "warm-start.json");
+    results.costs[WARM_START] = read("warm-start.json");
+    save();
   }
-  results[/** @type {import("./report.mjs").Place} */ (part)] = JSON.parse(readFileSync(join(out, `${part}.json`), "utf8"));
 }
 
+const costs = [...MEASURES, WARM_START];
+results.costs = Object.fromEntries(costs.filter((name) => results.costs[name]).map((name) => [name, results.costs[name]]));
 console.log(markdown(results));
-writeFileSync(join(out, "results.json"), JSON.stringify(results));
-writeFileSync(values.write ? "docs/performance.svg" : join(out, "performance.svg"), chart(results));
+writeFileSync(join(out, "performance.svg"), chart(results));
 if (values.write) {
-  const page = readFileSync("docs/performance.md", "utf8");
-  const figures = /(?<=<!-- figures -->)[^]*(?=<!-- \/figures -->)/;
-  writeFileSync("docs/performance.md", page.replace(figures, () => `\n${markdown(results)}\n`));
+  const places = /** @type {const} */ (["microvm", "cloud"]);
+  const missing = [...costs.filter((name) => !results.costs[name]), ...places.flatMap((place) => Object.keys(WORK).filter((name) => WORK[name].target[place] && !results[place][name]))];
+  if (missing.length > 0) throw new Error(`--write needs every row. Still to measure: ${missing.join(", ")}`);
+  writeFileSync("docs/performance.svg", chart(results));
+  for (const [page, text] of [["docs/performance.md", markdown(results)], ["README.md", headlines(results)]]) {
+    writeFileSync(page, readFileSync(page, "utf8").replace(/(?<=<!-- figures -->)[^]*(?=<!-- \/figures -->)/, () => `\n${text}\n`));
+  }
 }

@@ -136,6 +136,7 @@ test.concurrent.for([[BUSYBOX], [NONROOT], [NONROOT, 0]])("in %s a lease holds w
   expect(await tryToTake()).toBeNull();
   const beforeEnd = Date.now();
   await outputOf(sandbox, ": >/tmp/go");
+  if (image === BUSYBOX) await runtime.getRun(handle, "a job").remove({ kill: true });
   await eventually(tryToTake).toMatchObject({ token: 2 });
   expect(Date.now() - beforeEnd).toBeGreaterThanOrEqual(ttlMs - 20);
 });

@@ -46,12 +46,14 @@ describe.concurrent("a pool", () => {
     const { runtime, pool } = await poolOn(context, { reuse: true, setup: async (handle) => (ofSetup = await hang(handle, "server")) }, { image });
     const first = await pool.acquire();
     const ofTenant = await hang(first.handle, "job");
+    await outputOf({ runtime, handle: first.handle }, "echo 'echo >>/tmp/hops; sh /tmp/hop &' >/tmp/hop; sh /tmp/hop >/dev/null 2>&1");
     await first.release();
     await using second = await pool.acquire();
     expect([second.token > first.token, first.signal.aborted]).toEqual([true, true]);
     await eventually(ofTenant).toBe(0);
     expect(await ofSetup()).toBe(2);
-    await outputOf({ runtime, handle: second.handle }, "[ -e /tmp/job ]");
+    await outputOf({ runtime, handle: second.handle }, "rm /tmp/job /tmp/hops; sleep 0.2; [ ! -e /tmp/hops ]");
+    expect(await runtime.listRuns(second.handle)).toMatchObject([{ state: "running" }]);
   });
 
   test("serves its waiters in order, and lets one give up", async (context) => {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { eventually, MIB } from "../support/observe";
-import { runsIn, sharedRuns, textOf } from "../support/runs";
+import { eventually, MIB, sha256 } from "../support/observe";
+import { collect, runsIn, sharedRuns, textOf } from "../support/runs";
 import { cloudControls, ownSandbox, rejectionOf } from "../support/sandboxes";
 
 const framesSent = async (cloud) => (await cloud.requests()).frames;
@@ -20,17 +20,18 @@ test("wait holds one request open, and does not poll", async () => {
   expect((await framesSent(cloud)).toGuest["core.exec.request"]).toBe(3);
 });
 
-test("a stream fetches nothing while its reader is not asking", async () => {
+test("a stream fetches at most 8 MiB ahead of its reader, and splits no character between its reads", async () => {
   const { submit } = await sharedRuns();
-  const { run } = await submit(`head -c ${8 * MIB} /dev/zero`);
+  const { run } = await submit(`yes a€😀 | head -c ${9 * 2_300_000}`);
   await run.wait();
   const cloud = await cloudControls();
-  const reading = run.output({ follow: true });
-  while ((await reading.next()).value.nextOffset < MIB);
   await cloud.clearRequests();
+  const reading = run.text({ follow: true });
+  const first = await reading.next();
   await sleep(500);
-  expect((await framesSent(cloud)).toClient["core.fs.data"]).toBeUndefined();
-  expect((await reading.next()).value.nextOffset).toBeGreaterThan(MIB);
+  expect((await cloud.requests()).bytes.toClient).toBeLessThan(8.1 * MIB);
+  const rest = await collect(reading);
+  expect(sha256([first.value, ...rest].map(({ data }) => data).join(""))).toBe(sha256("a€😀\n".repeat(2_300_000)));
   await run.remove();
 });
 

@@ -1,5 +1,6 @@
 import { mkdirSync, readFileSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import released from "../released/a0543bb/scripts.json";
 import { FLAVOURS, SCRIPTS, faultBefore, startGuest, until } from "./guest";
@@ -22,7 +23,8 @@ describe.each(FLAVOURS)("a lease under $name", (flavour) => {
       ["release", "a", "LOST"], ["acquire", "c", "BUSY"],
     ];
     for (const [action, holder, verdict] of steps) expect(await ask(action, holder), `${action} ${holder}`).toBe(verdict);
-    await ask("renew", "b", { ttlCs: 5 });
+    expect([await ask("resume", "d", { ttlCs: 1, args: ["2"] }), await sleep(50), await ask("acquire", "c")]).toEqual(["HELD 2", undefined, "BUSY"]);
+    await ask("acquire", "b", { ttlCs: 5 });
     await until(async () => expect(await ask("acquire", "c")).toBe("HELD 3"));
     expect(await ask("renew", "b")).toBe("LOST");
   });

@@ -95,6 +95,10 @@ test("a spawned process takes input, is killed once or twice, and is aborted", a
   const controller = new AbortController();
   const aborted = await box.spawn({ command: "sleep 600", abortSignal: controller.signal });
   controller.abort();
-  expect(await rejectionOf(aborted.wait())).toBe(controller.signal.reason);
+  for (const cut of [aborted.wait(), text(aborted.stdout)].map(rejectionOf)) expect(await cut).toBe(controller.signal.reason);
+
+  const noisy = await box.spawn({ command: "head -c 30000000 /dev/zero >&2" });
+  await noisy.stderr.cancel();
+  expect(await noisy.wait()).toEqual({ exitCode: 0 });
   await expect(box.spawn({ command: "true", workingDirectory: "/absent" })).rejects.toMatchObject({ code: "cwdNotFound" });
 });

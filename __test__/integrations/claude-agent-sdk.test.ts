@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { fileURLToPath } from "node:url";
 import { createClaudeCodeSpawner } from "@agent-relay/microsandbox/claude-agent-sdk";
 import { AbortError, query } from "@anthropic-ai/claude-agent-sdk";
@@ -29,12 +30,14 @@ test("a conversation runs in the sandbox as its user, with none of this process'
   expect([env.HOST_SECRET, env.PATH === process.env.PATH]).toEqual([undefined, false]);
   await eventually(() => stderrLength).toBe(12 << 20);
 
-  expect((await converse("true", { env: { ...process.env, ADDED: "yes" } })).env).toSatisfy(({ ADDED, HOST_SECRET }) => ADDED && !HOST_SECRET);
-  expect((await converse("true", { env: { HOST_SECRET: process.env.HOST_SECRET } })).env.HOST_SECRET).toBe("hunter2");
+  const warned = once(process, "warning");
+  const stale = await converse("true", { env: { ...process.env, HOST_SECRET: "rotated", CLAUDE_CODE_OAUTH_TOKEN: "rotated" } });
+  expect(JSON.stringify(stale.env)).not.toContain("rotated");
+  expect((await warned)[0].message).toMatch(/^Give HOST_SECRET, CLAUDE_CODE_OAUTH_TOKEN in/);
 });
 
 test("a CLI that is missing or fails is the SDK's own error", async () => {
-  await expect(converse("true", { pathToClaudeCodeExecutable: "/opt/absent" })).rejects.toThrow("/opt/absent");
+  await expect(converse("true", { pathToClaudeCodeExecutable: "/opt/absent" })).rejects.toThrow("/opt/absent ENOENT: the sandbox has no such program");
   await expect(converse("crash")).rejects.toThrow("exited with code 7");
 });
 

@@ -134,7 +134,8 @@ describe.concurrent("relay-sandbox", () => {
       return Object.fromEntries(JSON.parse(stdout).map(({ check, ok, message }) => [check, ok || message]));
     }
     expect(await doctor({ MSB_PATH: msb })).toMatchObject({ addon: true, msb: expect.stringMatching(/0\.7\.1.*npm install/), virtualization: expect.anything(), home: true });
-    await relaySandbox(["ls", "--backend", "local", "--home", home]);
+    expect((await relaySandbox(["ls", "--backend", "local", "--home", home])).code).toBe(2);
+    await relaySandbox(["ls", "--backend", "local"], { MSB_HOME: home });
     expect(await doctor()).toMatchObject({ msb: true, home: true });
     for (const file of readdirSync(join(home, "db"))) writeFileSync(join(home, "db", file), "damaged ".repeat(1000));
     expect((await doctor()).home).toContain("Restore the `db` folder");

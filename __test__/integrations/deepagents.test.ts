@@ -42,8 +42,26 @@ test("a missing file, a folder and a denied path give the framework's error valu
   const downloads = await backend.downloadFiles(["/absent", "/tmp", "/etc/shadow", `/tmp/${name}`]);
   expect(downloads.map(({ content, error }) => error ?? [...content])).toEqual(["file_not_found", "is_directory", "permission_denied", [0, 255]]);
 
-  const told = await play(backend, [["read_file", { file_path: "/absent" }], ["write_file", { file_path: "/tmp", content: "" }], ["write_file", { file_path: "/etc/new", content: "" }]]);
-  expect(told).toEqual(["not found", "is_directory", "permission_denied"].map((part) => expect.stringContaining(part)));
+  const cases = [
+    ["read_file", { file_path: "/absent" }, "file_not_found"],
+    ["read_file", { file_path: "/tmp" }, "is_directory"],
+    ["edit_file", { file_path: "/etc/shadow", old_string: "a", new_string: "b" }, "permission_denied"],
+    ["ls", { path: "/root" }, "permission_denied"],
+    ["write_file", { file_path: "/tmp", content: "" }, "is_directory"],
+    ["write_file", { file_path: "/etc/new", content: "" }, "permission_denied"],
+    ["execute", { command: "echo \0" }, "NUL"],
+  ];
+  expect(await play(backend, cases)).toEqual(cases.map(([, , words]) => expect.stringContaining(words)));
+});
+
+test("a search is whole or an error, and `~` and a relative `cwd` mean the same to files and commands", async () => {
+  const [{ runtime, handle }, name] = [await sharedSandbox(DEBIAN), unique()];
+  await runtime.exec(handle, `mkdir ${name}; cd ${name}; seq 1000 >lines; mkfifo fifo`);
+  const backend = new MicrosandboxBackend(runtime, { ...handle, homeDir: "/home/agent" }, { cwd: name, maxOutputBytes: 100, timeoutMs: 2000 });
+  await backend.write(`~/${name}/note`, "noted");
+  expect((await backend.execute("cat note")).output).toBe("noted");
+  expect((await backend.grep("0", `~/${name}/lines`)).matches).toHaveLength(181);
+  expect(await backend.grep("0", "fifo")).toEqual({ error: expect.stringContaining("no whole answer") });
 });
 
 test("a command that outlasts its time gives its output and no exit code, and cut output says so", async () => {

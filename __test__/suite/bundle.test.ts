@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { outputOf } from "../support/observe";
-import { IMAGE, isLocal, isNative, MINIMAL, naming, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { DEBIAN, IMAGE, isLocal, isNative, MINIMAL, naming, NONROOT, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 import { hostTree, smallFiles } from "../support/trees";
 
 const WHAT_IS_THERE = `mkdir dir dir/deep shared closed; echo old >old; echo old >program; echo old >readonly; echo old >twin; : >empty
@@ -97,4 +97,21 @@ test.each([IMAGE, MINIMAL])("a bundle keeps every byte value, and stops at a fai
   expect(error).toMatchObject({ code: "sandboxFsOps", message: expect.stringMatching(naming(`${top}/third/child`, "Not a directory")) });
   expect(await outputOf(sandbox, `ls ${top}`)).toBe("first\nsecond\nthird\n");
   expect(await runtime.downloadFile(handle, `${top}/third`)).toEqual(everyByte);
+});
+
+test.skipIf(!isNative).each([IMAGE, DEBIAN])("many new files leave what single uploads leave on %s, also around one that is not new or fails", async (image) => {
+  const sandbox = await sharedSandbox(image);
+  const { runtime, handle } = sandbox;
+  const folders = ["", "dir/", "shared/", "dir/deep/", "to-dir/new/", "x/y/z/"];
+  const names = ODD_NAMES.filter((name) => !name.includes("\n"));
+  const odd = [[], ["shared/new/file"], ["old"], ["dangling"], ["dir"], ["old/file"], ["x"], ["x/y/z/again", "x/y/z/again"], ["dir/alias", "to-dir/alias"], ["closed/file"]];
+  for (const [index, extra] of odd.entries()) {
+    const paths = [...names, ...PLAIN_NAMES].map((name, at) => folders[at % folders.length] + name).toSpliced(8, 0, ...extra);
+    const owner = index === odd.length - 1 ? "agent" : undefined;
+    const filesIn = (top) => paths.map((path, at) => ({ source: Buffer.from(TEXTS[at % TEXTS.length]), destination: `${top}/${path}`, mode: [undefined, 0o600, 0o777][at % 3], owner }));
+    const oneByOne = await outcomeOf(sandbox, async (top) => {
+      for (const { source, destination, ...access } of filesIn(top)) await runtime.uploadFile(handle, source, destination, access);
+    });
+    expect(await outcomeOf(sandbox, (top) => runtime.uploadBundle(handle, { files: filesIn(top) })), `with ${extra}`).toEqual(oneByOne);
+  }
 });

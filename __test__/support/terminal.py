@@ -42,7 +42,7 @@ expect(b"^C")
 os.write(master, b"until [ \"$(stty size)\" = '40 120' ]; do sleep 1; done; echo $((6 * 7))!\n")
 expect(b"42!")
 if ending == "exit":
-    os.write(master, b"exit 7\n")
+    os.write(master, b"sleep 600 & exit 7\n")
 elif ending == "term":
     child.terminate()
 else:

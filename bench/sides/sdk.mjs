@@ -1,67 +1,77 @@
-// The baseline: the npm SDK, called in the sequences that `@agent-relay/sandbox` uses.
+// What the two baselines do alike.
 
 import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { mkdirSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join, posix } from "node:path";
-import { MICROSANDBOX_RUN_STATUS_SCRIPT } from "@agent-relay/microsandbox/internal";
-import { Sandbox, withDefaultBackend } from "microsandbox";
+import { join } from "node:path";
+import { MICROSANDBOX_RUN_ADMIT_SCRIPT, MICROSANDBOX_RUN_STATUS_SCRIPT } from "@agent-relay/microsandbox/internal";
+import { Sandbox } from "microsandbox";
+import { AT_ONCE } from "../work.mjs";
+
+const STATE_DIR = "/tmp/microsandbox-run";
 
 /** @param {import("microsandbox").Sandbox} sandbox @param {string[]} args */
-async function sh(sandbox, args) {
-  const output = await sandbox.execWith("/bin/sh", (builder) => builder.args(["-c", ...args]));
-  return { code: output.code, stdout: output.stdout(), stderr: output.stderr() };
-}
+const shIn = (sandbox, ...args) => sandbox.execWith("/bin/sh", (builder) => builder.args(["-c", ...args]));
 
-/** @type {import("../work.mjs").OpenSide} */
-export async function open({ backend, image, sandbox: name, run }) {
-  /** @template T @param {() => Promise<T>} call */
-  const scoped = (call) => withDefaultBackend(backend, call);
-  const sandbox = await (await scoped(() => Sandbox.get(name))).connectWithTimeout(10_000);
+/**
+ * @param {import("microsandbox").Sandbox} sandbox
+ * @param {string} image
+ * @param {<T>(call: () => Promise<T>) => Promise<T>} scoped runs a static call on the right backend
+ */
+export function sdkCalls(sandbox, image, scoped) {
+  const sh = shIn.bind(null, sandbox);
+  const exec = async (/** @type {string} */ command) => (await sh(command)).code;
+  /** @param {{ sessionId: string }} run @returns {Promise<number | null>} */
+  async function status({ sessionId }) {
+    const answer = (await sh(MICROSANDBOX_RUN_STATUS_SCRIPT, "msb-status", `${STATE_DIR}/${sessionId}`, "/proc")).stdout().trim();
+    return answer === "RUNNING" ? null : Number(answer.replace("EXIT ", ""));
+  }
   return {
-    exec: async (command) => (await sh(sandbox, [command])).code,
-    async status() {
-      const folder = `/tmp/microsandbox-run/${run.sessionId}`;
-      const { stdout } = await sh(sandbox, [MICROSANDBOX_RUN_STATUS_SCRIPT, "msb-status", folder, "/proc"]);
-      return stdout.trim() === "RUNNING" ? null : stdout;
-    },
-    async upload(files) {
-      for (const { source, destination } of files) {
-        const fs = sandbox.fs();
-        await fs.mkdir(posix.dirname(destination));
-        await fs.write(destination, source);
+    exec,
+    status,
+    execAtOnce: (/** @type {string} */ command) => Promise.all(Array.from({ length: AT_ONCE }, () => exec(command))),
+    async runToEnd(/** @type {string} */ command) {
+      const sessionId = randomUUID();
+      await sh(MICROSANDBOX_RUN_ADMIT_SCRIPT, "msb-admit", command, `${STATE_DIR}/${sessionId}`, STATE_DIR, "/bin/sh", "/proc");
+      for (;;) {
+        const exitCode = await status({ sessionId });
+        if (exitCode !== null) return exitCode;
       }
     },
-    download: async (path) => Buffer.from(await sandbox.fs().read(path)),
-    async uploadTree(hostDir, guestDir) {
+    download: async (/** @type {string} */ path) => Buffer.from(await sandbox.fs().read(path)),
+    unpack: (/** @type {Buffer} */ archive, /** @type {string} */ folder) => sandbox.execWith("tar", (builder) => builder.args(["-xf", "-", "-C", folder]).stdinBytes(archive)),
+    async uploadTree(/** @type {string} */ hostDir, /** @type {string} */ guestDir) {
       const archive = join(tmpdir(), `${randomUUID()}.tar`);
       execFileSync("tar", ["-cf", archive, "--numeric-owner", "-C", hostDir, "."]);
       await sandbox.fs().copyFromHost(archive, `${guestDir}.tar`);
       rmSync(archive);
-      await sh(sandbox, [`mkdir -p ${guestDir} && tar -xf ${guestDir}.tar -C ${guestDir}; rm ${guestDir}.tar`]);
+      await sh(`mkdir -p ${guestDir} && tar -xf ${guestDir}.tar -C ${guestDir}; rm ${guestDir}.tar`);
     },
-    async downloadTree(guestDir, hostDir) {
+    async downloadTree(/** @type {string} */ guestDir, /** @type {string} */ hostDir) {
       const archive = join(tmpdir(), `${randomUUID()}.tar`);
-      await sh(sandbox, [`tar -cf ${guestDir}.tar -C ${guestDir} .`]);
+      await sh(`tar -cf ${guestDir}.tar -C ${guestDir} .`);
       await sandbox.fs().copyToHost(`${guestDir}.tar`, archive);
       await sandbox.fs().remove(`${guestDir}.tar`);
       mkdirSync(hostDir);
       execFileSync("tar", ["-xf", archive, "-C", hostDir]);
       rmSync(archive);
     },
-    async find(labels) {
+    async find(/** @type {Record<string, string>} */ labels) {
       const page = await scoped(() => Sandbox.listWith((builder) => builder.limit(100).labels(labels)));
       return page.sandboxes.find((entry) => entry.status === "running")?.name;
     },
-    async launchExecDestroy() {
+    async launch() {
       const id = randomUUID();
       const launched = await scoped(() => Sandbox.builder(id).image(image).create());
-      const { code } = await sh(launched, ["true"]);
-      const handle = await scoped(() => Sandbox.get(id));
-      await handle.kill().catch((error) => (error.code === "unsupported" ? handle.stop() : Promise.reject(error)));
-      await handle.remove();
-      return code;
+      return {
+        exec: async (/** @type {string} */ command) => (await shIn(launched, command)).code,
+        async destroy() {
+          const handle = await scoped(() => Sandbox.get(id));
+          await handle.kill().catch((error) => (error.code === "unsupported" ? handle.stop() : Promise.reject(error)));
+          await handle.remove();
+        },
+      };
     },
   };
 }

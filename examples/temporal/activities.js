@@ -44,7 +44,7 @@ export const createActivities = (runtime) => ({
       return await beating(follow, () => offset);
     } catch (error) {
       // It may have had its effect, and no retry can learn its outcome.
-      const isLost = /** @type {NodeJS.ErrnoException} */ (error).code === "runLost";
+      const isLost = ["runLost", "sandboxNotRunning", "sandboxNotFound"].includes(/** @type {NodeJS.ErrnoException} */ (error).code ?? "");
       throw isLost ? ApplicationFailure.fromError(error, { nonRetryable: true }) : error;
     } finally {
       await log.close();

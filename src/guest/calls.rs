@@ -163,6 +163,28 @@ pub fn bundle() -> Argv {
     argv(script!("bundle.sh"), "msb-bundle", &[])
 }
 
+pub fn bundle_of_new_files() -> Argv {
+    argv(script!("bundle-new.sh"), "msb-bundle-new", &[])
+}
+
+/// Prints the path of the agent's one descriptor of this file.
+pub fn find_open_file(path: &str) -> Argv {
+    argv(script!("chunk.sh"), "msb-chunk", &[path])
+}
+
+/// Reads or writes, in gzip's format, the chunk with this index.
+pub fn chunk(path: &str, descriptor: &str, is_write: bool, chunk_bytes: usize, index: u64) -> Argv {
+    let action = if is_write { "write" } else { "read" };
+    let args = [
+        path,
+        descriptor,
+        action,
+        &chunk_bytes.to_string(),
+        &index.to_string(),
+    ];
+    argv(script!("chunk.sh"), "msb-chunk", &args)
+}
+
 pub fn stage(folders: &[String]) -> Argv {
     [&argv(script!("stage.sh"), "msb-stage", &[]), folders].concat()
 }

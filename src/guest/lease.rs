@@ -210,9 +210,9 @@ pub fn parse_tied_run(answer: &str) -> Option<TiedRun> {
 }
 
 /// Notes which processes are the set-up's, or kills the others. It answers `CLEAN`.
-pub fn clean(fingerprint: &str, is_first: bool) -> Argv {
+pub fn clean(fingerprint: &str, state_dir: &str, is_first: bool) -> Argv {
     let mark = if is_first { "mark" } else { "" };
-    let args = [&Kind::Pool.folder(fingerprint), PROC, mark];
+    let args = [&Kind::Pool.folder(fingerprint), PROC, state_dir, mark];
     argv(script!("pool-clean.sh"), "msb-pool-clean", &args)
 }
 

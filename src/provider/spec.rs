@@ -24,6 +24,7 @@ pub const OWN_LABELS: [&str; 5] = [
     SECRETS_LABEL,
     POOL_LABEL,
 ];
+pub const POOL_IDENTITY_BYTES: usize = 8;
 /// What a local sandbox with no `network` and no `secrets` has as its policy.
 pub const NO_POLICY: &str = "unset";
 
@@ -171,4 +172,19 @@ impl CreateSpec {
             on_progress(stage);
         }
     }
+}
+
+pub fn pool_member_name(identity: &str, slot: usize) -> String {
+    format!("pool-{identity}-{slot}")
+}
+
+/// A listing gives no labels, and such a name is not one that anyone would choose.
+pub fn is_pool_member_name(name: &str) -> bool {
+    let parts = name
+        .strip_prefix("pool-")
+        .and_then(|rest| rest.split_once('-'));
+    parts.is_some_and(|(identity, slot)| {
+        hex::decode(identity).is_ok_and(|bytes| bytes.len() == POOL_IDENTITY_BYTES)
+            && slot.parse::<usize>().is_ok()
+    })
 }

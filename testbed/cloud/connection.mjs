@@ -86,7 +86,7 @@ export class Connection {
     this.#pass("toGuest", frame, () => {
       this.#queued.toGuest += frame.bytes.length;
       if (this.#queued.toGuest > WINDOW_BYTES) this.#ws.pause();
-      this.#later("toGuest", () => {
+      this.#later("toGuest", frame.bytes.length, () => {
         if (frame.type === "core.exec.request") this.execs.add(frame.id);
         this.#guest.write(frame.bytes, () => {
           this.#queued.toGuest -= frame.bytes.length;
@@ -136,7 +136,7 @@ export class Connection {
       if (this.#onRoom) setImmediate(this.#onRoom);
       this.#onRoom = undefined;
     };
-    this.#later("toClient", () => (this.stalled ? sent() : this.#ws.send(bytes, sent)));
+    this.#later("toClient", bytes.length, () => (this.stalled ? sent() : this.#ws.send(bytes, sent)));
   }
 
   /**
@@ -169,8 +169,8 @@ export class Connection {
     this.#open = false;
     this.flush();
     this.#state.connections.delete(this);
-    this.#later("toClient", () => this.#socket.destroySoon());
-    this.#later("toGuest", () => this.#guest.detach(this, ids));
+    this.#later("toClient", 0, () => this.#socket.destroySoon());
+    this.#later("toGuest", 0, () => this.#guest.detach(this, ids));
   }
 
   guestGone() {
@@ -179,10 +179,15 @@ export class Connection {
 
   /**
    * @param {Direction} direction
+   * @param {number} bytes
    * @param {() => void} step
    */
-  #later(direction, step) {
-    this.#lines[direction].add(this.#state.rttMs / 2, step);
+  #later(direction, bytes, step) {
+    const { rttMs, mbitPerS, busyUntil, log } = this.#state;
+    log.bytes[direction] += bytes;
+    const now = performance.now();
+    busyUntil[direction] = mbitPerS > 0 ? Math.max(now, busyUntil[direction]) + bytes / (mbitPerS * 125) : now;
+    this.#lines[direction].add(busyUntil[direction] - now + rttMs / 2, step);
   }
 
   /**

@@ -7,7 +7,7 @@ import { find } from "./routes.mjs";
 /** @import { Controls, RequestLog } from "./types.d.mts" */
 
 /** @returns {RequestLog} */
-export const emptyLog = () => ({ http: [], frames: { toGuest: {}, toClient: {}, refused: {} } });
+export const emptyLog = () => ({ http: [], frames: { toGuest: {}, toClient: {}, refused: {} }, bytes: { toGuest: 0, toClient: 0 } });
 
 /**
  * @param {State} state
@@ -29,6 +29,10 @@ export function controls(state) {
     async setRtt(ms) {
       if (!Number.isFinite(ms) || ms < 0) throw new Error("the delay must be 0 ms or more");
       state.rttMs = ms;
+    },
+    async setBandwidth(mbitPerS) {
+      if (!Number.isFinite(mbitPerS) || mbitPerS < 0) throw new Error("the bandwidth must be 0, for no limit, or more");
+      state.mbitPerS = mbitPerS;
     },
     sandboxes: async () =>
       state.sandboxes.all.map(({ id, name, status, spec, guest }) => ({ id, name, status, labels: spec.labels ?? {}, spec, pid: guest?.pid ?? null })),

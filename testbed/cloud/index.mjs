@@ -9,7 +9,7 @@ import { ensureAgent } from "./agent-binary.mjs";
 
 /** @type {(keyof Controls)[]} */
 const CONTROLS = [
-  "setRtt", "sandboxes", "seed", "requests", "clearRequests", "connections",
+  "setRtt", "setBandwidth", "sandboxes", "seed", "requests", "clearRequests", "connections",
   "cutConnections", "stallConnections", "crash", "rename", "show", "fault", "faults", "clearFaults",
 ];
 

@@ -16,6 +16,8 @@ import { Sandboxes } from "./sandboxes.mjs";
  * @typedef {object} State
  * @property {string} apiKey
  * @property {number} rttMs
+ * @property {number} mbitPerS 0 for no limit
+ * @property {Record<import("./types.d.mts").Direction, number>} busyUntil when the shared link has sent what it was given
  * @property {number} maxPageSize
  * @property {Sandboxes} sandboxes
  * @property {Faults} faults
@@ -30,6 +32,8 @@ const options = JSON.parse(process.argv[3]);
 const state = {
   apiKey: options.apiKey ?? `msb_test_${randomBytes(16).toString("hex")}`,
   rttMs: options.rttMs ?? 0,
+  mbitPerS: 0,
+  busyUntil: { toGuest: 0, toClient: 0 },
   maxPageSize: options.maxPageSize ?? 100,
   sandboxes: new Sandboxes(process.argv[2], mkdtempSync(join(tmpdir(), "testbed-cloud-"))),
   faults: new Faults(),

@@ -82,10 +82,14 @@ export interface RequestLog {
   http: LoggedRequest[];
   /** Counts by frame type. `refused` are clients' frames that were not forwarded. */
   frames: Record<Direction | "refused", Record<string, number>>;
+  /** Of the frames that were forwarded. */
+  bytes: Record<Direction, number>;
 }
 
 export interface Controls {
   setRtt(ms: number): Promise<void>;
+  /** For each direction of all agent connections together. 0 is no limit. */
+  setBandwidth(mbitPerS: number): Promise<void>;
   /** Oldest first. */
   sandboxes(): Promise<SandboxSummary[]>;
   /** Adds records, `running` by default, that boot when first dialled, or now with `boot`. Gives their names. */

@@ -4,9 +4,10 @@ import { once } from "node:events";
 import type { Dirent, Stats } from "node:fs";
 import { posix } from "node:path";
 import { type Readable, Writable } from "node:stream";
-import { ReadableStream as WebReadable } from "node:stream/web";
-import type { FileSystemOptions, MicrosandboxRuntime, RuntimeHandle, SandboxProcess } from "@agent-relay/microsandbox";
+import type { ReadableStream as WebReadable } from "node:stream/web";
+import type { CommandOptions, FileSystemOptions, MicrosandboxRuntime, RuntimeHandle, SandboxProcess } from "@agent-relay/microsandbox";
 import type { Experimental_SandboxProcess as Process, Experimental_SandboxSession as Session } from "ai";
+import { placeOf } from "./place";
 
 export interface SandboxSessionOptions extends FileSystemOptions {
   /** Added to the sandbox's, for each command. */
@@ -16,12 +17,31 @@ export interface SandboxSessionOptions extends FileSystemOptions {
 }
 
 type Command = Parameters<Session["run"]>[0];
+type PathOptions = Parameters<Session["stat"]>[0];
 
 /** Of each stream of `run`, in UTF-16 code units. */
 const MAX_OUTPUT_LENGTH = 2 ** 26;
 const GRACE_MS = 2000;
 
-const toWeb = (stream: Readable): ReadableStream<Uint8Array> => WebReadable.from(stream) as ReadableStream<Uint8Array>;
+/** What `signal` cut short must not pass for the whole. Cancelling drops the rest, so that a process is not held up. */
+function toWeb(stream: Readable, signal: AbortSignal | undefined, { isDrained = false } = {}): ReadableStream<Uint8Array> {
+  const chunks: AsyncIterableIterator<Uint8Array> = stream.iterator();
+  const drain = async (): Promise<void> => {
+    while (!(await chunks.next()).done);
+  };
+  return new ReadableStream(
+    {
+      async pull(controller) {
+        const { done, value } = await chunks.next();
+        if (!done) return controller.enqueue(value);
+        signal?.throwIfAborted();
+        controller.close();
+      },
+      cancel: () => void (isDrained ? drain().catch(() => {}) : stream.destroy()),
+    },
+    { highWaterMark: 0 },
+  );
+}
 
 const typeOf = (node: Stats | Dirent): "file" | "directory" | "other" => (node.isFile() ? "file" : node.isDirectory() ? "directory" : "other");
 
@@ -46,13 +66,13 @@ function headOf(limit: number): { text: string; length: number; add: (text: stri
   return head;
 }
 
-function processOf(child: SandboxProcess): Process {
+function processOf(child: SandboxProcess, signal: AbortSignal | undefined): Process {
   const exit = child.wait().then(({ exitCode }) => ({ exitCode: exitCode ?? -1 }));
   const ended = exit.then(() => {}, () => {});
   return {
     pid: child.pid,
-    stdout: toWeb(child.stdout),
-    stderr: toWeb(child.stderr),
+    stdout: toWeb(child.stdout, signal, { isDrained: true }),
+    stderr: toWeb(child.stderr, signal, { isDrained: true }),
     wait: () => exit,
     async kill() {
       child.kill();
@@ -65,19 +85,25 @@ function processOf(child: SandboxProcess): Process {
 
 /** Files and commands are those of one user. It neither launches nor destroys the sandbox. */
 export function createSandboxSession(runtime: MicrosandboxRuntime, handle: RuntimeHandle, options: SandboxSessionOptions = {}): Session {
-  const { user, cwd } = options;
-  const fs = runtime.fs(handle, { user, cwd });
+  const place = placeOf(runtime, handle, options);
+  const { fs } = place;
 
-  async function settingsOf({ workingDirectory: folder, env, abortSignal: signal }: Command) {
-    const isRelative = folder !== undefined && !posix.isAbsolute(folder);
-    return { user, signal, cwd: isRelative ? await fs.realpath(folder || ".") : (folder ?? cwd), env: { ...options.env, ...env } };
+  async function settingsOf({ workingDirectory, env, abortSignal: signal }: Command): Promise<Pick<CommandOptions, "user" | "signal" | "cwd" | "env">> {
+    return { user: options.user, signal, cwd: await place.cwd(workingDirectory), env: { ...options.env, ...env } };
   }
 
-  async function write(path: string, content: Parameters<typeof fs.writeFile>[1], signal?: AbortSignal, encoding?: string): Promise<void> {
-    signal?.throwIfAborted();
+  function pathOf({ path, abortSignal }: PathOptions): Promise<string> {
+    abortSignal?.throwIfAborted();
+    return place.path(path);
+  }
+
+  async function write(file: PathOptions, content: Parameters<typeof fs.writeFile>[1], encoding?: string): Promise<void> {
+    const path = await pathOf(file);
     await fs.mkdir(posix.dirname(path), { recursive: true });
-    await fs.writeFile(path, content, { signal, encoding: encoding as BufferEncoding });
+    await fs.writeFile(path, content, { signal: file.abortSignal, encoding: encoding as BufferEncoding });
   }
+
+  const read = async (file: PathOptions): Promise<Buffer | null> => await fs.readFile(await pathOf(file), { signal: file.abortSignal }).catch(ifMissing(null));
 
   function spawn(command: Command & { stdin: true }): Promise<Process & { stdin: WritableStream<Uint8Array> }>;
   function spawn(command: Command & { stdin?: boolean }): Promise<Process>;
@@ -85,10 +111,10 @@ export function createSandboxSession(runtime: MicrosandboxRuntime, handle: Runti
     const child = runtime.spawn(handle, command.command, { ...(await settingsOf(command)), shell: true });
     if (!command.stdin) child.stdin.end();
     await Promise.race([child.wait(), once(child, "spawn")]);
-    return { ...processOf(child), ...(command.stdin && { stdin: Writable.toWeb(child.stdin) }) };
+    return { ...processOf(child, command.abortSignal), ...(command.stdin && { stdin: Writable.toWeb(child.stdin) }) };
   }
 
-  const folder = cwd ?? handle.workdir;
+  const folder = options.cwd ?? handle.workdir;
   return {
     description: options.description ?? `A Linux sandbox. Commands run in a POSIX shell${folder ? `, in ${folder}` : ""}.`,
     spawn,
@@ -102,41 +128,34 @@ export function createSandboxSession(runtime: MicrosandboxRuntime, handle: Runti
       return { exitCode, stdout: out.text, stderr: err.text, ...(hasLengths && { stdoutLength: out.length, stderrLength: err.length }) };
     },
 
-    async readFile({ path, abortSignal: signal }) {
-      const stream = fs.createReadStream(path, { signal });
+    async readFile(file) {
+      const stream = fs.createReadStream(await pathOf(file), { signal: file.abortSignal });
       // A later failure reaches whoever reads, and must not end Node before anyone does.
       stream.on("error", () => {});
-      return await once(stream, "readable").then(() => toWeb(stream), ifMissing(null));
+      return await once(stream, "readable").then(() => toWeb(stream, file.abortSignal), ifMissing(null));
     },
 
-    readBinaryFile: ({ path, abortSignal: signal }) => fs.readFile(path, { signal }).catch(ifMissing(null)),
+    readBinaryFile: read,
 
-    async readTextFile({ path, abortSignal: signal, encoding = "utf-8", startLine, endLine }) {
-      const text = await fs.readFile(path, { signal, encoding: encoding as BufferEncoding }).catch(ifMissing(null));
+    async readTextFile({ encoding = "utf-8", startLine, endLine, ...file }) {
+      const text = (await read(file))?.toString(encoding as BufferEncoding) ?? null;
       if (text === null || (startLine === undefined && endLine === undefined)) return text;
       const lines = text.split(/(?<=\n)/);
       const range = lines.slice(Math.max(startLine ?? 1, 1) - 1, Math.max(endLine ?? Infinity, 0)).join("");
       return (endLine ?? Infinity) <= lines.length ? range.replace(/\r?\n$/, "") : range;
     },
 
-    writeFile: ({ path, content, abortSignal }) => write(path, content as WebReadable<Uint8Array>, abortSignal),
-    writeBinaryFile: ({ path, content, abortSignal }) => write(path, content, abortSignal),
-    writeTextFile: ({ path, content, abortSignal, encoding }) => write(path, content, abortSignal, encoding),
+    writeFile: (file) => write(file, file.content as WebReadable<Uint8Array>),
+    writeBinaryFile: (file) => write(file, file.content),
+    writeTextFile: (file) => write(file, file.content, file.encoding),
 
-    async stat({ path, abortSignal }) {
-      abortSignal?.throwIfAborted();
-      return await fs.stat(path).then((node) => ({ type: typeOf(node), size: node.size }), ifMissing(null));
-    },
+    stat: async (file) => await fs.stat(await pathOf(file)).then((node) => ({ type: typeOf(node), size: node.size }), ifMissing(null)),
 
-    async listDirectory({ path, abortSignal }) {
-      abortSignal?.throwIfAborted();
-      const entries = await fs.readdir(path, { withFileTypes: true }).catch(ifMissing(null, ["ENOENT"]));
+    async listDirectory(folder) {
+      const entries = await fs.readdir(await pathOf(folder), { withFileTypes: true }).catch(ifMissing(null, ["ENOENT"]));
       return entries && entries.map((entry) => ({ name: entry.name, type: entry.isSymbolicLink() ? "symlink" : typeOf(entry) }));
     },
 
-    async deleteFile({ path, abortSignal }) {
-      abortSignal?.throwIfAborted();
-      return await fs.unlink(path).then(() => true, ifMissing(false));
-    },
+    deleteFile: async (file) => await fs.unlink(await pathOf(file)).then(() => true, ifMissing(false)),
   };
 }

@@ -1,8 +1,11 @@
 // A sandbox as a backend of LangChain's deepagents.
 
+import { constants } from "node:fs";
 import { posix } from "node:path";
-import type { FileSystemOptions, MicrosandboxRuntime, RuntimeHandle, SandboxFileSystem } from "@agent-relay/microsandbox";
-import { BaseSandbox, type ExecuteResponse, type FileDownloadResponse, type FileOperationError, type FileUploadResponse } from "deepagents";
+import type { FileSystemOptions, MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandbox";
+import { BaseSandbox } from "deepagents";
+import type { DeleteResult, EditResult, ExecuteResponse, FileDownloadResponse, FileOperationError, FileUploadResponse, GlobResult, GrepResult, LsResult, ReadResult } from "deepagents";
+import { type Place, placeOf } from "./place";
 
 export interface MicrosandboxBackendOptions extends FileSystemOptions {
   /** Added to the sandbox's, for each command. */
@@ -36,13 +39,18 @@ function fileError(error: unknown): FileOperationError {
   return known;
 }
 
+/** The framework's file tools run commands, and would take a part of their output for all of it. */
+class Incomplete extends Error {}
+
 /** Files and commands are those of one user. It neither launches nor destroys the sandbox. */
 export class MicrosandboxBackend extends BaseSandbox {
   readonly id: string;
   readonly #runtime: MicrosandboxRuntime;
   readonly #handle: RuntimeHandle;
   readonly #options: MicrosandboxBackendOptions;
-  readonly #fs: SandboxFileSystem;
+  readonly #place: Place;
+  /** The base class's tools, over commands that give all of their output or fail. */
+  readonly #tools: BaseSandbox;
 
   constructor(runtime: MicrosandboxRuntime, handle: RuntimeHandle, options: MicrosandboxBackendOptions = {}) {
     super();
@@ -50,36 +58,92 @@ export class MicrosandboxBackend extends BaseSandbox {
     this.#runtime = runtime;
     this.#handle = handle;
     this.#options = { ...options, timeoutMs: options.timeoutMs ?? 120_000 };
-    this.#fs = runtime.fs(handle, { user: options.user, cwd: options.cwd });
+    this.#place = placeOf(runtime, handle, options);
+    this.#tools = Object.assign(Object.create(BaseSandbox.prototype) as BaseSandbox, {
+      uploadFiles: this.uploadFiles.bind(this),
+      downloadFiles: this.downloadFiles.bind(this),
+      execute: async (command: string): Promise<ExecuteResponse> => {
+        const response = await this.#run(command, 2 ** 26);
+        if (response.truncated || response.exitCode === null) throw new Incomplete("It took too long, gave too much or could not be run, so there is no whole answer. Ask for less");
+        return response;
+      },
+    });
   }
 
-  async execute(command: string): Promise<ExecuteResponse> {
-    try {
-      const { output, exitCode, truncated = false } = await this.#runtime.exec(this.#handle, command, this.#options);
-      return { output, exitCode, truncated };
-    } catch (error) {
-      const { code, stdout, stderr } = error as { code?: string; stdout?: string; stderr?: string };
-      if (code !== "execTimeout") throw error;
-      return { output: `${stdout}${stderr}\nThe command was killed after ${this.#options.timeoutMs} ms.`, exitCode: null, truncated: true };
-    }
+  execute(command: string): Promise<ExecuteResponse> {
+    return this.#run(command, this.#options.maxOutputBytes);
   }
 
   async uploadFiles(files: Array<[string, Uint8Array]>): Promise<FileUploadResponse[]> {
-    const responses: FileUploadResponse[] = [];
+    const [{ fs }, { signal }, responses] = [this.#place, this.#options, [] as FileUploadResponse[]];
     // In turn, since a path may come twice.
     for (const [path, content] of files) {
-      const written = this.#fs.mkdir(posix.dirname(path), { recursive: true }).then(() => this.#fs.writeFile(path, content, { signal: this.#options.signal }));
+      const file = await this.#place.path(path);
+      const written = fs.mkdir(posix.dirname(file), { recursive: true }).then(() => fs.writeFile(file, content, { signal }));
       responses.push({ path, error: await written.then(() => null, fileError) });
     }
     return responses;
   }
 
   downloadFiles(paths: string[]): Promise<FileDownloadResponse[]> {
-    const download = (path: string): Promise<FileDownloadResponse> =>
-      this.#fs.readFile(path, { signal: this.#options.signal }).then(
+    const download = async (path: string): Promise<FileDownloadResponse> =>
+      await this.#place.fs.readFile(await this.#place.path(path), { signal: this.#options.signal }).then(
         (content) => ({ path, content, error: null }),
         (error: unknown) => ({ path, content: null, error: fileError(error) }),
       );
     return Promise.all(paths.map(download));
   }
+
+  override read(path: string, offset?: number, limit?: number): Promise<ReadResult> {
+    return this.#use(path, (file) => this.#tools.read(file, offset, limit), { isFile: true });
+  }
+
+  override edit(path: string, oldString: string, newString: string, replaceAll?: boolean): Promise<EditResult> {
+    return this.#use(path, (file) => this.#tools.edit(file, oldString, newString, replaceAll), { isFile: true });
+  }
+
+  override ls(path: string): Promise<LsResult> {
+    return this.#use(path, (folder) => this.#tools.ls(folder));
+  }
+
+  override glob(pattern: string, path = "/"): Promise<GlobResult> {
+    return this.#use(path, (folder) => this.#tools.glob(pattern, folder));
+  }
+
+  override grep(pattern: string, path = "/", glob?: string | null, maxCount?: number | null): Promise<GrepResult> {
+    return this.#use(path, (top) => this.#tools.grep(pattern, top, glob, maxCount));
+  }
+
+  override async delete(path: string): Promise<DeleteResult> {
+    return await this.#tools.delete(await this.#place.path(path)).catch(ifIncomplete);
+  }
+
+  /** The base class calls every path that it cannot read missing or empty. */
+  async #use<Result>(given: string, tool: (path: string) => Promise<Result>, { isFile = false } = {}): Promise<Result | { error: string }> {
+    const [{ fs }, path] = [this.#place, await this.#place.path(given)];
+    const looks = Promise.all([fs.stat(path), fs.access(path, constants.R_OK)]);
+    const obstacle = looks.then(([node]) => (isFile && node.isDirectory() ? "is_directory" : null), fileError);
+    const [error, result] = await Promise.all([obstacle, tool(path).catch(ifIncomplete)]);
+    return error ? { error: `${given}: ${error}` } : result;
+  }
+
+  async #run(command: string, maxOutputBytes: number | undefined): Promise<ExecuteResponse> {
+    try {
+      const options = { ...this.#options, maxOutputBytes, cwd: await this.#place.cwd() };
+      const { output, exitCode, truncated = false } = await this.#runtime.exec(this.#handle, command, options);
+      return { output, exitCode, truncated };
+    } catch (error) {
+      const { code, field, message, stdout, stderr } = error as Record<string, string | undefined>;
+      // The model's own mistake, which it can mend.
+      if (field === "command") return { output: `${message}`, exitCode: null, truncated: false };
+      if (code !== "execTimeout") throw error;
+      const advice = "To leave a program running, start it with `>/dev/null 2>&1 &`.";
+      return { output: `${stdout}${stderr}\nThe command was killed after ${this.#options.timeoutMs} ms. ${advice}`, exitCode: null, truncated: true };
+    }
+  }
+}
+
+function ifIncomplete(error: unknown): { error: string } {
+  if (!(error instanceof Incomplete)) throw error;
+  return { error: error.message };
 }

@@ -5,14 +5,7 @@ import type { MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandb
 /** The high ones are unlikely to be a run's own, which `logs --follow` and `shell` pass on. */
 export const EXIT = { ok: 0, problems: 1, usage: 2, failed: 125, lost: 126, notFound: 127 } as const;
 
-export class Refusal extends Error {
-  readonly exitCode: number;
-
-  constructor(exitCode: number, message: string) {
-    super(message);
-    this.exitCode = exitCode;
-  }
-}
+export const refusal = (code: "usage" | "sandboxNotFound", message: string): Error => Object.assign(new Error(message), { code });
 
 export interface Invocation {
   runtime: MicrosandboxRuntime;
@@ -29,7 +22,7 @@ export interface Command {
 
 export async function sandboxOf({ runtime, operands: [name = ""] }: Invocation): Promise<RuntimeHandle> {
   const handle = await runtime.getById(name);
-  if (!handle) throw new Refusal(EXIT.notFound, `There is no sandbox "${name}" on this backend`);
+  if (!handle) throw refusal("sandboxNotFound", `There is no sandbox "${name}" on this backend`);
   return handle;
 }
 

@@ -1,5 +1,5 @@
 import type { LeaseInfo, MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandbox";
-import { type Command, EXIT, mapInTurn, Refusal } from "./command";
+import { type Command, EXIT, mapInTurn, refusal } from "./command";
 import { complain, duration, messageOf, printJson, printTable } from "./output";
 
 /** So that one hung guest does not hold up the list. */
@@ -20,8 +20,8 @@ function labelsOf(pairs: string[]): Record<string, string> {
   const labels = new Map<string, string>();
   for (const pair of pairs) {
     const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
-    if (key === undefined) throw new Refusal(EXIT.usage, `--label takes KEY=VALUE, not "${pair}"`);
-    if ((labels.get(key) ?? value) !== value) throw new Refusal(EXIT.usage, `--label gives "${key}" two values`);
+    if (key === undefined) throw refusal("usage", `--label takes KEY=VALUE, not "${pair}"`);
+    if ((labels.get(key) ?? value) !== value) throw refusal("usage", `--label gives "${key}" two values`);
     labels.set(key, value);
   }
   return Object.fromEntries(labels);

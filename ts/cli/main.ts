@@ -1,10 +1,11 @@
 #!/usr/bin/env node
 // relay-sandbox: a look inside sandboxes, for operators.
 
-import { constants } from "node:os";
+import { existsSync } from "node:fs";
+import { constants, homedir } from "node:os";
 import { parseArgs } from "node:util";
 import { MicrosandboxRuntime, type MicrosandboxRuntimeOptions } from "@agent-relay/microsandbox";
-import { type Command, EXIT, Refusal } from "./command";
+import { type Command, EXIT, refusal } from "./command";
 import { doctor } from "./doctor";
 import { ls } from "./ls";
 import { complain, messageOf, printJson } from "./output";
@@ -35,8 +36,8 @@ Options
   -h, --help, --version
 
 Exit codes
-  0    Done                     125  The call failed
-  1    A check failed, or ls    126  The run or the shell was lost
+  0    Done                     125  The call or its connection failed
+  1    A check failed, or ls    126  The run was lost, or the shell killed
        could not ask them all   127  No such sandbox or run
   2    Wrong usage
   logs --follow and shell otherwise exit with the code of the run or the shell.
@@ -48,7 +49,7 @@ const [flag, text] = [{ type: "boolean" }, { type: "string" }] as const;
 const SHARED = { backend: text, profile: text, url: text, home: text, "run-state-dir": text, json: flag, version: flag, help: { ...flag, short: "h" } } as const;
 const OPTIONS = { ...SHARED, label: { ...text, multiple: true }, follow: { ...flag, short: "f" }, user: text } as const;
 
-const usage = (problem: string): Refusal => new Refusal(EXIT.usage, problem);
+const usage = (problem: string): Error => refusal("usage", problem);
 
 /** Never a default, since the same command would then mean another fleet on another machine. */
 function backendOf({ backend, profile, url }: { backend?: string; profile?: string; url?: string }, count: number): MicrosandboxRuntimeOptions["backend"] {
@@ -75,15 +76,15 @@ async function main(): Promise<number> {
 
   const backend = backendOf(values, tokens.filter((token) => token.kind === "option" && ["backend", "profile", "url"].includes(token.name)).length);
   if (values.home !== undefined && backend !== "local") throw usage("--home goes with --backend local");
+  if (values.home && name !== "doctor" && !existsSync(values.home.replace(/^~(?=\/|$)/, homedir()))) throw usage(`--home ${values.home} does not exist`);
   // Nothing is launched, so the image is never used.
   const runtime = new MicrosandboxRuntime({ backend, image: "none", homeDir: "/", home: values.home, runStateDir: values["run-state-dir"], lookupTimeoutMs: 60_000 });
   return await command.run({ runtime, operands, options: values });
 }
 
 function exitCodeOf(error: NodeJS.ErrnoException): number {
-  if (error instanceof Refusal) return error.exitCode;
-  if (error.code?.startsWith("ERR_PARSE_ARGS") || error.code === "invalidArgument") return EXIT.usage;
-  return error.code === "runLost" ? EXIT.lost : ["runNotFound", "sandboxNotFound"].includes(error.code ?? "") ? EXIT.notFound : EXIT.failed;
+  const byCode: Record<string, number> = { usage: EXIT.usage, invalidArgument: EXIT.usage, runLost: EXIT.lost, runNotFound: EXIT.notFound, sandboxNotFound: EXIT.notFound };
+  return error.code?.startsWith("ERR_PARSE_ARGS") ? EXIT.usage : (byCode[error.code ?? ""] ?? EXIT.failed);
 }
 
 // As other tools end when `head` has had enough.
@@ -93,9 +94,11 @@ for (const stream of [process.stdout, process.stderr]) {
 
 main().then(
   (code) => (process.exitCode = code),
-  (error: NodeJS.ErrnoException) => {
+  (error: NodeJS.ErrnoException & { sessionId?: string }) => {
+    const noSuchRun = `There is no run "${error.sessionId}". \`runs\` lists them; those under another runStateDir need --run-state-dir`;
+    const message = error.code === "runNotFound" ? noSuchRun : messageOf(error);
     process.exitCode = exitCodeOf(error);
-    if (process.argv.includes("--json")) printJson({ error: { code: error.code, message: messageOf(error) } });
-    complain(`${messageOf(error)}${process.exitCode === EXIT.usage ? "\nSee relay-sandbox --help" : ""}`);
+    if (process.argv.includes("--json")) printJson({ error: { code: error.code, message } });
+    complain(`${message}${process.exitCode === EXIT.usage ? "\nSee relay-sandbox --help" : ""}`);
   },
 );

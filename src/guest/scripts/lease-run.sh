@@ -4,7 +4,8 @@
 state "$1" "$2"
 clock
 case $status in
-  MISSING) echo "OVER 999999999999" ;;
+  # It was removed, if it ever began, no later than its folder last changed.
+  MISSING) value=$(($(date +%s) - $(date -r "${1%/*}/" +%s 2>/dev/null || echo 0) - 1)); echo "OVER $((value > 0 ? value * 100 : 0))" ;;
   RUNNING | UNKNOWN*) echo LIVE ;;
   # An end whose time is not on this boot's clock counts from now.
   *)

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2086
+# shellcheck shell=sh disable=SC2015,SC2086
 # DIR HOME ACTION HOLDER TTL_CS [ARG...]. The record is in DIR, and HOME has the copy that clients of
 # format 1 go by. A pool's record has no HOME. It is void after a restart, and so is never synced.
 #   acquire FROM_STAGES TO_STAGE FIRST_TOKEN | renew [RUN] | resume TOKEN | release [STAGE] | untie STAMP AGE_CS | show
@@ -126,6 +126,8 @@ case $action in
     ttl=$term left=$((term - $2)) run=- ;;
 esac
 clock
+# Two processes may share the lease, and one must not cut short what the other was told.
+case $action in renew | resume) [ "$since" != "$this_boot" ] || left=$((ends - now > left ? ends - now : left)); esac
 since=$this_boot ends=$((now + left)) ends_s=0 term=$ttl
 [ -z "$home" ] || ends_s=$(($(date +%s) + left / 100 + 1))
 store && store_copy && echo "${verdict:-HELD $token $holder}"

@@ -31,7 +31,7 @@ case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *
     mkdir -p -- "$draft" &&
       print_command "$1" >"$draft/cmd" &&
       printf "%s${boot:+\\n}" "$boot" >"$draft/boot" &&
-      echo "$group" >"$draft/group" && : >"$draft/out" || return
+      echo "$group" >"$draft/group" && : >"$draft/out" && : >"$draft/code" || return
     # These get their space now, in case the run fills the disk.
     [ -z "$MSB_RUN_FEEDER" ] || mkdir -p -- "$draft/in" || return
     for file in stop relay end .exit ${MSB_RUN_STDERR:+err-relay} ${MSB_RUN_FEEDER:+in/feeder}; do
@@ -101,13 +101,15 @@ if [ -n "$MSB_RUN_DEADLINE" ]; then
   ) >/dev/null &
 fi
 
+# While the command runs, descriptor 7 shows a client that this is its record's wrapper.
+command exec 7<"$MSB_RUN_DIR/pid" || :
 set -- "$1" "$(
   PATH=/usr/bin:/bin:$PATH cgroups=${MSB_RUN_PROC%/proc}/sys/fs/cgroup
   [ -w "$cgroups/cgroup.procs" ] && { read -r ticks <"$MSB_RUN_DIR/start" || [ -n "$ticks" ]; } &&
     mkdir "$cgroups/msb-run-$$-$ticks" && echo "$cgroups/msb-run-$$-$ticks"
 )"
 (
-  exec 6>&- 8>&- 9<&-
+  exec 6>&- 7<&- 8>&- 9<&-
   [ -z "$2" ] || echo 0 >|"$2/cgroup.procs" || :
   # As under exec, the command leads a session of its own. Its number is noted before the look at
   # `stop`, so that a killer either finds it or is seen.
@@ -130,14 +132,15 @@ set -- "$1" "$(
 # The result.
 set +efuC
 trap "" HUP INT QUIT TERM
-exec </dev/null 5>&- 6>&-
+exec </dev/null 5>&- 6>&- 7<&-
+umask 077
 unset IFS BLOCK_SIZE LS_BLOCK_SIZE
 PATH=/usr/bin:/bin:$PATH dir=$MSB_RUN_DIR reason="" killer="" holder="" over_limit=""
 # Calls off the deadline.
 [ "/proc/$!/fd/9" -ef "$dir/stop" ] && kill -USR2 $!
 read -r holder <"$dir/pid"
 [ "$holder" = $$ ] || exit
-read -r now _ </proc/uptime && (umask 077; echo "${now%.*}${now#*.}" >"$dir/ended"; date +%s.%N >"$dir/finished")
+read -r now _ </proc/uptime && { echo "${now%.*}${now#*.}" >"$dir/ended"; date +%s.%N >"$dir/finished"; }
 
 measure() { size=${5:-0}; }
 # LOG REPORT. Waits until all that was written so far is in the log. A background child may keep the
@@ -176,5 +179,8 @@ reason=${reason:-$over_limit}
 [ -n "$reason" ] && [ $code = 0 ] && code=143
 sync -- "$dir/out" "$dir/relay" ${MSB_RUN_STDERR:+"$dir/err" "$dir/err-relay"} || sync
 echo "$code ${reason:-exited}" 1<>"$dir/end"
-printf %s $code 1<>"$dir/.exit" && { sync -- "$dir/end" "$dir/.exit"; mv -f -- "$dir/.exit" "$dir/exit"; }
+# Opened first: once there is an `exit`, the path may come to mean another run.
+command exec 3<>"$dir/code"
+printf %s $code 1<>"$dir/.exit" && { sync -- "$dir/end" "$dir/.exit"; mv -f -- "$dir/.exit" "$dir/exit"; } &&
+  printf "%$((code + 1))s" "" >&3
 [ -z "$2" ] || rmdir "$2"

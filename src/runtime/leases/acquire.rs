@@ -15,7 +15,7 @@ use super::board::Tick;
 use super::requests::{Grant, Holder};
 use crate::error::Result;
 use crate::guest::lease::{Answer, Kind, Request, Stage};
-use crate::provider::Entry;
+use crate::provider::{Entry, is_pool_member_name};
 use crate::runtime::connections::is_out_of_reach;
 use crate::runtime::sandboxes::Lookup;
 
@@ -26,7 +26,7 @@ const GIVE_BACK_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub enum Attempt {
-    Granted(Grant),
+    Granted(Box<Grant>),
     Refused { stage: Stage, is_held: bool },
 }
 
@@ -62,6 +62,7 @@ impl Leases {
         began: Tick,
         ttl: Duration,
     ) -> Result<Option<Grant>> {
+        sandboxes.retain(|sandbox| !is_pool_member_name(&sandbox.name));
         fastrand::shuffle(&mut sandboxes);
         let (mut attempts, mut first_failure) = (FuturesUnordered::new(), None);
         // Those that are being asked, or could not be.
@@ -87,7 +88,7 @@ impl Leases {
                 None => next
                     .into_iter()
                     .for_each(|at| self.board.note_silent(at, true)),
-                Some((_, Ok(Attempt::Granted(grant)))) => return Ok(Some(grant)),
+                Some((_, Ok(Attempt::Granted(grant)))) => return Ok(Some(*grant)),
                 Some((sandbox, Ok(_))) => drop(aside.remove(&sandbox.identity)),
                 Some((_, Err(error))) if is_out_of_reach(&error) => {}
                 Some((_, Err(error))) => first_failure = first_failure.or(Some(error)),
@@ -141,11 +142,11 @@ impl Leases {
         self.board.note_silent(&holder.sandbox, asked.is_err());
         let (stage, is_held) = match asked? {
             (Answer::Held { token, .. }, expiry) => {
-                return Ok(Attempt::Granted(Grant {
+                return Ok(Attempt::Granted(Box::new(Grant {
                     holder,
                     token,
                     expiry,
-                }));
+                })));
             }
             (Answer::Busy { stage, is_held }, _) => (stage, is_held),
             // No answer of ours, so the sandbox is not one to use.

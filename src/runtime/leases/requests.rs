@@ -12,7 +12,7 @@ use crate::guest::lease::{self, Answer, HOLDER_PREFIX, Kind, Request, Stage, Tie
 use crate::provider::{AgentAccess, Connection, Entry, ExecOutput, ExecRequest};
 use crate::runtime::connections::{Retry, is_out_of_reach};
 use crate::runtime::ownership::replaced;
-use crate::runtime::runs::run_dir;
+use crate::runtime::runs::{run_dir, state_dir};
 use crate::runtime::scripts::{answer, helper_failed};
 
 /// Who holds, held or asks for a lease.
@@ -73,8 +73,10 @@ impl Leases {
     /// marks the end of the set-up.
     pub async fn clean(&self, sandbox: &Entry, is_first: bool) -> Result<()> {
         let clean = |connection: Arc<dyn Connection>, access: AgentAccess| async move {
-            let argv = lease::clean(&access.to(&*connection).fingerprint, is_first);
-            let script = as_root(self.connections.context.script(argv));
+            let context = &self.connections.context;
+            let runs = state_dir(context, &*connection).await?;
+            let argv = lease::clean(&access.to(&*connection).fingerprint, &runs, is_first);
+            let script = as_root(context.run_record_script(argv));
             let output = connection.exec(script).await?;
             if answer(&output).trim() == "CLEAN" {
                 return Ok(());

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use serde_json::json;
@@ -11,10 +11,14 @@ use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use super::{MAX_POOL_SIZE, PoolSpec, closed};
-use crate::budget::Budget;
+use crate::backoff::Backoff;
+use crate::budget::{Budget, within};
 use crate::error::{Error, Result, SdkClass};
 use crate::guest::lease::{Kind, POOL_HOLDER, Request, Stage};
-use crate::provider::{CreateSpec, Entry, MountSource, POOL_LABEL, Phase, Purpose, Source, label};
+use crate::provider::{
+    CreateSpec, Entry, MountSource, POOL_IDENTITY_BYTES, POOL_LABEL, Phase, Purpose, Source, label,
+    pool_member_name,
+};
 use crate::runtime::connections::is_out_of_reach;
 use crate::runtime::leases::{Attempt, Grant, Holder, Leases};
 use crate::runtime::sandboxes::{Contest, Launcher, Lookup, Sandboxes, States};
@@ -104,7 +108,7 @@ fn identity_of(create: &CreateSpec, reuses: bool) -> String {
         mounts,
         reuses
     ]);
-    hex::encode(&Sha256::digest(facts.to_string())[..8])
+    hex::encode(&Sha256::digest(facts.to_string())[..POOL_IDENTITY_BYTES])
 }
 
 impl Members {
@@ -133,8 +137,13 @@ impl Members {
         outcome.unwrap_or_else(|| Err(self.why_closed()))
     }
 
+    /// For a caller who waits on one guest.
+    pub fn patience(&self) -> Duration {
+        self.context.settings.connect_timeout.duration()
+    }
+
     fn name_of(&self, slot: usize) -> String {
-        format!("pool-{}-{slot}", self.identity)
+        pool_member_name(&self.identity, slot)
     }
 
     /// `None` for one that somebody has renamed, and so taken out of the pool.
@@ -160,7 +169,7 @@ impl Members {
         }
         let holder = Holder::new(sandbox.clone(), Kind::Pool, self.spec.ttl);
         match self.leases.attempt(holder, request).await {
-            Ok(Attempt::Granted(grant)) => Ok(Ok(grant)),
+            Ok(Attempt::Granted(grant)) => Ok(Ok(*grant)),
             Ok(Attempt::Refused { stage, is_held }) => Ok(Err(State::refused_at(stage, is_held))),
             Err(error) if is_out_of_reach(&error) => Ok(Err(State::Leaving)),
             Err(error) => Err(error),
@@ -237,7 +246,14 @@ impl Members {
                 ..Holder::new(sandbox.clone(), Kind::Plain, for_ever)
             };
             let request = Request::acquire(&[Stage::Blank], Stage::Blank);
-            if let Attempt::Refused { .. } = self.leases.attempt(holder, request).await? {
+            // An earlier release's client may have been quicker. It is left to finish.
+            let mut backoff = Backoff::jittered();
+            while let Attempt::Refused { .. } =
+                self.leases.attempt(holder.clone(), request.clone()).await?
+            {
+                backoff.pause().await;
+            }
+            if backoff.pauses > 0 {
                 return Err(taken());
             }
             if let Some(setup) = &self.spec.setup {
@@ -271,7 +287,12 @@ impl Members {
     /// For a tenant's release.
     pub async fn take_back(&self, holder: &Holder) -> Result<State> {
         if self.spec.reuses {
-            self.leases.release(holder, None).await?;
+            // If it does not answer, the lease expires and the pool sees to it.
+            let Some(released) = within(self.patience(), self.leases.release(holder, None)).await
+            else {
+                return Ok(State::Silent);
+            };
+            released?;
             return Ok(self
                 .recycle(&holder.sandbox)
                 .await
@@ -338,10 +359,15 @@ impl Members {
             Stage::Used,
             Stage::Dead,
         ];
-        match self
-            .claim(sandbox, Request::acquire(any, Stage::Dead))
-            .await?
-        {
+        let condemning = within(
+            self.patience(),
+            self.claim(sandbox, Request::acquire(any, Stage::Dead)),
+        );
+        let silent = || {
+            SdkClass::RUNTIME.error(format!(
+            "runtime error: sandbox \"{}\" did not say whether it has a tenant, and so was left", sandbox.name))
+        };
+        match condemning.await.ok_or_else(silent)?? {
             Ok(_) | Err(State::Halted | State::Leaving) => self.destroy(sandbox).await,
             Err(state) => Ok(state),
         }

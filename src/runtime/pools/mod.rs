@@ -121,9 +121,8 @@ impl Pool {
             starting,
             ..PoolStats::default()
         };
-        let patience = members.context.settings.connect_timeout.duration();
         let look = |(_, sandbox)| async move {
-            let state = within(patience, members.look(&sandbox)).await;
+            let state = within(members.patience(), members.look(&sandbox)).await;
             state.and_then(Result::ok).unwrap_or(State::Silent)
         };
         let mut states = stream::iter(listed).map(look).buffer_unordered(AT_ONCE);

@@ -20,7 +20,7 @@ pub use control::Outcome;
 pub use input::Message;
 pub use output::{Chunk, Reading};
 pub use record::RunRef;
-pub(super) use record::{check_session_id, run_dir};
+pub(super) use record::{check_session_id, run_dir, state_dir};
 pub use submit::{Submission, Submitted};
 
 use self::events::Events;

@@ -1,12 +1,15 @@
-//! A run's output. A chunk is read when it is asked for, so a slow reader holds the stream back.
+//! A run's output. Only a few chunks are read ahead, so a slow reader holds the stream back.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{maybe_done, try_join3};
-use futures::{Stream, stream};
+use futures::{FutureExt, Stream, stream};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Runs;
 use super::record::{Record, RunRef, check_session_id};
@@ -19,6 +22,10 @@ use crate::runtime::connections::Retry;
 use crate::text::lossy;
 
 const CHUNK_BYTES: u64 = 1 << 20;
+/// Each costs two round trips, which this many hide.
+const CHUNKS_AHEAD: usize = 7;
+/// A chunk of text may end this far short, before a character that it cuts.
+const OVERLAP_BYTES: u64 = 3;
 /// Hexadecimal takes a little over three times this, which must fit in a script's output.
 const DUMP_BYTES: u64 = 256 << 10;
 /// More than a boot id or a start time takes.
@@ -37,6 +44,13 @@ struct Extent {
     stamp: Stamp,
     /// When the next wait is due.
     due: Instant,
+}
+
+/// A read that goes on by itself, and so holds no file open while the consumer pauses.
+struct ReadAhead {
+    start: u64,
+    end: u64,
+    data: AbortOnDropHandle<Result<Vec<u8>>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,8 +80,8 @@ impl Runs {
         reading: Reading,
     ) -> impl Stream<Item = Result<Chunk>> {
         stream::try_unfold(
-            (self, run, reading, None),
-            async |(runs, run, mut reading, known)| {
+            (self, run, reading, None, Mutex::default()),
+            async |(runs, run, mut reading, known, ahead)| {
                 check_session_id(&run.session_id)?;
                 let read = |connection| async {
                     let record = run.logged(&runs.context, connection).await?;
@@ -75,6 +89,7 @@ impl Runs {
                         runs: &runs,
                         record,
                         reading,
+                        ahead: &ahead,
                     };
                     reader.next_chunk(known.clone()).await
                 };
@@ -84,7 +99,7 @@ impl Runs {
                     .await?;
                 Ok(read.map(|(chunk, extent)| {
                     reading.offset = chunk.next_offset;
-                    (chunk, (runs, run, reading, Some(extent)))
+                    (chunk, (runs, run, reading, Some(extent), ahead))
                 }))
             },
         )
@@ -92,9 +107,10 @@ impl Runs {
 }
 
 struct Reader<'a> {
-    runs: &'a Runs,
+    runs: &'a Arc<Runs>,
     record: Record<'a>,
     reading: Reading,
+    ahead: &'a Mutex<VecDeque<ReadAhead>>,
 }
 
 impl Reader<'_> {
@@ -211,6 +227,25 @@ impl Reader<'_> {
         let offset = self.reading.offset;
         let has_files = self.record.connection.agent().is_some();
         let len = (extent.bytes - offset).min(if has_files { CHUNK_BYTES } else { DUMP_BYTES });
+        let early = self.ahead.lock().pop_front();
+        if has_files {
+            self.read_ahead(
+                early.as_ref().map_or(offset + len, |early| early.end),
+                extent,
+            );
+        }
+        // One that failed is made again here, which gives the error its retries.
+        if let Some(ReadAhead { start, end, data }) = early {
+            match data.await {
+                Ok(Ok(mut data))
+                    if (start..end).contains(&offset) && data.len() as u64 == end - start =>
+                {
+                    data.drain(..usize::try_from(offset - start).unwrap_or_default());
+                    return Ok(data);
+                }
+                _ => self.ahead.lock().clear(),
+            }
+        }
         let data = match opened {
             Some(read) => read(offset, len)
                 .await
@@ -222,6 +257,52 @@ impl Reader<'_> {
             return Err(self.shrank());
         }
         Ok(data)
+    }
+
+    fn read_ahead(&self, after: u64, extent: &Extent) {
+        let mut ahead = self.ahead.lock();
+        let mut next = ahead.back().map_or(after, |last| last.end);
+        // Near the end there is little to gain, and a follower is soon asking for more.
+        while ahead.len() < CHUNKS_AHEAD && next + CHUNK_BYTES <= extent.bytes {
+            let start = next - OVERLAP_BYTES;
+            next = start + CHUNK_BYTES;
+            let Record {
+                connection,
+                run,
+                state_dir,
+                dir,
+                ..
+            } = &self.record;
+            let (runs, run, reading, stamp) = (
+                self.runs.clone(),
+                (*run).clone(),
+                self.reading,
+                extent.stamp.clone(),
+            );
+            let (connection, state_dir, dir) = (connection.clone(), state_dir.clone(), dir.clone());
+            let read = async move {
+                let record = Record {
+                    context: &runs.context,
+                    run: &run,
+                    connection,
+                    state_dir,
+                    dir,
+                };
+                let reader = Reader {
+                    runs: &runs,
+                    record,
+                    reading,
+                    ahead: &Mutex::default(),
+                };
+                reader.read_file(start, CHUNK_BYTES, &stamp).await
+            };
+            let data = AbortOnDropHandle::new(tokio::spawn(read.boxed()));
+            ahead.push_back(ReadAhead {
+                start,
+                end: next,
+                data,
+            });
+        }
     }
 
     async fn read_file(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {

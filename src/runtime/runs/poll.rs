@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt, TryFutureExt};
+
 use super::Runs;
 use super::record::{Record, RunRef, check_session_id, state_dir};
 use crate::error::{Result, SdkClass};
 use crate::guest::calls::{self, Log};
 use crate::guest::tail::{self, TAIL_BYTES};
 use crate::guest::verdict::{self, ListedRun, NOT_PERMITTED, Status, lost};
-use crate::provider::{Connection, ExecRequest};
+use crate::provider::{Connection, ExecRequest, NodeKind};
 use crate::runtime::connections::Retry;
 use crate::runtime::scripts::{answer, error_output};
 use crate::text::{keep_tail, lossy};
@@ -28,9 +31,12 @@ impl Runs {
         check_session_id(&run.session_id)?;
         let probe = |connection| async {
             let record = run.probed(&self.context, connection).await?;
-            record
-                .ask(calls::status(&record.dir), Duration::ZERO, verdict::status)
-                .await
+            match record.glance().await? {
+                Some(status) => Ok(status),
+                None => {
+                    (record.ask(calls::status(&record.dir), Duration::ZERO, verdict::status)).await
+                }
+            }
         };
         run.exit_code(
             self.connections
@@ -148,6 +154,37 @@ impl Runs {
 }
 
 impl Record<'_> {
+    /// The two usual answers, from requests that start no process and need no file opened. The
+    /// caller's `commandId` only says where to look.
+    async fn glance(&self) -> Result<Option<Status>> {
+        let (dir, pid) = (&self.dir, self.run.command_id.parse::<u32>());
+        let (Some(_), Ok(pid), true) = (self.connection.agent(), pid, dir.starts_with('/')) else {
+            return Ok(None);
+        };
+        let files = self.connection.files();
+        let (held, code) = (format!("/proc/{pid}/fd/7"), format!("{dir}/code"));
+        let is_running = (files.read_link(&held))
+            .map_ok(|target| (target == format!("{dir}/pid")).then_some(Status::Running));
+        let exited = files.stat_link(&code).map_ok(|code| {
+            let code = code
+                .filter(|code| code.kind == NodeKind::File)?
+                .size
+                .checked_sub(1)?;
+            Some(Status::Exited(u8::try_from(code).ok()?.into()))
+        });
+        let mut answers = FuturesOrdered::from_iter([is_running.boxed(), exited.boxed()]);
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(Some(status)) => return Ok(Some(status)),
+                Err(error) if error.is_connection_lost() => {
+                    return Err(self.run.probe_rejected(error));
+                }
+                Ok(None) | Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
     async fn log_tail(&self) -> Result<LogTail> {
         let path = Log::Out.path(&self.dir);
         // One byte more than is kept shows whether there was more.

@@ -23,7 +23,7 @@ const MAX_KNOWN_OWNERS: usize = 1024;
 pub struct RunRef {
     pub sandbox: String,
     pub session_id: String,
-    /// Only ever echoed. Empty where the caller has none.
+    /// Never relied on. Empty where the caller has none.
     pub command_id: String,
 }
 
@@ -48,7 +48,7 @@ pub(super) fn unusable_folder(folder: &str, output: &ExecOutput) -> Error {
 }
 
 /// The folder that holds this guest's records, made ready once for each connection.
-pub(super) async fn state_dir(context: &Context, connection: &dyn Connection) -> Result<String> {
+pub async fn state_dir(context: &Context, connection: &dyn Connection) -> Result<String> {
     let configured = &context.settings.run_state_dir;
     let Some(agent) = connection.agent() else {
         return Ok(configured.clone());
@@ -342,7 +342,7 @@ impl RunRef {
         }
     }
 
-    fn probe_rejected(&self, error: Error) -> Error {
+    pub(super) fn probe_rejected(&self, error: Error) -> Error {
         self.probe_failed(ProbeFailure::Transport, error.to_string(), Some(error))
     }
 

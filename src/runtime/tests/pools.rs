@@ -126,3 +126,32 @@ async fn requests_for_each_acquire_do_not_grow_with_the_pool() {
         assert!(many <= few * 2, "{few} and {many}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_sandbox_holds_up_a_release_or_a_destroy_only_for_the_connect_timeout() {
+    let backend = backend();
+    let pool = open(&backend, 1, 1, true);
+    let held = pool.acquire(None).await.unwrap();
+    let began = Instant::now();
+    backend.state().vms[0].hung_until = Some(began + seconds(600));
+    held.release().await.unwrap();
+    assert!(pool.destroy().await.is_err());
+    assert!(began.elapsed() < seconds(21) && size_of(&backend) == 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_plain_lease_is_given_on_a_sandbox_that_a_pool_has_yet_to_claim() {
+    let (rig, lookup) = (Rig::native(), Lookup::new(Vec::new()));
+    rig.backend.plan(Op::Create, late_reply(10));
+    let _pool = open(&rig.backend, 1, 1, false);
+    sleep(seconds(5)).await;
+    assert_eq!(size_of(&rig.backend), 1);
+    assert!(
+        rig.runtime
+            .leases
+            .acquire(lookup, seconds(60))
+            .await
+            .unwrap()
+            .is_none()
+    );
+}

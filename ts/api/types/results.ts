@@ -4,7 +4,7 @@ import type { AbortOptions } from "./options";
 /** Reading a durable run, awaiting it and ending it. */
 export interface Run {
   readonly sessionId: string;
-  /** The run's stdout and, unless it has `separateStderr`, its stderr. At most 1 MiB is read ahead of the consumer. */
+  /** The run's stdout and, unless it has `separateStderr`, its stderr. At most 8 MiB is read ahead of the consumer. */
   output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
   /** Like `output`, as text that never splits a character. Offsets are still bytes. */
   text(options?: RunOutputOptions): AsyncGenerator<RunChunk<string>, void, undefined>;

@@ -64,7 +64,11 @@ pub async fn dial(sandbox: &impl Endpoint, timeout: Budget) -> Result<Arc<Client
 }
 
 async fn attempt(sandbox: &impl Endpoint) -> std::result::Result<Arc<Client>, Failure> {
-    Client::establish(&sandbox.entry().name, sandbox.open().await?)
+    greet(&sandbox.entry().name, sandbox.open().await?).await
+}
+
+pub async fn greet(name: &str, wire: Wire) -> std::result::Result<Arc<Client>, Failure> {
+    Client::establish(name, wire)
         .await
         .map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => Failure::Final(error.to_string()),

@@ -22,7 +22,8 @@ use microsandbox::SandboxConfig;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
-use self::client::Client;
+pub use self::client::Client;
+
 use self::exec::Commands;
 use self::files::Files;
 use self::tcp::Sockets;
@@ -69,6 +70,16 @@ impl AgentConnection {
             streams_linked: Once::new(),
         }
     }
+
+    /// Does now what the first command would wait for.
+    pub async fn warm_up(&self) {
+        self.link_streams();
+        let _ = self.files.stat("/").await;
+    }
+
+    fn link_streams(&self) {
+        (self.streams_linked).call_once(|| file_requests::link_standard_streams(&self.client));
+    }
 }
 
 pub fn exec_defaults_of(config: &SandboxConfig) -> ExecDefaults {
@@ -85,8 +96,7 @@ pub fn exec_defaults_of(config: &SandboxConfig) -> ExecDefaults {
 #[async_trait]
 impl Connection for AgentConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
-        self.streams_linked
-            .call_once(|| file_requests::link_standard_streams(&self.client));
+        self.link_streams();
         self.commands.run(request).await
     }
 

@@ -43,7 +43,7 @@ fn from_profile(name: &str) -> std::result::Result<Access, MicrosandboxError> {
         |problem: &str| MicrosandboxError::InvalidConfig(format!("profile {name:?} {problem}"));
     let config = microsandbox::load_sdk_config()?;
     let profile = (config.profiles.get(name))
-        .ok_or_else(|| invalid("not found in microsandbox's config.json"))?;
+        .ok_or_else(|| invalid("not found in microsandbox's config.json, which is in MSB_HOME or ~/.microsandbox. Add it under `profiles`"))?;
     if profile.backend != ProfileBackend::Cloud {
         return Err(invalid("is not a cloud profile"));
     }

@@ -8,11 +8,15 @@ use microsandbox::sandbox::RootfsSource;
 use microsandbox::{MicrosandboxError, SandboxBackend, SandboxConfig};
 
 use super::home::Home;
+use super::sandbox::LocalSandbox;
 use super::{host, liveness, orphan, pull, volumes};
+use crate::budget::within;
 use crate::error::{Error, Result};
 use crate::provider::native::config::{self, secrets_of};
 use crate::provider::native::errors::{advise, convert};
 use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Leftover, Source};
+
+const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn prepare(home: Arc<Home>, mut spec: CreateSpec) -> Result<Creating> {
     volumes::resolve_host_folders(&mut spec.machine).await?;
@@ -61,9 +65,11 @@ async fn create(
         error: explain(&spec, &error),
     })?;
     host::keep_running(&sandbox);
+    let identity = sandbox.id().to_string();
+    let connecting = LocalSandbox::first_connection(home, &spec.name, &identity);
     Ok(Created {
-        identity: Some(sandbox.id().to_string()),
-        connection: None,
+        connection: within(FIRST_CONNECTION_TIMEOUT, connecting).await.flatten(),
+        identity: Some(identity),
         exec_defaults: None,
     })
 }

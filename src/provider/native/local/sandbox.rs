@@ -16,7 +16,7 @@ use crate::budget::{Budget, within};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::native::agent::dial::{self, Endpoint};
 use crate::provider::native::agent::wire::Wire;
-use crate::provider::native::agent::{AgentConnection, exec_defaults_of};
+use crate::provider::native::agent::{AgentConnection, Client, exec_defaults_of};
 use crate::provider::native::errors::{convert, secrets_in};
 use crate::provider::native::iso_time;
 use crate::provider::{
@@ -43,6 +43,26 @@ impl LocalSandbox {
         })
     }
 
+    /// To a sandbox that has just booted, whose liveness needs no look. `None` leaves it to the first call.
+    pub async fn first_connection(
+        home: Arc<Home>,
+        name: &str,
+        identity: &str,
+    ) -> Option<Arc<dyn Connection>> {
+        let client = dial::greet(name, home.open_agent(name).await.ok()?)
+            .await
+            .ok()?;
+        // The socket goes by name, so the record is read after it is opened.
+        let handle = home
+            .record(name)
+            .await
+            .ok()
+            .filter(|found| found.id().to_string() == identity)?;
+        let connection = connection_over(client, &handle, &handle.config().ok()?);
+        connection.warm_up().await;
+        Some(Arc::new(connection))
+    }
+
     fn error(&self, error: &MicrosandboxError) -> Error {
         let record = serde_json::from_str(self.handle.config_json()).unwrap_or_default();
         convert(error, &secrets_in(&record))
@@ -67,6 +87,21 @@ impl LocalSandbox {
             ))),
         }
     }
+}
+
+fn connection_over(
+    client: Arc<Client>,
+    handle: &SandboxHandle,
+    config: &SandboxConfig,
+) -> AgentConnection {
+    let (identity, born) = (Some(handle.id().to_string()), handle.created_at());
+    AgentConnection::new(
+        client,
+        Arc::new(exec_defaults_of(config)),
+        identity,
+        born,
+        true,
+    )
 }
 
 /// The guest has this folder as `/.msb`. At each boot the host writes its scripts and certificates
@@ -112,10 +147,10 @@ impl Sandbox for LocalSandbox {
         let client = dial::dial(self, timeout).await?;
         // The socket goes by name, which may have changed hands since the lookup.
         dial::still_there(self).await?;
-        let defaults = Arc::new(exec_defaults_of(&self.config()?));
-        let (identity, born) = (self.entry.identity.clone(), self.handle.created_at());
-        Ok(Arc::new(AgentConnection::new(
-            client, defaults, identity, born, true,
+        Ok(Arc::new(connection_over(
+            client,
+            &self.handle,
+            &self.config()?,
         )))
     }
 

@@ -2,43 +2,57 @@
 //!
 //! File requests cannot be sent ahead, since an open truncates its file even when an earlier one
 //! has failed. So a shell writes runs of small files, and stops at anything unusual. That file
-//! goes by request, which either writes it or gives the exact error.
+//! goes by request, which either writes it or gives the exact error. A shell handles content a byte
+//! at a time, so many files that are all new go through `tar`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tar::{Builder, Header};
 
 use super::{Files, SET_ID_BITS};
 use crate::error::Result;
 use crate::guest::calls;
 use crate::provider::native::agent::exec::Commands;
 use crate::provider::{
-    BundleFile, Content, ExecDefaults, ExecRequest, FileOwner, MAX_FILE_NAME_BYTES, parent_of,
+    BundleFile, Content, ExecDefaults, ExecRequest, FileOwner, MAX_FILE_NAME_BYTES, folder_of,
+    parent_of,
 };
 
 /// A larger file is quicker by request.
 const MAX_FILE_BYTES: usize = 64 * 1024;
-/// With one more file, still well under a frame's 4 MiB.
 const BATCH_BYTES: usize = 1 << 20;
 /// A shell moves all of its arguments at each `shift`.
 const BATCH_FILES: usize = 256;
 /// Fewer are quicker by request than a shell is to start.
 const MIN_BATCH_FILES: usize = 3;
+/// Fewer are quicker through the shell than two more programs are to start.
+const MIN_ARCHIVE_FILES: usize = 16;
+/// They travel in one variable.
+const MAX_ARCHIVE_PATHS_BYTES: usize = 120_000;
 const BATCH_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_PATH_BYTES: usize = 4000;
 
-/// Files with one owner, each with its content as a printf format.
-type Batch<'a> = Vec<(&'a BundleFile, Vec<u8>)>;
+/// Files with one owner, each with its content.
+type Batch<'a> = Vec<(&'a BundleFile, Bytes)>;
 
 impl Files {
     pub async fn upload_all(&self, files: &[BundleFile]) -> Result<()> {
         let mut rest = files;
-        let mut batch_files = BATCH_FILES;
+        let (mut batch_files, mut may_be_new) = (BATCH_FILES, true);
         while !rest.is_empty() {
             let batch = gather(&rest[..rest.len().min(batch_files)]).await;
             let (count, mut by_request) = (batch.len(), batch.len().max(1));
+            if count >= MIN_ARCHIVE_FILES && may_be_new {
+                may_be_new = unpack(&batch, &self.commands).await?;
+                if may_be_new {
+                    rest = &rest[count..];
+                    continue;
+                }
+            }
             if count >= MIN_BATCH_FILES {
                 if let Some(written) = run_batch(batch, &self.commands).await {
                     rest = &rest[written..];
@@ -58,6 +72,57 @@ impl Files {
         }
         Ok(())
     }
+}
+
+/// Whether all were written. If not, none was.
+async fn unpack(batch: &Batch<'_>, commands: &Commands) -> Result<bool> {
+    let Some((paths, archive)) = archive_of(batch) else {
+        return Ok(false);
+    };
+    let mut request = request_for(
+        batch,
+        calls::bundle_of_new_files(),
+        archive,
+        &commands.defaults,
+    );
+    request.env.push(("MSB_PATHS".to_owned(), paths));
+    match commands.run(request).await {
+        Err(error) if error.is_connection_lost() => Err(error),
+        outcome => Ok(outcome.is_ok_and(|output| output.stdout == b"unpacked\n")),
+    }
+}
+
+/// With the list that `bundle-new.sh` takes. `None` if a path is unusual, or comes twice.
+fn archive_of(batch: &Batch<'_>) -> Option<(String, Vec<u8>)> {
+    let mut archive = Builder::new(Vec::new());
+    let mut folders = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for (file, content) in batch {
+        let path = file
+            .destination
+            .trim_start_matches("./")
+            .trim_start_matches('/');
+        if !path
+            .split('/')
+            .all(|name| !name.is_empty() && is_plain(name))
+        {
+            return None;
+        }
+        for (slash, _) in path.match_indices('/') {
+            folders.entry(&path[..=slash]).or_default();
+        }
+        folders
+            .entry(folder_of(path))
+            .or_default()
+            .insert(path)
+            .then_some(())?;
+        let mut header = Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(file.mode.unwrap_or(0o644));
+        archive.append_data(&mut header, path, &content[..]).ok()?;
+    }
+    let lines = (folders.iter()).flat_map(|(folder, files)| [folder].into_iter().chain(files));
+    let paths = String::from_iter(lines.map(|path| format!("./{path}\n")));
+    (paths.len() <= MAX_ARCHIVE_PATHS_BYTES).then_some((paths, archive.into_inner().ok()?))
 }
 
 /// How many files the shell wrote. `None` if there is no shell, or it did not say.
@@ -90,29 +155,21 @@ async fn gather(files: &[BundleFile]) -> Batch<'_> {
         let Some(content) = content.filter(|content| content.len() <= MAX_FILE_BYTES) else {
             break;
         };
-        let format = format_of(&content);
-        bytes += format.len() + path.len();
-        batch.push((file, format));
+        bytes += content.len() + path.len();
+        batch.push((file, content));
     }
     batch
 }
 
-/// Paths and contents travel on stdin, which other users cannot read as they can arguments. It may
-/// be larger than a pipe, since the script reads all of it at once.
 fn batch_request(batch: Batch<'_>, defaults: &ExecDefaults) -> ExecRequest {
-    // Of two values for one name the later wins, so this blanks the sandbox's variables.
-    let blank = |(name, _): &(String, String)| (name.clone(), String::new());
-    let mut env: Vec<_> = defaults.env.iter().map(blank).collect();
-    env.push(("LC_ALL".to_owned(), "C".to_owned()));
     let owner = batch.first().and_then(|(file, _)| file.owner);
     let chown = if matches!(owner, Some(FileOwner::Always(_))) {
         ",chown"
     } else {
         ""
     };
-    let owner = owner.map(FileOwner::ids).unwrap_or_default();
     let mut stdin = Vec::new();
-    for (file, format) in batch {
+    for (file, content) in &batch {
         let path = &file.destination;
         let mkdir = if has_plain_parent(path) { "mkdir" } else { "-" };
         let mode = file
@@ -120,13 +177,33 @@ fn batch_request(batch: Batch<'_>, defaults: &ExecDefaults) -> ExecRequest {
             .map_or("-".to_owned(), |mode| format!("{mode:04o}"));
         // The prefix keeps a path from being an option, or one of bash's own such as /dev/tcp.
         stdin.extend(format!("{mkdir}{chown}\n{mode}\n./{path}\n").bytes());
-        stdin.extend(format);
+        stdin.extend(format_of(content));
         stdin.push(b'\n');
     }
     stdin.extend(b"end");
+    request_for(&batch, calls::bundle(), stdin, defaults)
+}
+
+/// Paths and contents stay out of the arguments, which other users can read. `stdin` may be larger
+/// than a pipe, since the scripts read all of it at once.
+fn request_for(
+    batch: &Batch<'_>,
+    args: Vec<String>,
+    stdin: Vec<u8>,
+    defaults: &ExecDefaults,
+) -> ExecRequest {
+    // Of two values for one name the later wins, so this blanks the sandbox's variables.
+    let blank = |(name, _): &(String, String)| (name.clone(), String::new());
+    let mut env: Vec<_> = defaults.env.iter().map(blank).collect();
+    env.extend(
+        [("LC_ALL", "C"), ("TAR_OPTIONS", "")]
+            .map(|(name, value)| (name.to_owned(), value.to_owned())),
+    );
+    let owner = batch.first().and_then(|(file, _)| file.owner);
+    let owner = owner.map(FileOwner::ids).unwrap_or_default();
     ExecRequest {
         program: "/bin/sh".to_owned(),
-        args: calls::bundle(),
+        args,
         stdin: stdin.into(),
         // The agent's own, against which it resolves a relative path.
         cwd: Some("/".to_owned()),
@@ -140,9 +217,12 @@ fn batch_request(batch: Batch<'_>, defaults: &ExecDefaults) -> ExecRequest {
 
 /// Whether `mkdir -p` and the agent make the same folders for this file. They differ over dots.
 fn has_plain_parent(path: &str) -> bool {
-    let is_plain = |name: &str| !matches!(name, "." | "..") && name.len() <= MAX_FILE_NAME_BYTES;
     let parent = parent_of(path.trim_start_matches("./"));
     parent.is_some_and(|parent| parent.split('/').all(is_plain))
+}
+
+fn is_plain(name: &str) -> bool {
+    !matches!(name, "." | "..") && name.len() <= MAX_FILE_NAME_BYTES
 }
 
 async fn small_content(content: &Content) -> Option<Bytes> {
@@ -199,7 +279,7 @@ mod tests {
             mode: Some(0o600),
             owner: None,
         };
-        let batch = vec![(&file, format_of(b"-secret-\n"))];
+        let batch = vec![(&file, Bytes::from("-secret-\n"))];
         let request = batch_request(batch, &ExecDefaults::default());
         assert!(!request.args.concat().contains("secret"));
         assert_eq!(

@@ -155,7 +155,7 @@ impl FileSystem for Files {
                 ..FsOpenOptions::default()
             },
         };
-        let file = self.open_handle(path, op).await?;
+        let file = Arc::new(self.open_handle(path, op).await?);
         let mut answers = self.send(source, &file, on_bytes).await?;
         answers.extend(file.set_access(Some(mode), Some(owner)));
         answers.extend(file.set_id_bits(Some(mode)));

@@ -1,6 +1,7 @@
 //! A guest's files, opened and moved through its agent.
 
 mod bundle;
+mod compression;
 mod file_system;
 mod host;
 mod pacer;
@@ -35,6 +36,7 @@ pub struct Files {
     open_files: Arc<Semaphore>,
     /// How many chunks of a transfer are in flight. Other calls queue behind them.
     window: usize,
+    is_local: bool,
     pacer: Pacer,
 }
 
@@ -42,7 +44,10 @@ pub struct Files {
 pub struct RemoteFile {
     client: Arc<Client>,
     handle: u64,
+    /// What errors call it.
     path: String,
+    /// What it was opened as.
+    real_path: String,
     _permit: OwnedSemaphorePermit,
     _hold: Hold,
 }
@@ -55,6 +60,7 @@ impl Files {
             open_files: Arc::new(Semaphore::new(MAX_OPEN_FILES)),
             // Only a network has a round trip to hide.
             window: if is_local { 2 } else { 8 },
+            is_local,
             pacer: Pacer::default(),
         }
     }
@@ -80,6 +86,10 @@ impl Files {
     async fn open_handle(&self, path: &str, op: FsOp) -> Result<RemoteFile> {
         let permit = self.open_files.clone().acquire_owned().await;
         let mut permit = Some(permit.map_err(|_| self.client.lost())?);
+        let real_path = match &op {
+            FsOp::OpenFile { path, .. } => path.clone(),
+            _ => path.to_owned(),
+        };
         // The handler makes the file, so that one whose caller has gone is still closed.
         let (client, path) = (Arc::downgrade(&self.client), path.to_owned());
         let on_message = move |message: Message| match (
@@ -93,6 +103,7 @@ impl Files {
                     client,
                     handle,
                     path: path.clone(),
+                    real_path: real_path.clone(),
                     _permit: permit,
                 }))
             }

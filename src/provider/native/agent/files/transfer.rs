@@ -1,10 +1,12 @@
 //! Whole files, moved in chunks with a bounded number in flight.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use futures::future::{OptionFuture, join, try_join_all};
 use microsandbox::protocol::fs::{FsEntryInfo, FsOpenOptions};
 
+use super::compression::Gauge;
 use super::host::Source;
 use super::{CHUNK_BYTES, Files, RemoteFile, fs_error};
 use crate::error::{Error, Result};
@@ -52,6 +54,7 @@ impl Files {
             }
             Ok(file) => file,
         };
+        let file = Arc::new(file);
         // Before the content, which may be meant for the owner alone.
         let mut answers = Vec::from_iter(file.set_access(mode, owner));
         answers.extend(self.send(source, &file, &|_| ()).await?);
@@ -88,20 +91,32 @@ impl Files {
     pub(super) async fn send(
         &self,
         mut source: Source<'_>,
-        file: &RemoteFile,
+        file: &Arc<RemoteFile>,
         on_bytes: OnBytes<'_>,
     ) -> Result<Vec<Answer<()>>> {
         let (mut in_flight, mut offset) = (VecDeque::new(), 0);
+        let (mut gauge, mut is_in_order) = (Gauge::new(&self.commands, self.is_local), true);
         while let Some(chunk) = source.next_chunk().await? {
             if in_flight.len() >= self.window
                 && let Some(oldest) = in_flight.pop_front()
             {
                 oldest.await?;
+                gauge.note_chunk(file).await;
             }
             let len = chunk.len() as u64;
-            in_flight.push_back(file.write(offset, chunk, self.pacer.permit().await));
+            let permit = self.pacer.permit().await;
+            let compressor = gauge.compressor();
+            is_in_order &= compressor.is_none();
+            in_flight.push_back(match compressor {
+                Some(compressor) => compressor.write(offset, chunk, permit),
+                None => file.write(offset, chunk, permit),
+            });
             offset += len;
             on_bytes(len);
+        }
+        // A request that follows would overtake a process's write.
+        if !is_in_order {
+            try_join_all(in_flight.drain(..)).await?;
         }
         Ok(in_flight.into())
     }
@@ -151,6 +166,7 @@ impl Files {
         let info = info.await?;
         let size = info.size;
         reader.is_unsized = size == 0;
+        reader.gauge = (size > 0).then(|| Gauge::new(&self.commands, self.is_local));
         reader.end = if size == 0 {
             MAX_UNSIZED_BYTES
         } else {
@@ -161,7 +177,8 @@ impl Files {
 }
 
 pub(super) struct Reader {
-    file: RemoteFile,
+    file: Arc<RemoteFile>,
+    gauge: Option<Gauge>,
     asked_until: u64,
     pub end: u64,
     /// Reaching `end` is then a failure, not the end of the file.
@@ -175,7 +192,8 @@ pub(super) struct Reader {
 impl Reader {
     pub fn new(file: RemoteFile, start: u64, end: u64, window: usize) -> Self {
         Self {
-            file,
+            file: Arc::new(file),
+            gauge: None,
             asked_until: start,
             end,
             is_unsized: false,
@@ -202,8 +220,11 @@ impl Reader {
         while self.in_flight.len() < window && self.asked_until < self.end {
             let left = usize::try_from(self.end - self.asked_until).unwrap_or(usize::MAX);
             let len = left.min(CHUNK_BYTES);
-            self.in_flight
-                .push_back((len, self.file.read(self.asked_until, len)));
+            let answer = match self.gauge.as_ref().and_then(Gauge::compressor) {
+                Some(compressor) if len == CHUNK_BYTES => compressor.read(self.asked_until, len),
+                _ => self.file.read(self.asked_until, len),
+            };
+            self.in_flight.push_back((len, answer));
             self.asked_until += len as u64;
         }
     }
@@ -226,6 +247,9 @@ impl Reader {
             // Later answers could hold bytes written since, with a gap before them.
             self.in_flight.clear();
             (self.end, self.is_unsized) = (0, false);
+        }
+        if let Some(gauge) = self.gauge.as_mut().filter(|_| self.asked_until < self.end) {
+            gauge.note_chunk(&self.file).await;
         }
         Ok(Some(chunk))
     }
