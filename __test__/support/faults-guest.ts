@@ -22,6 +22,7 @@ function requestOf(frame) {
     raw,
     /** A script's name such as `msb-status`, a file operation such as `Read`, or `command`. */
     kind: fileOperation ?? args[2] ?? "command",
+    path: fields?.path,
     wantedBytes: fields?.len,
     end: (payload) => raw(encodeFrame(isExec ? "core.exec.exited" : "core.fs.response", id, payload ?? (isExec ? { code: 0 } : { ok: true }), TERMINAL)),
     answer: (data) => raw(dataFrame(data)).then(() => request.end()),
@@ -42,6 +43,8 @@ function requestOf(frame) {
 export function pastPreliminaries(otherwise, { fileBytes = 100, logBytes } = {}) {
   return (request) => {
     if (request.kind === "msb-adopt") return request.answer("DIRECTORY\n");
+    // Status falls back on its script when these are missing.
+    if (request.kind === "ReadLink" || request.path?.endsWith("/code")) return request.end({ ok: false, error: "No such file or directory (os error 2)" });
     if (request.kind === "OpenFile") return request.end({ ok: true, data: { Handle: 1 } });
     if (request.kind === "FStat" || request.kind === "Stat") return request.claimSize(fileBytes);
     if (request.kind === "CloseHandle") return request.end();
