@@ -31,11 +31,12 @@ function manyFiles(count, perFolder) {
   return top;
 }
 
-test.each([BUSYBOX, MINIMAL])("600 small files take three commands, whatever the sandbox's env, on %s", async (image) => {
+// The minimal image has no tar, which takes one command to learn.
+test.each([[3, BUSYBOX], [4, MINIMAL]])("600 small files take %i commands, whatever the sandbox's env, on %s", async (commands, image) => {
   const env = { PATH: "/nowhere", IFS: "/1", SHELLOPTS: "noclobber", LC_ALL: "none", LD_DEBUG: "help", p0: "/wrong", c1: "wrong", written: "7" };
   const sandbox = await ownSandbox({ env }, { image });
   const files = smallFiles("/var/tmp/new", 600);
-  expect(await requestsOf(() => sandbox.runtime.uploadBundle(sandbox.handle, { files }))).toEqual({ commands: 3, fileRequests: 0 });
+  expect(await requestsOf(() => sandbox.runtime.uploadBundle(sandbox.handle, { files }))).toEqual({ commands, fileRequests: 0 });
   await expectWritten(sandbox, files.filter((_, index) => index % 17 === 0 || index < 2));
 });
 

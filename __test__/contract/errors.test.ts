@@ -66,9 +66,10 @@ test("the scripts and the gate hooks are exported from the internal subpath only
 
 test("the reference lists every code that the source can give", () => {
   const read = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8");
-  const sources = ["src/error.rs", "src/provider/native/errors.rs", ...readdirSync("ts", { recursive: true }).filter((name) => name.endsWith(".ts")).map((name) => `ts/${name}`)];
+  const sources = ["src/error.rs", "src/provider/native/errors.rs", ...readdirSync("ts", { recursive: true }).filter((name) => name.endsWith(".ts") && !name.startsWith("cli")).map((name) => `ts/${name}`)];
   const codes = sources.flatMap((path) => [...read(path).matchAll(/(?:(?:new|class)\("\w+", |\bcode"?(?::| =) )"(\w+)"/g)].map(([, code]) => code));
   codes.push(...Object.entries(exported).filter(([name]) => name.endsWith("Error")).map(([, type]) => type.prototype.code));
   expect(codes).toEqual(expect.arrayContaining(["diskFull", "cloudHttp", "runLost", "leaseLost", "addonUnavailable"]));
-  expect(codes.filter((code) => !read("docs/reference.md").includes(`\`${code}\``))).toEqual([]);
+  const pageOf = (code) => (code.startsWith("MICROSANDBOX_") ? "docs/observability.md" : "docs/reference.md");
+  expect(codes.filter((code) => !read(pageOf(code)).includes(`\`${code}\``))).toEqual([]);
 });

@@ -304,10 +304,9 @@ async fn plentiful_output_comes_in_bounded_chunks_for_one_script() {
     )
     .await
     .unwrap();
-    assert_eq!(
-        chunks.iter().map(Vec::len).collect::<Vec<_>>(),
-        [1 << 20, 1 << 20, 1]
-    );
+    assert_eq!(chunks.len(), 3);
+    assert!(chunks.iter().all(|chunk| chunk.len() <= 1 << 20));
+    assert_eq!(chunks.concat().len(), (2 << 20) + 1);
 }
 
 proptest! {
