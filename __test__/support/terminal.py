@@ -21,6 +21,7 @@ def expect(text):
     global screen
     while text not in screen:
         screen += os.read(master, 4096)
+    screen = screen.partition(text)[2]
 
 
 def take_terminal():
@@ -28,17 +29,20 @@ def take_terminal():
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
+signal.signal(signal.SIGALRM, lambda _, frame: sys.exit(print(json.dumps({"stuckIn": frame.f_code.co_name, "screen": repr(screen)}))))
 signal.alarm(200)
 resize(30, 100)
 before = termios.tcgetattr(slave)
 child = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, preexec_fn=take_terminal)
 expect(b"$ ")
 was_raw = not termios.tcgetattr(slave)[3] & termios.ICANON
-os.write(master, b"echo $(id -u) $(stty size); sleep 600\n")
+# The program to interrupt prints the line itself: a Ctrl-C that comes while the shell starts it can be lost.
+os.write(master, b"echo $(id -u) $(stty size) | cat - /dev/tty\n")
 expect(b"1000 30 100")
 resize(40, 120)
 os.write(master, b"\x03")
 expect(b"^C")
+expect(b"$ ")
 os.write(master, b"until [ \"$(stty size)\" = '40 120' ]; do sleep 1; done; echo $((6 * 7))!\n")
 expect(b"42!")
 if ending == "exit":

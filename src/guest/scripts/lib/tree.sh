@@ -32,7 +32,7 @@ consider() {
 # Lists the processes in $tree, and fails if there are none.
 scan() {
   tree=' ' strays='' parents=$wrapper grew=1 tagged='' is_first=1
-  [ -z "$tag" ] || tagged=$(grep -ls "^Max realtime timeout  *$tag " "$proc"/[0-9]*/limits)
+  [ -z "$tag" ] || tagged=$(grep -lsF " $tag " "$proc"/[0-9]*/limits)
   while [ -n "$grew" ]; do
     grew=
     # A shell reads a byte at a time, so grep picks out the processes that are worth reading.
