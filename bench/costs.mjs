@@ -12,6 +12,7 @@ import { FILE_MEASURES } from "./files.mjs";
 import { LIVE_MEASURES } from "./live.mjs";
 import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./measuring.mjs";
 import { POOL_MEASURES } from "./pools.mjs";
+import { RTT_MS } from "./report.mjs";
 import { median, quantile, rounded } from "./stats.mjs";
 import { bundleOf, timed } from "./work.mjs";
 
@@ -42,14 +43,19 @@ const MEASURES = {
   },
 
   loop: withSandbox(async (handle) => {
-    const busy = await collect(1100, async () => {
+    /** @param {() => Promise<unknown>} work */
+    async function busyMs(work) {
       const before = performance.eventLoopUtilization();
-      await runtime.exec(handle, "true");
+      await work();
       return performance.eventLoopUtilization(before).active;
-    });
-    const warm = busy.slice(100);
+    }
+    // The probe only wakes the loop once.
+    /** @type {number[][]} */
+    const pairs = [];
+    while (pairs.length < 1100) pairs.push([await busyMs(() => runtime.exec(handle, "true")), await busyMs(() => sleep(RTT_MS))]);
+    const [warm, probe] = [0, 1].map((side) => pairs.slice(100).map((pair) => pair[side]));
     const p99 = quantile(warm, 0.99);
-    const result = `${rounded(p99)} ms at p99, ${rounded(median(warm))} ms at the median`;
+    const result = `${rounded(p99)} ms at p99, ${rounded(median(warm))} ms at the median. Probe: ${rounded(quantile(probe, 0.99))} and ${rounded(median(probe))} ms`;
     return { title: "Event loop busy for a warm exec, all its steps together", result, target: "0.5 ms at p99", isMet: p99 <= 0.5 };
   }),
 

@@ -1,5 +1,6 @@
 # shellcheck shell=sh disable=SC2086,SC2317,SC3013
 # DIR PROC REASON GRACE_CS [DELAY_CS]
+. ./lib/pipe.sh
 . ./lib/tree.sh
 dir=$1 proc=$2
 if [ -n "$5" ]; then
@@ -76,6 +77,8 @@ get "$dir/tag"
 tag=$value asked='' held='' warned=''
 if [ "$status" = RUNNING ] && ! get "$dir/stop"; then
   umask 077
+  # The wrapper waits for the end of this pipe.
+  open_pipe 3 6 2>/dev/null || exec 6>&-
   if hold; then echo "$3 $$" 1<>"$dir/stop" && asked=1; elif [ "$3" = timed-out ]; then exit; fi
 fi
 # Without a tag or a cgroup, a child that left the group can be traced only while its parent lives.

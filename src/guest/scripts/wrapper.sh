@@ -172,7 +172,8 @@ flush() { flush_log out relay; [ -z "$MSB_RUN_STDERR" ] || flush_log err err-rel
 flush
 # A killed run has not ended until its whole tree has.
 while read -r reason killer <"$dir/stop" && [ "${killer:-0}" != 0 ] && kill -0 "$killer"; do
-  sleep .02 || sleep 1
+  # Its pipe ends when it does. An earlier release's killer has none.
+  if [ "/proc/$killer/cwd" -ef "$dir" ] && [ -p "/proc/$killer/fd/6" ]; then read -r _ <"/proc/$killer/fd/6"; else sleep .02 || sleep 1; fi
 done
 [ -z "$reason" ] || flush
 reason=${reason:-$over_limit}

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2034,SC2154
+# shellcheck shell=sh disable=SC2034,SC2086,SC2154
 # Finds the processes of one command, by the script's own `writes_output` and `is_spared`.
 # A command may have a tag: its soft limit on real-time CPU, which is far too large to have an
 # effect, and which a process keeps whatever becomes of its session, its streams and its parent.
@@ -18,7 +18,7 @@ consider() {
   inspect "$proc/$1" && [ "$mode" != Z ] && [ "$1" != "$wrapper" ] || return
   case $known in *" $1:$ticks "*) is_new= ;; *)
     is_new=1
-    case $tagged in *"/$1/limits"*) ;; *)
+    case $tagged in *" $1 "*) ;; *)
       case "$tree$wrapper " in *" $parent "*) ;; *) is_in_session || writes_output "$1" || return ;; esac
     esac
   esac
@@ -29,27 +29,28 @@ consider() {
   tree="$tree$1 " parents="$parents|$1" grew=1
 }
 
+# Lists in $suspects the processes that do not have another command's tag, and in $tagged those with
+# this one's. In a busy guest that leaves few.
+sift() {
+  suspects='' tagged=' '
+  [ -z "$tag" ] || for word in $(cd "$proc" && grep -sHF timeout [0-9]*/limits | grep -E "timeout +($tag |u|[0-9]{1,15} )"); do
+    case $word in */*) process=${word%%/*}; suspects="$suspects $process/stat" ;; "$tag") tagged="$tagged$process " ;; esac
+  done
+  [ -n "$suspects" ] || suspects=$(cd "$proc" && echo [0-9]*/stat)
+}
+
 # Lists the processes in $tree, and fails if there are none.
 scan() {
-  tree=' ' strays='' parents=$wrapper grew=1 tagged='' is_first=1
-  [ -z "$tag" ] || tagged=$(grep -lsF " $tag " "$proc"/[0-9]*/limits)
+  tree=' ' strays='' parents=$wrapper grew=1 is_first=1
+  sift
   while [ -n "$grew" ]; do
     grew=
     # A shell reads a byte at a time, so grep picks out the processes that are worth reading.
-    kin=$(grep -lsE "[)] . (($parents) |[0-9]+ ([0-9]+ )?$leader )" "$proc"/[0-9]*/stat)
-    has_grep=$(($? < 126))
-    if [ -n "$is_first" ] || [ $has_grep = 0 ]; then
-      for process in "$proc"/[0-9]*; do
-        process=${process##*/}
-        case $has_grep$known in 0* | *" $process:"*) ;; *) writes_output "$process" || continue ;; esac
-        consider "$process"
-      done
-    fi
-    for process in ${is_first:+$tagged} $kin; do
-      process=${process%/*}
-      consider "${process##*/}"
-    done
-    is_first=
+    kin=$(cd "$proc" && grep -lsE "[)] . (($parents) |[0-9]+ ([0-9]+ )?$leader )" $suspects)
+    [ $? -lt 126 ] || kin=$(cd "$proc" && echo [0-9]*/stat)
+    for process in ${is_first:+$suspects}; do ! writes_output "${process%/*}" || consider "${process%/*}"; done
+    for process in ${is_first:+$known $tagged} $kin; do consider "${process%%[:/]*}"; done
+    is_first='' suspects='[0-9]*/stat'
   done
   [ "$tree" != ' ' ]
 } 2>/dev/null
