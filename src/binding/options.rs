@@ -364,8 +364,7 @@ fn mounts(list: &Input) -> Result<Vec<MountOptions>> {
 
 /// Locally it names a folder.
 pub fn volume_name(input: &Input) -> Result<String> {
-    let name =
-        Some(input.string()?).filter(|name| microsandbox::validate_sandbox_name(name).is_ok());
+    let name = Some(input.string()?).filter(|name| native::is_valid_name(name));
     name.ok_or_else(|| {
         input.invalid("must be up to 128 letters, digits, dots, hyphens and underscores, the first a letter or a digit")
     })

@@ -30,6 +30,11 @@ pub fn provider(
     })
 }
 
+/// Of a sandbox or a volume.
+pub fn is_valid_name(name: &str) -> bool {
+    microsandbox::validate_sandbox_name(name).is_ok()
+}
+
 fn page_size(query: PageQuery) -> Result<u32> {
     let limit = u32::try_from(floor_to_u64(query.limit)).ok();
     limit

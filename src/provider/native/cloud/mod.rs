@@ -64,7 +64,7 @@ impl Provider for CloudProvider {
     async fn get(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>> {
         self.api().await?;
         // No sandbox has such a name, and in a URL `..` or `` would reach another route.
-        if microsandbox::validate_sandbox_name(name).is_err() {
+        if !super::is_valid_name(name) {
             return Ok(None);
         }
         self.fetch(&["by-name", name]).await
