@@ -50,9 +50,7 @@ const MEASURES = {
       return performance.eventLoopUtilization(before).active;
     }
     // The probe only wakes the loop once.
-    /** @type {number[][]} */
-    const pairs = [];
-    while (pairs.length < 1100) pairs.push([await busyMs(() => runtime.exec(handle, "true")), await busyMs(() => sleep(RTT_MS))]);
+    const pairs = await collect(1100, async () => [await busyMs(() => runtime.exec(handle, "true")), await busyMs(() => sleep(RTT_MS))]);
     const [warm, probe] = [0, 1].map((side) => pairs.slice(100).map((pair) => pair[side]));
     const p99 = quantile(warm, 0.99);
     const result = `${rounded(p99)} ms at p99, ${rounded(median(warm))} ms at the median. Probe: ${rounded(quantile(probe, 0.99))} and ${rounded(median(probe))} ms`;

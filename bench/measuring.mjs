@@ -17,7 +17,7 @@ export const MIB = 2 ** 20;
 export const cloud = await connectCloud(process.argv[3]);
 export const runtime = new MicrosandboxRuntime({ backend: cloud.backend, image: BUSYBOX, homeDir: "/root", lookupTimeoutMs: 60_000 });
 
-/** @param {number} count @param {() => Promise<number> | number} sample */
+/** @template T @param {number} count @param {() => Promise<T> | T} sample */
 export async function collect(count, sample) {
   const samples = [];
   while (samples.length < count) samples.push(await sample());

@@ -178,7 +178,7 @@ export const WORK = {
     },
   },
   "tree-sync": {
-    title: "That tree again, with 3 files changed",
+    title: "An npm tree again, with 3 files changed",
     target: { cloud: 5 },
     isNew: true,
     async sample(side) {
