@@ -63,7 +63,8 @@ async function readLog() {
 }
 
 async function submitAndSettle() {
-  const { commandId } = await runtime.startExec(handle, "true");
+  // It lasts until the relay is idle, or the wrapper would start processes to wait for that.
+  const { commandId } = await runtime.startExec(handle, "exec sleep 1");
   while (await owner.downloadFile(handle, `/proc/${commandId}/stat`).catch(() => false));
 }
 
@@ -72,7 +73,7 @@ test.for([
   ["exec", () => runtime.exec(handle, "true"), 1, 2, 1],
   ["the status of a live run", () => statusOf(live), 1, 2, 0],
   ["the status of a finished run", () => statusOf(ended), 1, 2, 0],
-  ["a submission, and the processes of its whole run", submitAndSettle, 1, 2, 22],
+  ["a submission, and the processes of its whole run", submitAndSettle, 1, 2, 14],
   ["uploadFile", () => runtime.uploadFile(handle, Buffer.from("x"), "/var/tmp/small"), 2, 6, 0],
   ["downloadFile", () => runtime.downloadFile(handle, "/var/tmp/small"), 3, 5, 0],
   ["a bundle of 200 new files", () => runtime.uploadBundle(handle, { files: smallFiles(`/var/tmp/${unique()}`, 200) }), 1, 3, 4],

@@ -20,7 +20,7 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
     await guest.settles("a", "EXIT 7");
     expect(guest.read("a", "exit")).toBe("7");
     expect(guest.read("a", "out")).toBe(`${guest.shell} 0\nerr\n`);
-    expect(readdirSync(guest.stateDir)).toEqual(["a"]);
+    await until(() => expect(readdirSync(guest.stateDir)).toEqual(["a"]));
     for (const name of [".", ...readdirSync(guest.dir("a"))]) expect(statSync(join(guest.dir("a"), name)).mode & 0o077, name).toBe(0);
     await until(async () => expect(await guest.processes()).toEqual([]));
   });
@@ -51,10 +51,10 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
     const die = "kill -9 0";
     const diesBefore = (marker: string) => faultBefore(SCRIPTS.admit, marker, die);
     const steps = [
-      ["unstaged", diesBefore('mkdir -p -- "$draft"'), "MISSING", "ADMITTED", "EXIT 3", "x\n"],
+      ["unstaged", diesBefore("mkdir -p ${cgroup"), "MISSING", "ADMITTED", "EXIT 3", "x\n"],
       ["staged", diesBefore('if mkdir -- "$dir"'), "MISSING", "ADMITTED", "EXIT 3", "x\n"],
       ["claimed", SCRIPTS.admit.replace("&& publish; then", `&& ${die}; then`), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
-      ["published", diesBefore('sync -- "$dir"/*'), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
+      ["published", diesBefore('sync -- "$dir/cmd"'), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
       ["answered", diesBefore("exec </dev/null"), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
       ["ran", diesBefore('sync -- "$dir/out"'), "LOST process-gone", "CLAIMED", "LOST process-gone", "x\n"],
       ["recorded", diesBefore("printf %s $code"), "EXIT 3", "CLAIMED", "EXIT 3", "x\n"],

@@ -38,7 +38,7 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
 
   test("a kill during admission keeps the command from starting", async () => {
     const guest = await startGuest(flavour);
-    const admitted = guest.admit("a", ": >started", { script: faultBefore(SCRIPTS.admit, 'sync -- "$dir"/*', GATE) });
+    const admitted = guest.admit("a", ": >started", { script: faultBefore(SCRIPTS.admit, 'sync -- "$dir/cmd"', GATE) });
     await until(() => guest.read("a", "pid"));
     expect(await guest.kill("a", 0)).toBe("GONE");
     openGate(guest);
@@ -174,7 +174,8 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
     for (const stray of ["a.12", "a b"]) guest.record(stray, { cmd: "" });
     guest.record("notes", {});
     await guest.settles(hashed, "EXIT 1");
-    const lines = (await list()).replaceAll(/\d{10}\S*/g, "TIME").split("\n");
-    expect(lines).toEqual([`%C3%A9 - TIME - ${live} exited RUNNING`, `${hashed} long%20id TIME TIME ${done} exited EXIT 1`, "END"]);
+    const lines = (await list()).replaceAll(/\d{10} .*/g, "TIME").split("\n");
+    const times = ["%C3%A9/pid", `${hashed}/pid`, `${hashed}/exit`].map((file) => `./${file} TIME`);
+    expect(lines).toEqual([`%C3%A9 - ${live} exited RUNNING`, `${hashed} long%20id ${done} exited EXIT 1`, ...times, "END"]);
   });
 });

@@ -1,8 +1,9 @@
 //! What the scripts answer. The guest is untrusted: any other text parses to `None`.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use super::session;
+use super::{fs, session};
 
 /// The public `reason` of a lost run. Callers compare these.
 pub mod lost {
@@ -219,13 +220,11 @@ pub struct ListedRun {
     pub state: RunState,
 }
 
-/// Unix seconds, with nanoseconds where the guest's `date` knows them.
 fn moment(text: &str) -> Option<Duration> {
-    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let nanoseconds = fraction.parse().ok().filter(|_| fraction.len() == 9);
+    let (seconds, nanoseconds) = fs::parse_time(text)?;
     Some(Duration::new(
-        seconds.parse::<u32>().ok()?.into(),
-        nanoseconds.unwrap_or(0),
+        u32::try_from(seconds).ok()?.into(),
+        nanoseconds,
     ))
 }
 
@@ -233,20 +232,23 @@ fn moment(text: &str) -> Option<Duration> {
 pub fn listing(answer: &str) -> Option<Vec<ListedRun>> {
     let mut lines = answer.trim().lines();
     lines.next_back().filter(|last| *last == "END")?;
+    let times: HashMap<_, _> = (lines.clone())
+        .filter_map(|line| line.strip_prefix("./")?.split_once(' '))
+        .collect();
     let mut runs = Vec::new();
-    for line in lines {
+    for line in lines.filter(|line| !line.starts_with("./")) {
         let (name, rest) = line.split_once(' ')?;
         let (recorded_id, rest) = rest.split_once(' ')?;
-        let (started, rest) = rest.split_once(' ')?;
-        let (ended, rest) = rest.split_once(' ')?;
         let state = run_state(rest)?;
         let session_id = session::id_of(name, recorded_id);
+        let written = |file| moment(times.get(format!("{name}/{file}").as_str())?);
         let is_run = session_id.is_some() || session::is_hashed(name);
         if is_run && state.status != Status::Lost(lost::MISSING) {
             runs.push(ListedRun {
                 session_id,
-                started: moment(started),
-                ended: moment(ended).filter(|_| matches!(state.status, Status::Exited(_))),
+                started: written("pid"),
+                ended: (written("exit").or_else(|| written("end")))
+                    .filter(|_| matches!(state.status, Status::Exited(_))),
                 state,
             });
         }
@@ -411,8 +413,8 @@ mod tests {
         let long = "é".repeat(30);
         let (hashed, recorded) = (session::directory_name(&long), session::encode(&long));
         let lines = format!(
-            "a%2Fb - 1 - 1 exited RUNNING\n{hashed} {recorded} 1 2 2 killed EXIT 143\n{hashed} - - - 3 exited LOST\n\
-             %zz - 1 - 4 exited RUNNING\nremoved - - - - exited MISSING\n"
+            "a%2Fb - 1 exited RUNNING\n{hashed} {recorded} 2 killed EXIT 143\n{hashed} - 3 exited LOST\n\
+             %zz - 4 exited RUNNING\nremoved - - exited MISSING\n"
         );
         let ids: Vec<_> = listing(&format!("{lines}END\n"))
             .unwrap()
@@ -425,13 +427,18 @@ mod tests {
     }
 
     #[test]
-    fn a_time_has_a_fraction_only_where_date_gave_one() {
-        let millis = |text| moment(text).map(|time| time.as_millis());
+    fn a_run_has_the_times_of_its_files() {
+        let lines = "a - 1 exited EXIT 0\nb - 2 exited EXIT 0\nc - 3 exited RUNNING\n\
+            ./a/pid 7 00:00:07.250000000 +0000\n./a/exit 8 00:00:08\n\
+            ./b/pid 99999999999999999 x\n./b/end 9 x\n./c/end 9 x\nEND";
+        let millis = |time: Option<Duration>| time.map(|time| time.as_millis());
+        let times: Vec<_> = (listing(lines).unwrap().iter())
+            .map(|run| [run.started, run.ended].map(millis))
+            .collect();
         assert_eq!(
-            ["7.250000000", "7.%N", "7.", "7"].map(millis),
-            [7250, 7000, 7000, 7000].map(Some)
+            times,
+            [[Some(7250), Some(8000)], [None, Some(9000)], [None, None]]
         );
-        assert_eq!(["-", ".5", "99999999999999999"].map(millis), [None; 3]);
     }
 
     #[test]

@@ -11,10 +11,17 @@ export MSB_RUN_PIPELINE MSB_RUN_WRAPPER MSB_RUN_RELAY MSB_RUN_DIR="$2" MSB_RUN_S
   MSB_RUN_LIMIT="${10-}" MSB_RUN_ADOPT_ONLY="${11-}" MSB_RUN_TAG="${12-}" \
   MSB_RUN_FEEDER="${13-}" MSB_RUN_STDERR="${14-}" \
   MSB_RUN_LAUNCHER=$$ MSB_RUN_SHLVL="${SHLVL-}" MSB_RUN_BASH_ENV="${BASH_ENV-}" MSB_RUN_SETSID
-MSB_RUN_SETSID=$(PATH=/usr/bin:/bin:$PATH; command -v setsid || :)
+for MSB_RUN_SETSID in /usr/bin/setsid /bin/setsid; do [ ! -x $MSB_RUN_SETSID ] || break; done
+[ -x "$MSB_RUN_SETSID" ] || MSB_RUN_SETSID=$(command -v setsid || :)
 [ -z "$MSB_RUN_BASH_ENV" ] || BASH_ENV=
 
-# The verdict goes to descriptor 3, and complaints to 4. The last line shows that the command is whole.
-{
-  printf '%s\n%s' "$1" "end $$" | ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$4" -c 'e\v\a\l "$MSB_RUN_PIPELINE"' || :
-} 3>&1 4>&2 2>/dev/null
+start() { ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$MSB_RUN_SHELL" -c 'e\v\a\l "$MSB_RUN_PIPELINE"' || :; }
+# The verdict goes to descriptor 3, and complaints to 4.
+if [ ${#1} -lt 32000 ]; then
+  export MSB_RUN_COMMAND="$1"
+  start </dev/null
+else
+  # It may not fit in a variable. The last line shows that it is whole.
+  unset MSB_RUN_COMMAND
+  printf '%s\n%s' "$1" "end $$" | start
+fi 3>&1 4>&2 2>/dev/null

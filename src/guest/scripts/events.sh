@@ -5,7 +5,7 @@
 #   ID                             Forgets a request, answered or not.
 . ./lib/observe.sh
 . ./lib/pipe.sh
-folder=$1 proc=$2 tab=$(printf '\t')
+folder=$1 proc=$2 tab='	'
 
 # Opens on descriptor 3 a pipe that ends when there may be news: the wrapper's, or the log's relay's.
 listen() {

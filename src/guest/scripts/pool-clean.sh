@@ -53,6 +53,6 @@ done
 # The next tenant may use the same session ids, and would adopt these.
 for run in "$3"/* "$3"/.[0-9a-f]*; do
   [ -f "$run/cmd" ] && [ -f "$run/pid" ] && [ ! -h "$run" ] || continue
-  get "$run/start" && [ "$value" -le "$mark" ] || rm -rf -- "$run" || exit
+  get "$run/start" && [ "$value" -le "$mark" ] || rm -rf -- "$run" "$run".[0-9]* || exit
 done
 echo CLEAN

@@ -1,11 +1,14 @@
 # shellcheck shell=sh disable=SC2015,SC2030,SC2031,SC2046,SC2086,SC2153,SC2154,SC3013,SC3028
-# Admits a run, runs its command and records the result. Its stdin is the command, and its stdout
-# leads to the relay. The command inherits this shell, so until it has ended, options and
-# variables change only in subshells.
+# Admits a run, runs its command and records the result. Its stdout leads to the relay. The command
+# inherits this shell, so until it has ended, options and variables change only in subshells.
 . ./lib/pipe.sh
 trap : HUP INT QUIT TERM USR1 USR2 ALRM PIPE
-set -- "$(PATH=/usr/bin:/bin:$PATH; cat)"
-case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *) exit ;; esac
+if [ -n "${MSB_RUN_COMMAND+set}" ]; then set -- "$MSB_RUN_COMMAND"; else
+  set -- "$(PATH=/usr/bin:/bin:$PATH; cat)"
+  case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *) exit ;; esac
+fi
+unset MSB_RUN_WRAPPER MSB_RUN_COMMAND
+IFS=" " read -r MSB_RUN_PID _ </proc/self/stat || MSB_RUN_PID=$(exec "$MSB_RUN_SHELL" -c "echo \$PPID")
 
 # Admission. It prints the verdict, and succeeds only if this wrapper made the claim.
 (
@@ -14,35 +17,42 @@ case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *
   unset IFS
   PATH=/usr/bin:/bin:$PATH
   umask 077
-  dir=$MSB_RUN_DIR staging=$MSB_RUN_DIR.$$ command_file=$MSB_RUN_FILE tries=0
-  draft=$staging/${dir##*/}
+  dir=$MSB_RUN_DIR self=$MSB_RUN_PID command_file=$MSB_RUN_FILE cgroups=${MSB_RUN_PROC%/proc}/sys/fs/cgroup cgroup="" tries=0
+  draft=$dir.$self/${dir##*/}
 
-  clean_up() { rm -rf -- "$staging" ${command_file:+"$command_file"}; }
-  decline() { clean_up; echo "$1"; exit 1; }
+  decline() {
+    rm -rf -- "$dir.$self" ${command_file:+"$command_file"}
+    [ ! -d "$cgroup" ] || rmdir "$cgroup"
+    echo "$1"
+    exit 1
+  }
   print_command() { if [ -n "$command_file" ]; then cat <"$command_file"; else printf %s "$1"; fi; }
   # The dot keeps trailing newlines.
   is_same_command() { [ "$(cat <"$dir/cmd"; echo .)" = "$(print_command "$1"; echo .)" ]; }
   take_fields() { group=${3-} ticks=${20-}; }
   write_draft() {
     boot="" stat="" group="" ticks=""
-    { read -r boot <"$MSB_RUN_PROC/sys/kernel/random/boot_id"; read -r stat <"$MSB_RUN_PROC/$$/stat"; } 2>/dev/null
+    { read -r boot <"$MSB_RUN_PROC/sys/kernel/random/boot_id"; read -r stat <"$MSB_RUN_PROC/$self/stat"; } 2>/dev/null
     case $stat in *") "*) take_fields ${stat##*") "}; esac
     [ "$group" = "$MSB_RUN_LAUNCHER" ] || group=""
-    mkdir -p -- "$draft" &&
-      print_command "$1" >"$draft/cmd" &&
+    [ -z "$ticks" ] || [ ! -w "$cgroups/cgroup.procs" ] || cgroup=$cgroups/msb-run-$self-$ticks
+    # One process makes both. With the dot, the mode is the cgroup's alone.
+    mkdir -p ${cgroup:+-m 755} -- "$draft/." ${cgroup:+"$cgroup"} || [ -d "$draft" ] || return
+    # ext4 starts to write a file that was truncated as soon as it is closed, so one commit serves them all.
+    for file in cmd boot pid ${ticks:+start} out code; do true >"$draft/$file" || return; done
+    print_command "$1" >"$draft/cmd" &&
       printf "%s${boot:+\\n}" "$boot" >"$draft/boot" &&
-      echo "$group" >"$draft/group" && : >"$draft/out" && : >"$draft/code" || return
+      echo "$group" >"$draft/group" || return
     # These get their space now, in case the run fills the disk.
     [ -z "$MSB_RUN_FEEDER" ] || mkdir -p -- "$draft/in" || return
     for file in stop relay end .exit ${MSB_RUN_STDERR:+err-relay} ${MSB_RUN_FEEDER:+in/feeder}; do
       echo >"$draft/$file" || return
     done
-    date +%s.%N >"$draft/started" 2>/dev/null
     { [ -z "$MSB_RUN_STDERR" ] || true >"$draft/err"; } &&
       { [ -z "$MSB_RUN_ID" ] || printf %s "$MSB_RUN_ID" >"$draft/id"; } &&
       { [ -z "$MSB_RUN_TAG" ] || printf %s "$MSB_RUN_TAG" >"$draft/tag"; } &&
       { [ -z "$ticks" ] || printf %s "$ticks" >"$draft/start"; } &&
-      printf %s $$ >"$draft/pid"
+      printf %s "$self" >"$draft/pid"
   }
   # Renames the draft over an empty claim, so that all of its files appear at once.
   publish() { mv -f -- "$draft" "${dir%/*}/" 2>/dev/null; }
@@ -57,9 +67,10 @@ case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *
     [ -z "$MSB_RUN_ADOPT_ONLY" ] || decline ABSENT
     [ -d "$draft" ] && [ $tries != 0 ] || write_draft "$1" || decline UNUSABLE
     if mkdir -- "$dir" 2>/dev/null && publish; then
-      sync -- "$dir"/* "$dir" "${dir%/*}/" 2>/dev/null || sync
-      clean_up
-      echo "ADMITTED $$"
+      # The other files mean nothing after a restart, or the same when empty.
+      sync -- "$dir/cmd" "$dir/boot" "$dir/pid" ${ticks:+"$dir/start"} ${MSB_RUN_ID:+"$dir/id"} "$dir" "${dir%/*}/" 2>/dev/null || sync
+      [ -z "$command_file" ] || rm -f -- "$command_file"
+      echo "ADMITTED $self"
       exit 0
     fi
     tries=$((tries + 1))
@@ -103,27 +114,22 @@ fi
 
 # While the command runs, descriptor 7 shows a client that this is its record's wrapper.
 command exec 7<"$MSB_RUN_DIR/pid" || :
-set -- "$1" "$(
-  PATH=/usr/bin:/bin:$PATH cgroups=${MSB_RUN_PROC%/proc}/sys/fs/cgroup
-  [ -w "$cgroups/cgroup.procs" ] && { read -r ticks <"$MSB_RUN_DIR/start" || [ -n "$ticks" ]; } &&
-    mkdir "$cgroups/msb-run-$$-$ticks" && echo "$cgroups/msb-run-$$-$ticks"
-)"
+MSB_RUN_CGROUP=""
+IFS="" read -r MSB_RUN_CGROUP <"$MSB_RUN_DIR/start" || :
+MSB_RUN_CGROUP=${MSB_RUN_PROC%/proc}/sys/fs/cgroup/msb-run-$MSB_RUN_PID-$MSB_RUN_CGROUP
 (
   exec 6>&- 7<&- 8>&- 9<&-
-  [ -z "$2" ] || echo 0 >|"$2/cgroup.procs" || :
+  [ ! -d "$MSB_RUN_CGROUP" ] || echo 0 >|"$MSB_RUN_CGROUP/cgroup.procs" || :
   # As under exec, the command leads a session of its own. Its number is noted before the look at
   # `stop`, so that a killer either finds it or is seen.
-  (
-    set +e
-    unset IFS
-    [ -n "$MSB_RUN_SETSID" ] && read -r _ _ _ parent _ </proc/self/stat && echo "$parent" 1<>"$MSB_RUN_DIR/group"
-    read -r reason <"$MSB_RUN_DIR/stop"
-    [ -z "$reason" ]
-  ) || exit 143
+  [ -n "$MSB_RUN_SETSID" ] && IFS=" " read -r MSB_RUN_PID _ </proc/self/stat && echo "$MSB_RUN_PID" 1<>"$MSB_RUN_DIR/group" || :
+  MSB_RUN_STOP=""
+  read -r MSB_RUN_STOP <"$MSB_RUN_DIR/stop" || :
+  [ -z "$MSB_RUN_STOP" ] || exit 143
   [ "${SHLVL-}${BASH_VERSINFO-}" = "$MSB_RUN_SHLVL" ] || SHLVL=$((MSB_RUN_SHLVL - 1))
   [ -z "$MSB_RUN_BASH_ENV" ] || BASH_ENV=$MSB_RUN_BASH_ENV
   set -- ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$MSB_RUN_SHELL" -c "$1"
-  unset MSB_RUN_PIPELINE MSB_RUN_WRAPPER MSB_RUN_RELAY MSB_RUN_DIR MSB_RUN_SHELL MSB_RUN_PROC MSB_RUN_ID MSB_RUN_FILE \
+  unset MSB_RUN_PID MSB_RUN_CGROUP MSB_RUN_STOP MSB_RUN_RELAY MSB_RUN_DIR MSB_RUN_SHELL MSB_RUN_PROC MSB_RUN_ID MSB_RUN_FILE \
     MSB_RUN_DEADLINE MSB_RUN_KILL MSB_RUN_LIMIT MSB_RUN_ADOPT_ONLY MSB_RUN_TAG MSB_RUN_LAUNCHER \
     MSB_RUN_SHLVL MSB_RUN_BASH_ENV MSB_RUN_SETSID MSB_RUN_FEEDER MSB_RUN_STDERR
   exec "$@" 2>&5 5>&-
@@ -135,12 +141,12 @@ trap "" HUP INT QUIT TERM
 exec </dev/null 5>&- 6>&- 7<&-
 umask 077
 unset IFS BLOCK_SIZE LS_BLOCK_SIZE
-PATH=/usr/bin:/bin:$PATH dir=$MSB_RUN_DIR reason="" killer="" holder="" over_limit=""
+PATH=/usr/bin:/bin:$PATH dir=$MSB_RUN_DIR reason="" killer="" holder="" over_limit="" has_gap=""
 # Calls off the deadline.
 [ "/proc/$!/fd/9" -ef "$dir/stop" ] && kill -USR2 $!
 read -r holder <"$dir/pid"
-[ "$holder" = $$ ] || exit
-read -r now _ </proc/uptime && { echo "${now%.*}${now#*.}" >"$dir/ended"; date +%s.%N >"$dir/finished"; }
+[ "$holder" = "$MSB_RUN_PID" ] || exit
+read -r now _ </proc/uptime && echo "${now%.*}${now#*.}" >"$dir/ended"
 
 measure() { size=${5:-0}; }
 # LOG REPORT. Waits until all that was written so far is in the log. A background child may keep the
@@ -163,10 +169,13 @@ flush_log() {
     esac
     exec >/dev/null
     measure $(ls -dn -- "$dir/$1")
-    [ "$size" -lt "${enough:=$((size + 2097152))}" ] || break
+    # The first look has given the relay time enough, as a rule.
+    [ -n "$enough" ] || { enough=$((size + 2097152)); continue; }
+    [ "$size" -lt "$enough" ] || break
     sleep .01 || sleep 1
   done
   [ "$log" != log-limit ] || over_limit=$log
+  [ "$log" = whole ] || has_gap=1
 }
 flush() { flush_log out relay; [ -z "$MSB_RUN_STDERR" ] || flush_log err err-relay; }
 flush
@@ -178,10 +187,11 @@ done
 [ -z "$reason" ] || flush
 reason=${reason:-$over_limit}
 [ -n "$reason" ] && [ $code = 0 ] && code=143
-sync -- "$dir/out" "$dir/relay" ${MSB_RUN_STDERR:+"$dir/err" "$dir/err-relay"} || sync
+sync -- "$dir/out" ${has_gap:+"$dir/relay"} ${MSB_RUN_STDERR:+"$dir/err" ${has_gap:+"$dir/err-relay"}} || sync
 echo "$code ${reason:-exited}" 1<>"$dir/end"
 # Opened first: once there is an `exit`, the path may come to mean another run.
 command exec 3<>"$dir/code"
 printf %s $code 1<>"$dir/.exit" && { sync -- "$dir/end" "$dir/.exit"; mv -f -- "$dir/.exit" "$dir/exit"; } &&
   printf "%$((code + 1))s" "" >&3
-[ -z "$2" ] || rmdir "$2"
+# The empty staging folder goes only now, when nobody has to wait for that.
+exec rmdir -- "$dir.$MSB_RUN_PID" "$MSB_RUN_CGROUP" 8>&-
