@@ -39,6 +39,24 @@ describe("a dead sandbox whose pid another process now has", () => {
   });
 });
 
+test("a listing has the sandboxes with every label, newest first, as getById gives them", async () => {
+  const home = await newHome();
+  const odd = `é "$.a[0]" '); --`;
+  const fleet = { a: { x: "1", [odd]: odd }, b: { x: "1" }, c: { x: "01", [odd]: odd }, d: { x: "1", [odd]: odd, y: "" }, e: {} };
+  const quoted = (text) => `'${text.replaceAll("'", "''")}'`;
+  for (const [index, [name, labels]] of Object.entries(fleet).entries()) {
+    sql(home, `INSERT INTO sandbox (id, name, config, status, created_at) VALUES (${index + 8}, '${name}', '{}', 'Stopped', '2026-01-0${index + 1} 10:00:00.125')`);
+    for (const pair of Object.entries(labels)) sql(home, `INSERT INTO sandbox_labels (sandbox_id, key, value) VALUES (${index + 8}, ${pair.map(quoted)})`);
+  }
+  const runtime = runtimeAt(home);
+  for (const [labels, names] of [[{}, "edcba"], [{ x: "1" }, "dba"], [{ x: "1", [odd]: odd }, "da"], [{ y: "" }, "d"], [{ x: "1", z: "1" }, ""]]) {
+    const expected = await Promise.all([...names].map((name) => runtime.getById(name)));
+    for (const pageSize of [1, 2, 100]) expect(await runtime.findAllByLabels(labels, { states: null, pageSize })).toStrictEqual(expected);
+  }
+  await runtime.destroy(await runtime.findByLabels({}, { states: null, owned: true }));
+  expect(await runtime.getById("e")).toBeNull();
+});
+
 test("the database is kept from other users, also in a home that was open to them", async () => {
   const home = await newHome();
   const mode = () => statSync(join(home, "db")).mode & 0o777;

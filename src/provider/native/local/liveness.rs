@@ -15,42 +15,25 @@ use crate::provider::Entry;
 use crate::provider::native::errors::convert;
 use crate::provider::native::iso_time;
 
-/// Each sandbox as it really is.
-pub async fn entries_of(home: &Home, handles: &[SandboxHandle]) -> Result<Vec<Entry>> {
-    let mut locked = Vec::new();
-    for handle in handles {
-        if let Some(id) = id_if_it_claims_to_run(handle)
-            && !forget_pid_if_dead(home, handle).await?
-        {
-            locked.push(id.to_string());
-        }
+/// The sandbox as it really is.
+pub async fn entry_of(home: &Home, handle: &SandboxHandle) -> Result<Entry> {
+    let mut status = handle.status_snapshot();
+    if let Some(id) = id_if_it_claims_to_run(handle)
+        && (forget_pid_if_dead(home, handle).await? || with_a_pid(home, &[id]).await?.is_empty())
+    {
+        status = SandboxStatus::Crashed;
     }
-    // The crate too takes the lock, to mark a sandbox whose pid another look has just erased.
-    let alive = with_a_pid(home, &locked)
-        .await
-        .map_err(|error| convert(&error, &[]))?;
-    let entry_of = |handle: &SandboxHandle| {
-        let is_dead = id_if_it_claims_to_run(handle).is_some_and(|id| !alive.contains(&id));
-        let status = if is_dead {
-            SandboxStatus::Crashed
-        } else {
-            handle.status_snapshot()
-        };
-        Entry {
-            name: handle.name().to_owned(),
-            identity: Some(handle.id().to_string()),
-            status: format!("{status:?}").to_ascii_lowercase(),
-            created_at: handle.created_at().map(iso_time),
-            updated_at: handle.updated_at().map(iso_time),
-        }
-    };
-    Ok(handles.iter().map(entry_of).collect())
+    Ok(Entry {
+        name: handle.name().to_owned(),
+        identity: Some(handle.id().to_string()),
+        status: word_for(status),
+        created_at: handle.created_at().map(iso_time),
+        updated_at: handle.updated_at().map(iso_time),
+    })
 }
 
-pub async fn entry_of(home: &Home, handle: &SandboxHandle) -> Result<Entry> {
-    Ok(entries_of(home, std::slice::from_ref(handle))
-        .await?
-        .remove(0))
+pub fn word_for(status: SandboxStatus) -> String {
+    format!("{status:?}").to_ascii_lowercase()
 }
 
 fn id_if_it_claims_to_run(handle: &SandboxHandle) -> Option<i32> {
@@ -63,38 +46,58 @@ fn id_if_it_claims_to_run(handle: &SandboxHandle) -> Option<i32> {
     }
 }
 
-async fn with_a_pid(home: &Home, ids: &[String]) -> MicrosandboxResult<Vec<i32>> {
+/// To be asked of those that were found locked: the crate too takes the lock, to mark a sandbox whose
+/// pid another look has just erased.
+pub async fn with_a_pid(home: &Home, ids: &[i32]) -> Result<Vec<i32>> {
+    const QUERY: &str = "SELECT DISTINCT sandbox_id FROM run
+        WHERE pid IS NOT NULL AND sandbox_id IN (SELECT value FROM json_each(?))";
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let query = format!(
-        "SELECT DISTINCT sandbox_id FROM run WHERE pid IS NOT NULL AND sandbox_id IN ({})",
-        ids.join(",")
-    );
-    let query = Statement::from_string(DbBackend::Sqlite, query);
-    let rows = home.backend.db().await?.read().query_all_raw(query).await?;
-    rows.iter()
-        .map(|row| Ok(row.try_get_by_index(0)?))
-        .collect()
+    let found = async {
+        let ids = [serde_json::to_string(ids)?.into()];
+        let query = Statement::from_sql_and_values(DbBackend::Sqlite, QUERY, ids);
+        let rows = home.backend.db().await?.read().query_all_raw(query).await?;
+        rows.iter()
+            .map(|row| Ok(row.try_get_by_index(0)?))
+            .collect::<MicrosandboxResult<_>>()
+    };
+    found.await.map_err(|error| convert(&error, &[]))
+}
+
+enum Lock {
+    Taken,
+    /// Until this is dropped, no new boot records its pid.
+    Free {
+        _file: Option<File>,
+    },
+}
+
+/// `msb` holds this for as long as it lives. Ours is shared, so that two of these looks do not take
+/// each other for it.
+fn try_lock(home: &Home, name: &str) -> Result<Lock> {
+    let path = lifecycle_lock_path(&home.backend.config().run_dir(), name);
+    match File::open(&path) {
+        Ok(file) => match file.try_lock_shared() {
+            Ok(()) => Ok(Lock::Free { _file: Some(file) }),
+            Err(TryLockError::WouldBlock) => Ok(Lock::Taken),
+            Err(TryLockError::Error(error)) => Err(Error::host_io(&path, error)),
+        },
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Lock::Free { _file: None }),
+        Err(error) => Err(Error::host_io(&path, error)),
+    }
+}
+
+pub fn is_locked(home: &Home, name: &str) -> Result<bool> {
+    Ok(matches!(try_lock(home, name)?, Lock::Taken))
 }
 
 /// Says whether `msb` is dead. If so the crate finds no pid to signal or to wait for, and marks the
 /// sandbox as crashed when it next looks.
 pub async fn forget_pid_if_dead(home: &Home, handle: &SandboxHandle) -> Result<bool> {
-    let path = lifecycle_lock_path(&home.backend.config().run_dir(), handle.name());
-    // `msb` holds this for as long as it lives. Ours is shared, so that two of these looks do not
-    // take each other for it, and it keeps a new boot from recording its pid meanwhile.
-    let _no_boot = match File::open(&path) {
-        Ok(lock) => match lock.try_lock_shared() {
-            Ok(()) => Some(lock),
-            Err(TryLockError::WouldBlock) => return Ok(false),
-            Err(TryLockError::Error(error)) => return Err(Error::host_io(&path, error)),
-        },
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        Err(error) => return Err(Error::host_io(&path, error)),
-    };
+    let lock = try_lock(home, handle.name())?;
     // An early 0.6 `msb` takes no lock.
-    if home.open_agent(handle.name()).await.is_ok() {
+    if matches!(lock, Lock::Taken) || home.open_agent(handle.name()).await.is_ok() {
         return Ok(false);
     }
     let forget = async {

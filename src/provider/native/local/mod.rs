@@ -3,6 +3,7 @@
 mod create;
 mod home;
 mod host;
+mod listing;
 mod liveness;
 mod orphan;
 mod private_images;
@@ -15,7 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use microsandbox::{MicrosandboxError, MicrosandboxResult, SandboxBackend, SandboxListBuilder};
+use microsandbox::{MicrosandboxError, MicrosandboxResult};
 use tokio::sync::OnceCell;
 
 pub use host::MsbLocation;
@@ -24,11 +25,9 @@ use self::home::Home;
 use self::host::Host;
 use self::sandbox::LocalSandbox;
 use super::errors::{advise, convert};
-use super::page_size;
 use crate::error::Result;
 use crate::provider::{
-    Check, CreateSpec, Creating, Cursor, Diagnosis, Page, PageQuery, Provider, Sandbox, Snapshots,
-    Volumes,
+    Check, CreateSpec, Creating, Diagnosis, Page, PageQuery, Provider, Sandbox, Snapshots, Volumes,
 };
 
 pub struct LocalProvider {
@@ -75,20 +74,7 @@ impl Provider for LocalProvider {
     }
 
     async fn list(&self, query: PageQuery<'_>) -> Result<Page> {
-        let mut request = SandboxListBuilder::default()
-            .limit(page_size(query)?)
-            .labels(query.labels.clone());
-        if let Some(cursor) = query.cursor {
-            request = request.cursor(cursor);
-        }
-        let home = self.home().await?;
-        let page = home.backend.list(home.backend.clone(), request).await;
-        let page = page.map_err(|error| convert(&error, &[]))?;
-        let entries = liveness::entries_of(home, &page.sandboxes).await?;
-        Ok(Page::Listed {
-            entries: entries.into_iter().map(Some).collect(),
-            next: page.next_cursor.map_or(Cursor::End, Cursor::Next),
-        })
+        listing::page(self.home().await?, query).await
     }
 
     fn local(&self, _: &'static str) -> Result<&dyn Snapshots> {

@@ -1,0 +1,83 @@
+//! A page of sandboxes in two queries. The crate's own listing makes one more for each that runs.
+
+use std::collections::BTreeMap;
+
+use chrono::NaiveDateTime;
+use microsandbox::sandbox::SandboxStatus;
+use microsandbox::{MicrosandboxError, MicrosandboxResult};
+use sea_orm::{ConnectionTrait, DbBackend, Statement};
+
+use super::home::Home;
+use super::liveness;
+use crate::error::Result;
+use crate::provider::native::errors::convert;
+use crate::provider::native::{iso_time, page_size};
+use crate::provider::{Cursor, Entry, Page, PageQuery};
+
+/// Newest first. It takes the labels as JSON, how many they are, the id to go on from, and the limit.
+const PAGE: &str = "
+    SELECT id, name, status, created_at, updated_at FROM sandbox
+    WHERE (?2 = 0 OR id IN (
+        SELECT sandbox_id FROM json_each(?1) wanted
+        JOIN sandbox_labels held ON held.key = wanted.key AND held.value = wanted.value
+        GROUP BY sandbox_id HAVING count(*) = ?2
+    )) AND (?3 IS NULL OR id <= CAST(?3 AS INTEGER))
+    ORDER BY id DESC LIMIT ?4";
+
+type Time = Option<NaiveDateTime>;
+type Row = (i32, String, SandboxStatus, Time, Time);
+
+pub async fn page(home: &Home, query: PageQuery<'_>) -> Result<Page> {
+    let limit = page_size(query)?;
+    let rows = rows(home, query, limit + 1).await;
+    let mut rows = rows.map_err(|error| convert(&error, &[]))?;
+    let next = (rows.len() > limit as usize).then(|| rows.pop()).flatten();
+
+    let mut locked = Vec::new();
+    for (id, name, status, ..) in &rows {
+        if status.has_active_runtime_state() && liveness::is_locked(home, name)? {
+            locked.push(*id);
+        }
+    }
+    let alive = liveness::with_a_pid(home, &locked).await?;
+
+    let mut entries = Vec::new();
+    for (id, name, status, created_at, updated_at) in rows {
+        let identity = Some(format!("local:{id}"));
+        if !status.has_active_runtime_state() || alive.contains(&id) {
+            entries.push(Some(Entry {
+                name,
+                identity,
+                status: liveness::word_for(status),
+                created_at: created_at.map(|time| iso_time(time.and_utc())),
+                updated_at: updated_at.map(|time| iso_time(time.and_utc())),
+            }));
+            continue;
+        }
+        // It is booting or dead. The crate's lookup mends the record of a dead one.
+        match home.record(&name).await {
+            Ok(handle) if Some(handle.id().to_string()) == identity => {
+                entries.push(Some(liveness::entry_of(home, &handle).await?));
+            }
+            Ok(_) | Err(MicrosandboxError::SandboxNotFound(_)) => {}
+            Err(error) => return Err(convert(&error, &[])),
+        }
+    }
+    let next = next.map_or(Cursor::End, |(id, ..)| Cursor::Next(id.to_string()));
+    Ok(Page::Listed { entries, next })
+}
+
+async fn rows(home: &Home, query: PageQuery<'_>, limit: u32) -> MicrosandboxResult<Vec<Row>> {
+    let labels: BTreeMap<_, _> = query.labels.iter().cloned().collect();
+    let values = [
+        serde_json::to_string(&labels)?.into(),
+        i64::try_from(labels.len()).unwrap_or(i64::MAX).into(),
+        query.cursor.map(str::to_owned).into(),
+        limit.into(),
+    ];
+    let page = Statement::from_sql_and_values(DbBackend::Sqlite, PAGE, values);
+    let rows = home.backend.db().await?.read().query_all_raw(page).await?;
+    rows.iter()
+        .map(|row| Ok(row.try_get_many_by_index()?))
+        .collect()
+}
