@@ -171,10 +171,14 @@ impl ActiveCall {
                         Value::Resource(resource) => CallEvent::Opened { resource },
                         value => CallEvent::Resolved { value, is_acquired },
                     });
-                    call.caller.mailbox.post(Envelope {
+                    call.caller.mailbox.queue(Envelope {
                         if_lost,
                         ..envelope
                     });
+                    // If only this task has the call, `Finished` follows now, and one wake-up serves both.
+                    if Arc::strong_count(&call) > 2 {
+                        call.caller.mailbox.notify();
+                    }
                 }
                 Err(error) => {
                     // The error itself may quote the guest, so it goes to the caller alone.

@@ -116,8 +116,13 @@ impl Mailbox {
     }
 
     pub fn post(&self, event: impl Into<Envelope>) {
-        self.state.lock().events.push(event.into());
+        self.queue(event.into());
         self.notify();
+    }
+
+    /// JavaScript hears of it with the next event.
+    pub fn queue(&self, event: Envelope) {
+        self.state.lock().events.push(event);
     }
 
     pub fn notify(&self) {
