@@ -9,9 +9,7 @@ import { resolve } from "node:path";
 import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
 import { connectCloud } from "../testbed/cloud/index.mjs";
 import { BUSYBOX, DEBIAN } from "../testbed/images.mjs";
-import { LABELS, WORK } from "./work.mjs";
-
-const ROUNDS = Number(process.env.TESTBED_BENCH_ROUNDS ?? 9);
+import { LABELS, ROUNDS, WORK } from "./work.mjs";
 
 /** @param {string} name @param {import("./work.mjs").Setting} setting */
 async function startSide(name, setting) {

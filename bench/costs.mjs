@@ -14,7 +14,7 @@ import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./m
 import { POOL_MEASURES } from "./pools.mjs";
 import { RTT_MS } from "./report.mjs";
 import { median, quantile, rounded } from "./stats.mjs";
-import { bundleOf, timed } from "./work.mjs";
+import { bundleOf, ROUNDS, timed } from "./work.mjs";
 
 /** @typedef {import("./measuring.mjs").Row} Row */
 
@@ -84,8 +84,8 @@ const MEASURES = {
       assert.equal(bytes, GIB);
     }
     const memory = await extraMemory("", () => follow(2000));
-    const pairs = [];
-    while (pairs.length < 3) pairs.push([await timed(() => follow(0)), await timed(() => runtime.downloadFile(handle, `/tmp/microsandbox-run/${sessionId}/out`, "/dev/null"))]);
+    const copy = () => runtime.downloadFile(handle, `/tmp/microsandbox-run/${sessionId}/out`, "/dev/null");
+    const pairs = await collect(ROUNDS, async () => [await timed(() => follow(0)), await timed(copy)]);
     const [following, download] = [0, 1].map((side) => median(pairs.map((pair) => pair[side])) / 1000);
     return {
       title: "Following 1 GiB of a run's output, beside its download",
@@ -117,7 +117,7 @@ const MEASURES = {
       const labels = { drain: String(count) };
       await cloud.seed(count, labels, { prefix: `drain-${count}` });
       const drain = () => timed(() => runtime.findAllByLabels(labels), (found) => assert.equal(found.length, count));
-      times.push(median(await collect(5, drain)));
+      times.push(median(await collect(ROUNDS, drain)));
     }
     return growth("Drain of 1,000 and of 10,000 sandboxes", times[0], times[1]);
   },
@@ -126,7 +126,7 @@ const MEASURES = {
     const times = [];
     for (const count of [200, 2000]) {
       const upload = (files = bundleOf(count)) => timed(() => runtime.uploadBundle(handle, { files }));
-      times.push(median(await collect(5, upload)));
+      times.push(median(await collect(ROUNDS, upload)));
     }
     return growth("Bundles of 200 and of 2,000 files", times[0], times[1]);
   }),

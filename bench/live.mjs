@@ -10,7 +10,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { cloud, collect, extraMemory, GIB, MIB, roundTrips, runtime, withSandbox } from "./measuring.mjs";
 import { RTT_MS } from "./report.mjs";
 import { median, rounded } from "./stats.mjs";
-import { timed } from "./work.mjs";
+import { ROUNDS, timed } from "./work.mjs";
 
 /** @typedef {import("./measuring.mjs").Row} Row @typedef {{ id: string }} Handle */
 
@@ -163,8 +163,7 @@ export const LIVE_MEASURES = {
     }
     // The least that a kill takes: a request, and two writes to disk for the run's result.
     const least = (/** @type {number} */ count) => timed(() => Promise.all(Array.from({ length: count }, () => runtime.exec(handle, "sync /; sync /"))));
-    const turns = [];
-    while (turns.length < Number(process.env.TESTBED_BENCH_ROUNDS ?? 9)) turns.push([await kill(1), await kill(50), await least(1), await least(50)]);
+    const turns = await collect(ROUNDS, async () => [await kill(1), await kill(50), await least(1), await least(50)]);
     const [one, fifty, leastOne, leastFifty] = [0, 1, 2, 3].map((index) => median(turns.map((turn) => turn[index])));
     const result = `${rounded(fifty)} ms, and one ${rounded(one)} ms: ${rounded(fifty / one)}×. Probe: ${rounded(leastFifty)} and ${rounded(leastOne)} ms`;
     return { title: "Killing 50 of 200 live runs at once", result, target: "under 3×", isMet: fifty / one < 3 };

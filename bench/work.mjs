@@ -34,6 +34,7 @@ import { countFiles, editThree, npmTree, sourceText } from "./npm-tree.mjs";
  * @property {(side: Side, setting: Setting) => Promise<number | Record<string, number>>} [sample] gives milliseconds, perhaps of other work too
  */
 
+export const ROUNDS = Number(process.env.TESTBED_BENCH_ROUNDS ?? 9);
 export const LABELS = { bench: "warm" };
 export const AT_ONCE = 16;
 const LARGE_BYTES = 32 << 20;

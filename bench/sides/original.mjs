@@ -2,6 +2,7 @@
 
 import { posix } from "node:path";
 import { Sandbox, withDefaultBackend } from "microsandbox";
+import { ORIGINAL_ADMIT, ORIGINAL_STATUS } from "../../testbed/original-scripts.mjs";
 import { sdkCalls } from "./sdk.mjs";
 
 /** @type {import("../work.mjs").OpenSide} */
@@ -9,8 +10,10 @@ export async function open({ backend, image, sandbox: name }) {
   /** @template T @param {() => Promise<T>} call */
   const scoped = (call) => withDefaultBackend(backend, call);
   const sandbox = await (await scoped(() => Sandbox.get(name))).connectWithTimeout(10_000);
+  const calls = sdkCalls(sandbox, image, scoped);
   return {
-    ...sdkCalls(sandbox, image, scoped),
+    ...calls,
+    runToEnd: (command) => calls.runToEnd(command, [ORIGINAL_ADMIT, ORIGINAL_STATUS]),
     async upload(files) {
       for (const { source, destination } of files) {
         const fs = sandbox.fs();

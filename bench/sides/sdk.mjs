@@ -23,19 +23,20 @@ export function sdkCalls(sandbox, image, scoped) {
   const sh = shIn.bind(null, sandbox);
   const exec = async (/** @type {string} */ command) => (await sh(command)).code;
   /** @param {{ sessionId: string }} run @returns {Promise<number | null>} */
-  async function status({ sessionId }) {
-    const answer = (await sh(MICROSANDBOX_RUN_STATUS_SCRIPT, "msb-status", `${STATE_DIR}/${sessionId}`, "/proc")).stdout().trim();
-    return answer === "RUNNING" ? null : Number(answer.replace("EXIT ", ""));
+  async function status({ sessionId }, script = MICROSANDBOX_RUN_STATUS_SCRIPT) {
+    const answer = (await sh(script, "msb-status", `${STATE_DIR}/${sessionId}`, "/proc")).stdout().trim();
+    // The original's `exit` is empty for a moment.
+    return ["RUNNING", "EXIT"].includes(answer) ? null : Number(answer.replace("EXIT ", ""));
   }
   return {
     exec,
     status,
     execAtOnce: (/** @type {string} */ command) => Promise.all(Array.from({ length: AT_ONCE }, () => exec(command))),
-    async runToEnd(/** @type {string} */ command) {
+    async runToEnd(/** @type {string} */ command, [admit, poll] = [MICROSANDBOX_RUN_ADMIT_SCRIPT, MICROSANDBOX_RUN_STATUS_SCRIPT]) {
       const sessionId = randomUUID();
-      await sh(MICROSANDBOX_RUN_ADMIT_SCRIPT, "msb-admit", command, `${STATE_DIR}/${sessionId}`, STATE_DIR, "/bin/sh", "/proc");
+      await sh(admit, "msb-admit", command, `${STATE_DIR}/${sessionId}`, STATE_DIR, "/bin/sh", "/proc");
       for (;;) {
-        const exitCode = await status({ sessionId });
+        const exitCode = await status({ sessionId }, poll);
         if (exitCode !== null) return exitCode;
       }
     },
