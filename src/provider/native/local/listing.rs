@@ -14,16 +14,6 @@ use crate::provider::native::errors::convert;
 use crate::provider::native::{iso_time, page_size};
 use crate::provider::{Cursor, Entry, Page, PageQuery};
 
-/// Newest first. It takes the labels as JSON, how many they are, the id to go on from, and the limit.
-const PAGE: &str = "
-    SELECT id, name, status, created_at, updated_at FROM sandbox
-    WHERE (?2 = 0 OR id IN (
-        SELECT sandbox_id FROM json_each(?1) wanted
-        JOIN sandbox_labels held ON held.key = wanted.key AND held.value = wanted.value
-        GROUP BY sandbox_id HAVING count(*) = ?2
-    )) AND (?3 IS NULL OR id <= CAST(?3 AS INTEGER))
-    ORDER BY id DESC LIMIT ?4";
-
 type Time = Option<NaiveDateTime>;
 type Row = (i32, String, SandboxStatus, Time, Time);
 
@@ -67,15 +57,19 @@ pub async fn page(home: &Home, query: PageQuery<'_>) -> Result<Page> {
     Ok(Page::Listed { entries, next })
 }
 
+/// Newest first. The cursor is the id to go on from.
 async fn rows(home: &Home, query: PageQuery<'_>, limit: u32) -> MicrosandboxResult<Vec<Row>> {
+    const HAS_LABEL: &str = "EXISTS (SELECT 1 FROM sandbox_labels WHERE sandbox_id = id AND key = ? AND value = ?) AND ";
     let labels: BTreeMap<_, _> = query.labels.iter().cloned().collect();
-    let values = [
-        serde_json::to_string(&labels)?.into(),
-        i64::try_from(labels.len()).unwrap_or(i64::MAX).into(),
-        query.cursor.map(str::to_owned).into(),
-        limit.into(),
-    ];
-    let page = Statement::from_sql_and_values(DbBackend::Sqlite, PAGE, values);
+    let page = format!(
+        "SELECT id, name, status, created_at, updated_at FROM sandbox WHERE {} id <= ? ORDER BY id DESC LIMIT {limit}",
+        HAS_LABEL.repeat(labels.len())
+    );
+    let from = query.cursor.and_then(|id| id.parse().ok());
+    let values = (labels.into_iter())
+        .flat_map(|(key, value)| [key.into(), value.into()])
+        .chain([from.unwrap_or(i32::MAX).into()]);
+    let page = Statement::from_sql_and_values(DbBackend::Sqlite, page, values);
     let rows = home.backend.db().await?.read().query_all_raw(page).await?;
     rows.iter()
         .map(|row| Ok(row.try_get_many_by_index()?))

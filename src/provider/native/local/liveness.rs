@@ -49,14 +49,16 @@ fn id_if_it_claims_to_run(handle: &SandboxHandle) -> Option<i32> {
 /// To be asked of those that were found locked: the crate too takes the lock, to mark a sandbox whose
 /// pid another look has just erased.
 pub async fn with_a_pid(home: &Home, ids: &[i32]) -> Result<Vec<i32>> {
-    const QUERY: &str = "SELECT DISTINCT sandbox_id FROM run
-        WHERE pid IS NOT NULL AND sandbox_id IN (SELECT value FROM json_each(?))";
     if ids.is_empty() {
         return Ok(Vec::new());
     }
     let found = async {
-        let ids = [serde_json::to_string(ids)?.into()];
-        let query = Statement::from_sql_and_values(DbBackend::Sqlite, QUERY, ids);
+        let query = format!(
+            "SELECT sandbox_id FROM run WHERE pid IS NOT NULL AND sandbox_id IN ({})",
+            vec!["?"; ids.len()].join(",")
+        );
+        let ids = ids.iter().map(|&id| id.into());
+        let query = Statement::from_sql_and_values(DbBackend::Sqlite, query, ids);
         let rows = home.backend.db().await?.read().query_all_raw(query).await?;
         rows.iter()
             .map(|row| Ok(row.try_get_by_index(0)?))
