@@ -36,9 +36,12 @@ const MEASURES = {
       return Number(execFileSync(process.execPath, [script]));
     };
     const construct = 'new (await import("@agent-relay/microsandbox")).MicrosandboxRuntime({ backend: "local", image: "x" })';
-    const pairs = Array.from({ length: 25 }, () => [inFreshProcess('await import("microsandbox")'), inFreshProcess(construct)]);
-    const [sdk, ours] = [0, 1].map((side) => median(pairs.map((pair) => pair[side])));
-    const result = `${rounded(ours)} ms against ${rounded(sdk)} ms for the SDK's import: ${rounded(sdk / ours)}×`;
+    // One copy of the code serves `import` and `require`, so the probe is an empty CommonJS file behind an ES module.
+    writeFileSync(join(checkout, "target/bench/empty.cjs"), "");
+    writeFileSync(join(checkout, "target/bench/empty.mjs"), 'import { createRequire } from "node:module"; createRequire(import.meta.url)("./empty.cjs");');
+    const turns = await collect(25, () => ['await import("microsandbox")', construct, 'await import("./empty.mjs")'].map(inFreshProcess));
+    const [sdk, ours, probe] = [0, 1, 2].map((side) => median(turns.map((turn) => turn[side])));
+    const result = `${rounded(ours)} ms against ${rounded(sdk)} ms for the SDK's import: ${rounded(sdk / ours)}×. Probe: ${rounded(probe)} ms`;
     return { title: "Import and construct", result, target: "5×", isMet: sdk / ours >= 5 };
   },
 
