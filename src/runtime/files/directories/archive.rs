@@ -20,7 +20,7 @@ use crate::runtime::scripts::{file_script, helper_failed};
 
 /// Fewer entries are quicker by request.
 pub(super) const MIN_ENTRIES: usize = 16;
-pub(super) const BATCHES_AT_ONCE: usize = 4;
+pub(super) const BATCHES_AT_ONCE: usize = 8;
 const MAX_FILE_BYTES: u64 = 512 * 1024;
 const BATCH_BYTES: u64 = 2 << 20;
 /// Paths are arguments.

@@ -23,6 +23,8 @@ use crate::text::lossy;
 
 /// A chunk in this time is about 200 Mbit/s, past which `gzip` does not keep up.
 const SLOW_CHUNK: Duration = Duration::from_millis(20);
+/// Level 1 leaves source text a third larger, and higher ones cost more time than they save.
+const LEVEL: u32 = 2;
 /// How many chunks show the network's pace.
 const PLAIN_SAMPLE: u32 = 3;
 /// And how many that of `gzip`, whose answers come in bursts.
@@ -119,7 +121,7 @@ impl Compressor {
         let this = self.clone();
         started(async move {
             let (data, packed) = blocking(move || {
-                let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+                let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::new(LEVEL));
                 let packed = encoder
                     .write_all(&data)
                     .and_then(|()| encoder.finish())

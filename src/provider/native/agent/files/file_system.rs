@@ -11,7 +11,7 @@ use microsandbox::protocol::fs::{FsEntryInfo, FsOp, FsOpenOptions, FsResponseDat
 use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
-use super::host::{Destination, Source};
+use super::host::Destination;
 use super::transfer::Reader;
 use super::{Files, attributes, fs_error};
 use crate::error::{Error, Result};
@@ -144,7 +144,7 @@ impl FileSystem for Files {
         owner: Owner,
         on_bytes: OnBytes<'_>,
     ) -> Result<()> {
-        let source = Source::open(content).await?;
+        let source = self.source(content).await?;
         let draft = Draft::beside(&self.client, path);
         let op = FsOp::OpenFile {
             path: draft.path.clone(),

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::CHUNK_BYTES;
 use crate::error::{Error, Result};
 use crate::provider::Content;
 
@@ -18,6 +17,7 @@ pub(super) enum Source<'a> {
         /// Read, and not yet handed out.
         chunk: Vec<u8>,
         rest: Rest,
+        chunk_bytes: usize,
     },
 }
 
@@ -29,9 +29,9 @@ pub(super) enum Rest {
 
 impl<'a> Source<'a> {
     /// Reads the first chunk too, since a folder opens and fails only then.
-    pub async fn open(content: &'a Content) -> Result<Self> {
+    pub async fn open(content: &'a Content, chunk_bytes: usize) -> Result<Self> {
         let path = match content {
-            Content::Bytes(bytes) => return Ok(Self::Bytes(bytes.chunks(CHUNK_BYTES))),
+            Content::Bytes(bytes) => return Ok(Self::Bytes(bytes.chunks(chunk_bytes))),
             Content::HostFile(path) => path,
         };
         let owned = path.clone();
@@ -39,25 +39,37 @@ impl<'a> Source<'a> {
             let of_file = blocking(move || {
                 let is_file = !fifo::is_one(&std::fs::metadata(&owned)?);
                 is_file
-                    .then(|| read_chunk(std::fs::File::open(owned)?))
+                    .then(|| read_chunk(std::fs::File::open(owned)?, chunk_bytes))
                     .transpose()
             });
             match of_file.await? {
                 Some(first) => Ok(first),
-                None => Rest::Pipe(fifo::reader(path)?).read().await,
+                None => Rest::Pipe(fifo::reader(path)?).read(chunk_bytes).await,
             }
         };
         let (chunk, rest) = first.await.map_err(|error| Error::host_io(path, error))?;
-        Ok(Self::Host { path, chunk, rest })
+        Ok(Self::Host {
+            path,
+            chunk,
+            rest,
+            chunk_bytes,
+        })
     }
 
     /// Never an empty one.
     pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
         match self {
             Self::Bytes(chunks) => Ok(chunks.next().map(<[u8]>::to_vec)),
-            Self::Host { path, chunk, rest } => {
+            Self::Host {
+                path,
+                chunk,
+                rest,
+                chunk_bytes,
+            } => {
                 if chunk.is_empty() {
-                    let read = std::mem::replace(rest, Rest::Nothing).read().await;
+                    let read = std::mem::replace(rest, Rest::Nothing)
+                        .read(*chunk_bytes)
+                        .await;
                     (*chunk, *rest) = read.map_err(|error| Error::host_io(path, error))?;
                 }
                 Ok((!chunk.is_empty()).then(|| std::mem::take(chunk)))
@@ -67,14 +79,14 @@ impl<'a> Source<'a> {
 }
 
 impl Rest {
-    async fn read(self) -> io::Result<(Vec<u8>, Self)> {
+    async fn read(self, chunk_bytes: usize) -> io::Result<(Vec<u8>, Self)> {
         match self {
             Self::Nothing => Ok((Vec::new(), self)),
-            Self::File(file) => blocking(move || read_chunk(file)).await,
+            Self::File(file) => blocking(move || read_chunk(file, chunk_bytes)).await,
             Self::Pipe(mut pipe) => {
                 let mut chunk = Vec::new();
-                let mut piece = (&mut pipe).take(CHUNK_BYTES as u64);
-                let has_more = piece.read_to_end(&mut chunk).await? == CHUNK_BYTES;
+                let mut piece = (&mut pipe).take(chunk_bytes as u64);
+                let has_more = piece.read_to_end(&mut chunk).await? == chunk_bytes;
                 Ok((
                     chunk,
                     if has_more {
@@ -88,10 +100,10 @@ impl Rest {
     }
 }
 
-fn read_chunk(file: std::fs::File) -> io::Result<(Vec<u8>, Rest)> {
+fn read_chunk(file: std::fs::File, chunk_bytes: usize) -> io::Result<(Vec<u8>, Rest)> {
     let size = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
-    let mut chunk = Vec::with_capacity(size.min(CHUNK_BYTES));
-    let has_more = (&file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? == CHUNK_BYTES;
+    let mut chunk = Vec::with_capacity(size.min(chunk_bytes));
+    let has_more = (&file).take(chunk_bytes as u64).read_to_end(&mut chunk)? == chunk_bytes;
     Ok((
         chunk,
         if has_more {

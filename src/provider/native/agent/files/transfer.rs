@@ -17,6 +17,8 @@ use crate::provider::{
 };
 
 const FIFO: u32 = 0o010_000;
+/// Each write costs the guest four frames. With no network, a long one delays other calls little.
+const LOCAL_WRITE_BYTES: usize = 2 << 20;
 
 impl Files {
     pub async fn upload(
@@ -27,7 +29,7 @@ impl Files {
         owner: Option<FileOwner>,
     ) -> Result<()> {
         // A source that cannot be read must not cost the guest its file.
-        let source = Source::open(content).await?;
+        let source = self.source(content).await?;
         let parent = parent_of(path).filter(|_| owner.is_none());
         let folders = parent.map(|parent| self.make_folders(parent));
         let (mode, owner) = self.access_for(path, mode, owner).await?;
@@ -60,6 +62,15 @@ impl Files {
         answers.extend(self.send(source, &file, &|_| ()).await?);
         answers.extend(file.set_id_bits(mode));
         try_join_all(answers).await.map(drop)
+    }
+
+    pub(super) async fn source<'a>(&self, content: &'a Content) -> Result<Source<'a>> {
+        let chunk_bytes = if self.is_local {
+            LOCAL_WRITE_BYTES
+        } else {
+            CHUNK_BYTES
+        };
+        Source::open(content, chunk_bytes).await
     }
 
     /// Makes an owner's folders for a file, and gives the mode and owner that are then to be set on it.
