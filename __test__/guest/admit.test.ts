@@ -110,7 +110,7 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
     const names = new Set([...Object.values(SCRIPTS).join("\n").matchAll(/\b([a-z_]+)=/g)].map((match) => match[1]));
     const env = {
       ...Object.fromEntries([...names, "cmd", "dir"].map((name) => [name, `my ${name} *\n'`])),
-      PATH: "/nowhere", IFS: "1/e", CDPATH: "/", LC_ALL: "C.UTF-8", SHELLOPTS: "errexit:noclobber:noglob:nounset", OLDPWD: "/usr",
+      PATH: "/nowhere", IFS: "1/e", CDPATH: "/", LC_ALL: "C.UTF-8", SHELLOPTS: "errexit:noclobber:noglob:nounset", OLDPWD: "/usr", _: "mine",
     };
     const command = "umask; /usr/bin/env | /usr/bin/sort; exit 4";
     const direct = await guest.call(command, [], { env });

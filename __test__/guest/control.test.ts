@@ -115,6 +115,30 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
     expect(await sleepers(guest)).toHaveLength(1);
   });
 
+  test("no staging folder is left by a run that deletes its record, or by a lost one whose pid is in use again", async () => {
+    const guest = await startGuest(flavour);
+    await guest.admit("a", `rm -r '${guest.dir("a")}'`);
+    guest.record("lost", { pid: "1", start: "1" });
+    guest.record("lost.1", {});
+    expect(await remove(guest, "lost")).toBe("REMOVED");
+    await until(() => expect(readdirSync(guest.stateDir)).toEqual([]));
+  });
+
+  test("a run's cgroup is open to its processes while its record is not, and none is left by a dead admission", async () => {
+    const guest = await startGuest(flavour);
+    await guest.say(": >/sys/fs/cgroup/cgroup.procs");
+    await guest.admit("a", "", { script: faultBefore(SCRIPTS.admit, 'if mkdir -- "$dir"', "kill -9 0") });
+    const pid = pidOf(await guest.admit("a", GATE));
+    expect(await guest.say(`stat -c %a "$1" /sys/fs/cgroup/msb-run-${pid}-*`, [guest.dir("a")])).toBe("700\n755");
+    // The stand-in for the kernel's file would keep the folder from going.
+    await until(async () => expect((await guest.call(`rm /sys/fs/cgroup/msb-run-${pid}-*/cgroup.procs`, [])).code).toBe(0));
+    openGate(guest);
+    await guest.settles("a", "EXIT 0");
+    await until(async () => expect(await guest.processes()).toEqual([]));
+    expect(await remove(guest, "a")).toBe("REMOVED");
+    expect(await guest.say("ls /sys/fs/cgroup")).toBe("cgroup.procs");
+  });
+
   test("remove refuses a live run, and frees the id of a finished one", async () => {
     const guest = await startGuest(flavour);
     await guest.admit("a", GATE);

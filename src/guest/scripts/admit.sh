@@ -15,13 +15,13 @@ for MSB_RUN_SETSID in /usr/bin/setsid /bin/setsid; do [ ! -x $MSB_RUN_SETSID ] |
 [ -x "$MSB_RUN_SETSID" ] || MSB_RUN_SETSID=$(command -v setsid || :)
 [ -z "$MSB_RUN_BASH_ENV" ] || BASH_ENV=
 
-start() { ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$MSB_RUN_SHELL" -c 'e\v\a\l "$MSB_RUN_PIPELINE"' || :; }
+msb_run_start() { ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$MSB_RUN_SHELL" -c 'e\v\a\l "$MSB_RUN_PIPELINE"' || :; }
 # The verdict goes to descriptor 3, and complaints to 4.
 if [ ${#1} -lt 32000 ]; then
   export MSB_RUN_COMMAND="$1"
-  start </dev/null
+  msb_run_start </dev/null
 else
   # It may not fit in a variable. The last line shows that it is whole.
   unset MSB_RUN_COMMAND
-  printf '%s\n%s' "$1" "end $$" | start
+  printf '%s\n%s' "$1" "end $$" | msb_run_start
 fi 3>&1 4>&2 2>/dev/null

@@ -12,12 +12,16 @@ state "$dir" "$2"
 [ . -ef "$dir" ] || status=MISSING
 case $status in EXIT* | LOST*) ;; *) unlock; delete; echo "$status"; exit ;; esac
 get start
-cgroup=${2%/proc}/sys/fs/cgroup/msb-run-$pid-$value
+cgroups=${2%/proc}/sys/fs/cgroup
+cgroup=$cgroups/msb-run-$pid-$value
 [ ! -d "$cgroup" ] || restarted . "$2" || rmdir "$cgroup" 2>/dev/null
 # The record goes in one step. On a full disk, the log may have to make room for the new name.
 mv "$real" "$real.gone$$" 2>/dev/null || { rm -f out; mv "$real" "$real.gone$$"; } || exit
 [ ! -h "$dir" ] || rm -f "$dir"
-for stage in "$real".[0-9]*; do kill -0 "${stage##*.}" 2>/dev/null || rm -rf "$stage"; done
+for stage in "$real".[0-9]*; do
+  if [ "$stage" = "$real.$pid" ]; then rmdir "$stage"
+  elif [ -d "$stage" ] && ! kill -0 "${stage##*.}"; then rm -rf "$stage"; rmdir "$cgroups/msb-run-${stage##*.}"-*; fi
+done 2>/dev/null
 delete
 sync "${real%/*}/" 2>/dev/null || sync
 echo REMOVED

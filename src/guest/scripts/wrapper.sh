@@ -8,7 +8,7 @@ if [ -n "${MSB_RUN_COMMAND+set}" ]; then set -- "$MSB_RUN_COMMAND"; else
   case $1 in *"end $MSB_RUN_LAUNCHER") set -- "${1%?"end $MSB_RUN_LAUNCHER"}" ;; *) exit ;; esac
 fi
 unset MSB_RUN_WRAPPER MSB_RUN_COMMAND
-IFS=" " read -r MSB_RUN_PID _ </proc/self/stat || MSB_RUN_PID=$(exec "$MSB_RUN_SHELL" -c "echo \$PPID")
+IFS=" " read -r MSB_RUN_PID MSB_RUN_REST </proc/self/stat || MSB_RUN_PID=$(exec "$MSB_RUN_SHELL" -c "echo \$PPID")
 
 # Admission. It prints the verdict, and succeeds only if this wrapper made the claim.
 (
@@ -36,8 +36,8 @@ IFS=" " read -r MSB_RUN_PID _ </proc/self/stat || MSB_RUN_PID=$(exec "$MSB_RUN_S
     case $stat in *") "*) take_fields ${stat##*") "}; esac
     [ "$group" = "$MSB_RUN_LAUNCHER" ] || group=""
     [ -z "$ticks" ] || [ ! -w "$cgroups/cgroup.procs" ] || cgroup=$cgroups/msb-run-$self-$ticks
-    # One process makes both. With the dot, the mode is the cgroup's alone.
-    mkdir -p ${cgroup:+-m 755} -- "$draft/." ${cgroup:+"$cgroup"} || [ -d "$draft" ] || return
+    # One process makes both. The dots keep the mode from the draft.
+    mkdir -p ${cgroup:+-m 755} -- "$draft/.." ${cgroup:+"$cgroup"} || [ -d "$draft" ] || return
     # ext4 starts to write a file that was truncated as soon as it is closed, so one commit serves them all.
     for file in cmd boot pid ${ticks:+start} out code; do true >"$draft/$file" || return; done
     print_command "$1" >"$draft/cmd" &&
@@ -122,14 +122,14 @@ MSB_RUN_CGROUP=${MSB_RUN_PROC%/proc}/sys/fs/cgroup/msb-run-$MSB_RUN_PID-$MSB_RUN
   [ ! -d "$MSB_RUN_CGROUP" ] || echo 0 >|"$MSB_RUN_CGROUP/cgroup.procs" || :
   # As under exec, the command leads a session of its own. Its number is noted before the look at
   # `stop`, so that a killer either finds it or is seen.
-  [ -n "$MSB_RUN_SETSID" ] && IFS=" " read -r MSB_RUN_PID _ </proc/self/stat && echo "$MSB_RUN_PID" 1<>"$MSB_RUN_DIR/group" || :
+  [ -n "$MSB_RUN_SETSID" ] && IFS=" " read -r MSB_RUN_PID MSB_RUN_REST </proc/self/stat && echo "$MSB_RUN_PID" 1<>"$MSB_RUN_DIR/group" || :
   MSB_RUN_STOP=""
   read -r MSB_RUN_STOP <"$MSB_RUN_DIR/stop" || :
   [ -z "$MSB_RUN_STOP" ] || exit 143
   [ "${SHLVL-}${BASH_VERSINFO-}" = "$MSB_RUN_SHLVL" ] || SHLVL=$((MSB_RUN_SHLVL - 1))
   [ -z "$MSB_RUN_BASH_ENV" ] || BASH_ENV=$MSB_RUN_BASH_ENV
   set -- ${MSB_RUN_SETSID:+"$MSB_RUN_SETSID"} "$MSB_RUN_SHELL" -c "$1"
-  unset MSB_RUN_PID MSB_RUN_CGROUP MSB_RUN_STOP MSB_RUN_RELAY MSB_RUN_DIR MSB_RUN_SHELL MSB_RUN_PROC MSB_RUN_ID MSB_RUN_FILE \
+  unset MSB_RUN_PID MSB_RUN_REST MSB_RUN_CGROUP MSB_RUN_STOP MSB_RUN_RELAY MSB_RUN_DIR MSB_RUN_SHELL MSB_RUN_PROC MSB_RUN_ID MSB_RUN_FILE \
     MSB_RUN_DEADLINE MSB_RUN_KILL MSB_RUN_LIMIT MSB_RUN_ADOPT_ONLY MSB_RUN_TAG MSB_RUN_LAUNCHER \
     MSB_RUN_SHLVL MSB_RUN_BASH_ENV MSB_RUN_SETSID MSB_RUN_FEEDER MSB_RUN_STDERR
   exec "$@" 2>&5 5>&-
@@ -144,8 +144,10 @@ unset IFS BLOCK_SIZE LS_BLOCK_SIZE
 PATH=/usr/bin:/bin:$PATH dir=$MSB_RUN_DIR reason="" killer="" holder="" over_limit="" has_gap=""
 # Calls off the deadline.
 [ "/proc/$!/fd/9" -ef "$dir/stop" ] && kill -USR2 $!
+# The empty staging folder goes only now, when nobody has to wait for that.
+leave() { exec rmdir -- "$dir.$MSB_RUN_PID" "$MSB_RUN_CGROUP" 8>&-; }
 read -r holder <"$dir/pid"
-[ "$holder" = "$MSB_RUN_PID" ] || exit
+[ "$holder" = "$MSB_RUN_PID" ] || leave
 read -r now _ </proc/uptime && echo "${now%.*}${now#*.}" >"$dir/ended"
 
 measure() { size=${5:-0}; }
@@ -193,5 +195,4 @@ echo "$code ${reason:-exited}" 1<>"$dir/end"
 command exec 3<>"$dir/code"
 printf %s $code 1<>"$dir/.exit" && { sync -- "$dir/end" "$dir/.exit"; mv -f -- "$dir/.exit" "$dir/exit"; } &&
   printf "%$((code + 1))s" "" >&3
-# The empty staging folder goes only now, when nobody has to wait for that.
-exec rmdir -- "$dir.$MSB_RUN_PID" "$MSB_RUN_CGROUP" 8>&-
+leave

@@ -11,5 +11,5 @@ open_pipe() {
 END
 "
   fi
-  [ -p "/proc/self/fd/$1" ] && eval "read -r _ <&$1 && command exec $2>|/proc/self/fd/$1"
+  [ -p "/proc/self/fd/$1" ] && eval "read -r MSB_RUN_REST <&$1 && command exec $2>|/proc/self/fd/$1"
 }
