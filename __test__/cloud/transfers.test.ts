@@ -61,7 +61,7 @@ describe("an entry that vanishes during a transfer", () => {
     const { cloud, runtime, handle } = await privateSandbox(context);
     const source = tempFolder();
     // Enough that the last are read after the first have arrived.
-    const names = Array.from({ length: 40 }, (_, index) => `${index}`);
+    const names = Array.from({ length: 80 }, (_, index) => `${index}`);
     for (const name of names) writeFileSync(join(source, name), Buffer.alloc(400_000));
     await cloud.setRtt(100);
     const onProgress = () => names.forEach((name) => rmSync(join(source, name), { force: true }));

@@ -81,4 +81,20 @@ mod tests {
         assert_eq!(names, ["ENOENT", "ENOSPC", "ELOOP", "ENOTSUP", "EDQUOT"]);
         assert_eq!([0, 41, 58, 4096].map(name), [None; 4]);
     }
+
+    #[test]
+    fn an_error_is_known_by_the_end_of_its_line() {
+        let errors = ["open: gone (os error 2)", "open (os error 2): x"];
+        assert_eq!(errors.map(ending), [Some("ENOENT"), None]);
+        let lines = [
+            "rm: a: Is a directory",
+            "x: y\nsh: a: ELOOP",
+            "a: -",
+            "EIO: a",
+        ];
+        assert_eq!(
+            lines.map(told_in),
+            [Some("EISDIR"), Some("ELOOP"), None, None]
+        );
+    }
 }

@@ -199,7 +199,7 @@ pub fn parse_stat(answer: &str) -> Option<Stat> {
         device: device.parse().ok()?,
         blocks: blocks.parse().ok()?,
         block_size: block_size.parse().ok()?,
-        special_device: (major << 8) | (minor & 0xff) | ((minor & !0xff) << 12),
+        special_device: minor % 256 + (major << 8) + ((minor / 256) << 20),
         times: [accessed, modified, changed, born.unwrap_or(changed)],
     })
 }

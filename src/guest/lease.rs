@@ -251,6 +251,27 @@ mod tests {
             assert_eq!(answer, Some(Answer::Busy { stage, is_held }));
             assert_eq!(stage.word(), word);
         }
+        let tied = Answer::Tied {
+            stage: Stage::Used,
+            stamp: "1.2".to_owned(),
+            run_dir: "/r".to_owned(),
+        };
+        let seen = Answer::Seen(Seen {
+            token: 1,
+            holder: "me".to_owned(),
+            left_cs: 2,
+            ttl_cs: 3,
+            run_dir: None,
+        });
+        for (line, answer) in [
+            ("TIED used 1.2 %2Fr", tied),
+            ("SEEN 1 me 2 3 -", seen),
+            ("LOST", Answer::Lost),
+            ("RELEASED", Answer::Released),
+            ("NO_FOLDER", Answer::NoFolder),
+        ] {
+            assert_eq!(parse_answer(line), Some(answer));
+        }
         for odd in [
             "",
             "HELD 3",

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2015,SC2030,SC2031,SC2046,SC2086,SC2153,SC2154,SC3013,SC3028
+# shellcheck shell=sh disable=SC2015,SC2030,SC2031,SC2034,SC2046,SC2086,SC2153,SC2154,SC3013,SC3028
 # Admits a run, runs its command and records the result. Its stdout leads to the relay. The command
 # inherits this shell, so until it has ended, options and variables change only in subshells.
 . ./lib/pipe.sh

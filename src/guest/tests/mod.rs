@@ -1,10 +1,12 @@
 //! Each script's arguments, and the edges of the parsers.
 
+mod files;
+
 use std::time::Duration;
 
 use super::calls::{self, AdmitOptions, Argv, CommandSource, Log, Receipt};
 use super::verdict::{self, Stamp, Status};
-use super::{session, tail};
+use super::{lease, session, tail};
 
 /// `$0` and the arguments, with each script left out.
 fn words(argv: Argv) -> String {
@@ -28,7 +30,19 @@ fn each_script_gets_its_arguments_in_order() {
     for (argv, expected) in [
         (calls::status("/s/a"), "msb-status /s/a /proc"),
         (calls::log("/s/a/out", 9), "msb-log /s/a/out 9"),
+        (calls::command("/r"), "msb-command /r"),
         (calls::bundle(), "msb-bundle"),
+        (calls::bundle_of_new_files(), "msb-bundle-new"),
+        (calls::find_open_file("/a"), "msb-chunk /a"),
+        (
+            calls::chunk("/a", "/d", true, 8, 2),
+            "msb-chunk /a /d write 8 2",
+        ),
+        (lease::tied_run("/r"), "msb-lease-run /r /proc"),
+        (
+            lease::clean("f1", "/s", true),
+            "msb-pool-clean /var/lib/microsandbox-f1-pool /proc /s mark",
+        ),
         (calls::stage(&["/a".into()]), "msb-stage /a"),
         (calls::unstage(&["/a".into()]), "msb-unstage /a"),
         (calls::read("/r/out", 7, 3), "msb-read /r/out 8 3"),
