@@ -126,7 +126,10 @@ impl Scene {
     async fn set_up(self: Arc<Self>, client: usize, vm: usize) -> Result<(), Error> {
         let earlier = self.setups.lock().insert(vm, false);
         assert_eq!(earlier, None, "sandbox {vm} was set up twice");
-        pause(self.dice.delay()).await;
+        // A slow set-up could outlast the time that a recovery is given.
+        if self.backend.state().weather.is_some() {
+            pause(self.dice.delay()).await;
+        }
         let percent = *self.setup_fault_percent.lock();
         if self.dice.chance(percent) || self.backend.state().dead_clients.contains(&client) {
             self.journal
