@@ -12,7 +12,7 @@ export async function open({ backend, image, sandbox }) {
     exec: (command) => execIn(handle, command),
     execAtOnce: (command) => Promise.all(Array.from({ length: AT_ONCE }, () => execIn(handle, command))),
     status: async ({ sessionId, commandId }) => (await runtime.getScriptStatus(handle, sessionId, commandId)).exitCode,
-    runToEnd: async (command) => (await runtime.getRun(handle, (await runtime.startExec(handle, command)).sessionId).wait()).exitCode,
+    runToEnd: async (command) => (await runtime.getRun(handle, (await runtime.startExec(handle, command)).sessionId).wait({ signal: AbortSignal.timeout(20_000) })).exitCode,
     upload: (files) => runtime.uploadBundle(handle, { files }),
     download: (path) => runtime.downloadFile(handle, path),
     uploadTree: (hostDir, guestDir, isSync) => runtime.uploadDirectory(handle, hostDir, guestDir, { skipUnchanged: isSync, delete: isSync }),

@@ -35,10 +35,12 @@ export function sdkCalls(sandbox, image, scoped) {
     async runToEnd(/** @type {string} */ command, [admit, poll] = [MICROSANDBOX_RUN_ADMIT_SCRIPT, MICROSANDBOX_RUN_STATUS_SCRIPT]) {
       const sessionId = randomUUID();
       await sh(admit, "msb-admit", command, `${STATE_DIR}/${sessionId}`, STATE_DIR, "/bin/sh", "/proc");
-      for (;;) {
+      for (const deadline = Date.now() + 20_000; Date.now() < deadline; ) {
         const exitCode = await status({ sessionId }, poll);
         if (exitCode !== null) return exitCode;
       }
+      const seen = await sh(`cd ${STATE_DIR}/${sessionId} && grep -r "" .; ps; grep "" /proc/$(cat pid)/wchan /proc/[0-9][0-9][0-9]*/stack; dmesg | tail`);
+      throw new Error(`A run never ended:\n${seen.stdout()}`);
     },
     download: async (/** @type {string} */ path) => Buffer.from(await sandbox.fs().read(path)),
     unpack: (/** @type {Buffer} */ archive, /** @type {string} */ folder) => sandbox.execWith("tar", (builder) => builder.args(["-xf", "-", "-C", folder]).stdinBytes(archive)),
