@@ -11,12 +11,18 @@ import { connectCloud } from "../testbed/cloud/index.mjs";
 import { BUSYBOX, DEBIAN } from "../testbed/images.mjs";
 import { LABELS, ROUNDS, WORK } from "./work.mjs";
 
+/** An emulated microVM now and then freezes, and only this package's side would notice. */
+const LONGEST_TURN_MS = 180_000;
+
 /** @param {string} name @param {import("./work.mjs").Setting} setting */
 async function startSide(name, setting) {
   const child = fork(new URL("side-process.mjs", import.meta.url), [name, JSON.stringify(setting)]);
   const exited = new AbortController();
   child.on("exit", (code) => exited.abort(new Error(`The ${name} side ended with ${code}`)));
-  const answer = async () => (await once(child, "message", { signal: exited.signal }))[0];
+  async function answer() {
+    const timer = setTimeout(() => exited.abort(new Error(`The ${name} side gave no answer in ${LONGEST_TURN_MS} ms`)), LONGEST_TURN_MS);
+    return (await once(child, "message", { signal: exited.signal }).finally(() => clearTimeout(timer)))[0];
+  }
   await answer();
   return {
     /** @param {string} work @returns {Promise<Record<string, number>[]>} */
@@ -61,7 +67,6 @@ async function compareOn(image, names) {
   }
 }
 
-writeFileSync(resolve(process.env.TESTBED_OUT ?? ".", file), "{}");
 const names = chosen.filter((name) => WORK[name].sample && WORK[name].target[place]);
 await compareOn(BUSYBOX, names.filter((name) => !WORK[name].mbitPerS));
 await compareOn(DEBIAN, names.filter((name) => WORK[name].mbitPerS));

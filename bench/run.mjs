@@ -68,7 +68,7 @@ const save = () => writeFileSync(join(out, "results.json"), JSON.stringify(resul
 /** @param {string[]} args */
 async function onMicroVms(...args) {
   const status = await runWithMicroVms([process.execPath, ...args], { images: [BUSYBOX], outDir: out });
-  if (status !== 0) process.exit(status);
+  if (status !== 0) throw new Error(`${args[0]} ended with ${status}. The rows that it finished are kept, so name the others to go on`);
 }
 
 const work = chosen(Object.keys(WORK));
@@ -81,10 +81,14 @@ for (const part of chosen(PARTS)) {
       save();
     }
   } else if (work.length > 0) {
-    if (part === "cloud") await withCloud((cloud) => node("bench/compare.mjs", join(out, "cloud.json"), JSON.stringify(cloud.backend), ...work));
-    else await onMicroVms("bench/compare.mjs", "microvm.json", '"local"', ...work);
-    Object.assign(results[/** @type {import("./report.mjs").Place} */ (part)], read(`${part}.json`));
-    save();
+    writeFileSync(join(out, `${part}.json`), "{}");
+    try {
+      if (part === "cloud") await withCloud((cloud) => node("bench/compare.mjs", join(out, "cloud.json"), JSON.stringify(cloud.backend), ...work));
+      else await onMicroVms("bench/compare.mjs", "microvm.json", '"local"', ...work);
+    } finally {
+      Object.assign(results[/** @type {import("./report.mjs").Place} */ (part)], read(`${part}.json`));
+      save();
+    }
   }
   if (part === "microvm" && chosen([WARM_START]).length > 0) {
     await onMicroVms("bench/acquire.mjs", "warm-start.json");
