@@ -11,7 +11,7 @@ import { connectCloud } from "../testbed/cloud/index.mjs";
 import { BUSYBOX, DEBIAN } from "../testbed/images.mjs";
 import { LABELS, ROUNDS, WORK } from "./work.mjs";
 
-/** An emulated microVM now and then freezes, and only this package's side would notice. */
+/** Only this package's side would notice a guest that has frozen. */
 const LONGEST_TURN_MS = 180_000;
 
 /** @param {string} name @param {import("./work.mjs").Setting} setting */

@@ -13,6 +13,7 @@ export const SCRATCH = "/.scratch";
 export const OUT = "/.out";
 
 const DID_NOT_FINISH = 125;
+const ALARM_INTERVAL_MS = 500;
 /** An EPYC with AMD-V, less the features that QEMU cannot emulate and would warn of. */
 const CPU = "EPYC,+svm,+npt,-rdseed,-sha-ni,-fxsr-opt,-misalignsse,-3dnowprefetch,-osvw,-topoext,-nrip-save,-xsavec";
 
@@ -58,6 +59,7 @@ function qemuArguments(control, outDir, network) {
     ["-device", "virtio-serial-pci,addr=2"],
     port(1),
     port(2),
+    port(3),
     ["-drive", `file=${qemuQuote(join(control, "disk"))},format=raw,if=virtio,cache=unsafe`],
     share("machine", "/", ",readonly=on"),
     share("control", control),
@@ -99,7 +101,7 @@ export async function runInEmulatedHost(command, { cwd, env, outDir, network }) 
     execFileSync("/sbin/mkfs.ext4", ["-q", "-O", "^has_journal", "-E", "lazy_itable_init", join(control, "disk"), "32G"]);
 
     const qemu = spawn("setpriv", ["--pdeathsig", "KILL", "qemu-system-x86_64", ...qemuArguments(control, outDir, network)], {
-      stdio: ["ignore", "ignore", "inherit", "pipe", "pipe"],
+      stdio: ["ignore", "ignore", "inherit", "pipe", "pipe", "pipe"],
       timeout: seconds * 1000,
       detached: true,
     });
@@ -107,7 +109,10 @@ export async function runInEmulatedHost(command, { cwd, env, outDir, network }) 
     // No back-pressure: output still queued in the host when it powers off would be lost.
     qemu.stdio[3]?.on("data", (chunk) => process.stdout.write(chunk));
     qemu.stdio[4]?.on("data", (chunk) => process.stderr.write(chunk));
-    await exitStatus(qemu);
+    // While a microVM runs, QEMU now and then loses the timer's interrupt, and all timers stop until another interrupt comes.
+    const alarm = /** @type {import("node:net").Socket} */ (qemu.stdio.at(5)).on("error", () => {});
+    const ringing = setInterval(() => alarm.write("\n"), ALARM_INTERVAL_MS);
+    await exitStatus(qemu).finally(() => clearInterval(ringing));
 
     const read = (/** @type {string} */ name) => (existsSync(join(control, name)) ? readFileSync(join(control, name), "utf8") : "");
     if (read("status") !== "") return Number(read("status"));

@@ -46,6 +46,8 @@ echo "nameserver $nameserver" >/host/etc/resolv.conf
 mkfifo /stdout /stderr
 cat /stdout >/dev/vport0p1 &
 cat /stderr >/dev/vport0p2 &
+# What comes in here only causes interrupts.
+cat /dev/vport0p3 >/dev/null &
 cp /control/job /host/.scratch/job
 status=0
 # shellcheck disable=SC3045
