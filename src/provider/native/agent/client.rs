@@ -327,11 +327,18 @@ async fn drive(
             }
         }
     };
+    let serve = async {
+        tokio::select! {
+            ended = read => ended,
+            ended = write => ended,
+            () = watch => Ok(()),
+        }
+    };
+    // A request that has been failed as lost must not go out after all.
     let ended: io::Result<()> = tokio::select! {
-        ended = read => ended,
-        ended = write => ended,
-        () = watch => Ok(()),
+        biased;
         () = closed.cancelled() => Ok(()),
+        ended = serve => ended,
     };
     if let (Err(error), Some(client)) = (ended, client.upgrade()) {
         client.close(error.to_string());

@@ -144,6 +144,19 @@ async fn a_dead_peer_is_probed_once_and_given_up_after_45_s() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_closed_connection_sends_nothing_more() {
+    // Many times, since `select!` draws its order by lot.
+    for _ in 0..100 {
+        let (client, mut agent) = connect(IDS).await;
+        client.close("it is done with");
+        let touch = |frames: Frames| frames.add(MessageType::FsRequest, &());
+        let mut reply = client.request(touch, |_| Ok(Some(()))).unwrap();
+        assert!(reply.wait().await.is_err());
+        assert!(agent.hear().await.is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_dead_peer_is_noticed_though_each_call_gives_up_early() {
     let (client, _agent) = connect(IDS).await;
     let began = Instant::now();
