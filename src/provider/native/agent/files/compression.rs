@@ -23,7 +23,7 @@ use crate::text::lossy;
 
 /// A chunk in this time is about 200 Mbit/s, past which `gzip` does not keep up.
 const SLOW_CHUNK: Duration = Duration::from_millis(20);
-/// Level 1 leaves source text a third larger, and higher ones cost more time than they save.
+/// The quickest for source text at 100 Mbit/s: level 1 sends more, and higher ones pack for longer.
 const LEVEL: u32 = 2;
 /// How many chunks show the network's pace.
 const PLAIN_SAMPLE: u32 = 3;
@@ -42,6 +42,8 @@ enum State {
     Timing,
     Compressing(Compressor, Duration),
     Plain,
+    /// The network is too quick for `gzip`.
+    Fast,
 }
 
 #[derive(Clone)]
@@ -74,6 +76,14 @@ impl Gauge {
         }
     }
 
+    /// How many chunks may be in flight. On a fast network twice as many delay other calls no longer.
+    pub fn window(&self, usual: usize) -> usize {
+        match self.state {
+            State::Fast => 2 * usual,
+            _ => usual,
+        }
+    }
+
     /// For each chunk that ends while more are still to be asked for.
     pub async fn note_chunk(&mut self, file: &Arc<RemoteFile>) {
         let Some((since, count)) = &mut self.ended else {
@@ -89,6 +99,7 @@ impl Gauge {
                     State::Compressing(compressor, pace)
                 })
             }
+            State::Timing | State::Fast => State::Fast,
             State::Compressing(_, plain_pace) if count < COMPRESSED_SAMPLE || pace < plain_pace => {
                 return;
             }

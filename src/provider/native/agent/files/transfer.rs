@@ -108,7 +108,7 @@ impl Files {
         let (mut in_flight, mut offset) = (VecDeque::new(), 0);
         let (mut gauge, mut is_in_order) = (Gauge::new(&self.commands, self.is_local), true);
         while let Some(chunk) = source.next_chunk().await? {
-            if in_flight.len() >= self.window
+            if in_flight.len() >= gauge.window(self.window)
                 && let Some(oldest) = in_flight.pop_front()
             {
                 oldest.await?;
@@ -227,7 +227,11 @@ impl Reader {
     }
 
     fn ask_ahead(&mut self) {
-        let window = if self.is_unsized { 1 } else { self.window };
+        let window = match &self.gauge {
+            _ if self.is_unsized => 1,
+            Some(gauge) => gauge.window(self.window),
+            None => self.window,
+        };
         while self.in_flight.len() < window && self.asked_until < self.end {
             let left = usize::try_from(self.end - self.asked_until).unwrap_or(usize::MAX);
             let len = left.min(CHUNK_BYTES);
