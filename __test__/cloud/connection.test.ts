@@ -1,9 +1,23 @@
 import { describe, expect, test } from "vitest";
 import { eventually, hangNoting, connectionsTo, MIB, outputOf, processesNotedIn, recordOf, requestsTo, stagedFolders } from "../support/observe";
-import { privateSandbox } from "../support/private-cloud";
+import { privateCloud, privateSandbox } from "../support/private-cloud";
 import { cloudControls, inAnotherProcess, rejectionOf, sharedSandbox } from "../support/sandboxes";
 
 describe.concurrent("a kept connection", () => {
+  test("is opened by the launch, so the first command makes no HTTP request", async (context) => {
+    const sandbox = await privateSandbox(context);
+    await sandbox.cloud.clearRequests();
+    await outputOf(sandbox, "true");
+    expect((await sandbox.cloud.requests()).http).toEqual([]);
+  });
+
+  test.for([{ action: "hang" }, { action: "status", status: 503 }])("is left to the first command if the launch's dial meets %j", async (fault, context) => {
+    const { cloud, runtime } = await privateCloud(context);
+    await cloud.fault({ route: "agent", ...fault });
+    expect(await outputOf({ runtime, handle: await runtime.launch() }, "echo reached")).toBe("reached\n");
+    expect(await requestsTo(cloud, "agent")).toHaveLength(2);
+  });
+
   test("that goes silent is replaced even if every call on it gives up early", async (context) => {
     const sandbox = await privateSandbox(context);
     await outputOf(sandbox, "true");

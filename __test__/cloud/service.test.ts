@@ -58,11 +58,11 @@ describe.concurrent("a status that we do not know", () => {
   });
 
   test.for(["saving_state", { saving: 3 }, null])("%j is not started, is listed, and can be destroyed", async (status, context) => {
-    const { cloud, runtime, handle } = await privateSandbox(context);
+    const { cloud, runtime, another, handle } = await privateSandbox(context);
     const [other] = await cloud.seed(1);
     await cloud.show(handle.id, { status });
     expect(await runtime.findAllByLabels({}, { states: null })).toMatchObject([{ id: other, state: "STARTED" }, { id: handle.id, state: "STOPPED" }]);
-    await expect(runtime.exec(handle, "true")).rejects.toMatchObject({ code: "sandboxNotRunning" });
+    await expect(another().exec(handle, "true")).rejects.toMatchObject({ code: "sandboxNotRunning" });
     await runtime.destroy(handle);
     expect(await recordOf(cloud, handle.id)).toBeUndefined();
   });
@@ -105,9 +105,9 @@ describe.concurrent("an error", () => {
   });
 
   test.for(["<html><h1>404 sandbox not found</h1></html>", '{"error":{"code":"no_such_route"}}'])("404 with the body %s does not mean gone", async (body, context) => {
-    const { cloud, runtime, handle } = await privateSandbox(context);
+    const { cloud, runtime, another, handle } = await privateSandbox(context);
     for (const route of ["get", "list"]) await cloud.fault({ route, action: "status", status: 404, body, times: Infinity });
-    for (const call of [runtime.getById(handle.id), runtime.countByLabels({}), runtime.exec(handle, "true"), runtime.destroy(handle)].map(rejectionOf)) {
+    for (const call of [runtime.getById(handle.id), runtime.countByLabels({}), another().exec(handle, "true"), runtime.destroy(handle)].map(rejectionOf)) {
       expect(await call).toMatchObject({ code: "cloudHttp", message: expect.stringContaining("`url`") });
     }
     await cloud.clearFaults();
@@ -148,10 +148,10 @@ describe.concurrent("Retry-After", () => {
     ["stop", () => "2"],
     ["delete", () => "2"],
   ])("on the %s route is waited for", async ([route, wait], context) => {
-    const { cloud, runtime, handle } = await privateSandbox(context);
+    const { cloud, runtime, another, handle } = await privateSandbox(context);
     const began = performance.now();
     await cloud.fault(throttle(route, wait()));
-    await runtime.exec(handle, "true");
+    await another().exec(handle, "true");
     await runtime.destroy(handle);
     expect(performance.now() - began).toBeGreaterThanOrEqual(1990);
     expect(await cloud.sandboxes()).toEqual([]);

@@ -15,6 +15,8 @@ use crate::provider::{Entry, Phase, Sandbox};
 
 /// How long to wait for one of a sandbox's 128 connections.
 const TURN_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a launch waits for a connection, before it leaves that to the first call.
+pub const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub enum Failure {
     /// The sandbox answered and hung up, as it does at its connection limit.
@@ -63,7 +65,7 @@ pub async fn dial(sandbox: &impl Endpoint, timeout: Budget) -> Result<Arc<Client
     }
 }
 
-async fn attempt(sandbox: &impl Endpoint) -> std::result::Result<Arc<Client>, Failure> {
+pub async fn attempt(sandbox: &impl Endpoint) -> std::result::Result<Arc<Client>, Failure> {
     greet(&sandbox.entry().name, sandbox.open().await?).await
 }
 

@@ -20,7 +20,7 @@ const REFUSAL_WINDOW: Duration = Duration::from_secs(3);
 pub async fn prepare(api: Arc<Api>, spec: CreateSpec) -> Result<Creating> {
     let explain = |error: &_| api.error(error, &secrets_of(&spec));
     let config = config::build(api.backend.clone(), &spec, explain).await?;
-    let exec_defaults = Some(Arc::new(exec_defaults_of(&config)));
+    let exec_defaults = Arc::new(exec_defaults_of(&config));
     let body = serde_json::to_value(CloudCreateSandboxRequest::from(config.spec));
     let mut body = body.map_err(|error| explain(&error.into()))?;
     if let Some(RegistryAuth::Basic { username, password }) = config::registry_auth(&spec) {
@@ -46,8 +46,8 @@ pub async fn prepare(api: Arc<Api>, spec: CreateSpec) -> Result<Creating> {
         })?;
         Ok(Created {
             identity: sandbox.entry().identity.clone(),
-            connection: None,
-            exec_defaults,
+            connection: sandbox.first_connection(exec_defaults.clone()).await,
+            exec_defaults: Some(exec_defaults),
         })
     };
     Ok(create.boxed())

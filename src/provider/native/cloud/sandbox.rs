@@ -13,9 +13,9 @@ use super::record::Record;
 use crate::backoff::Backoff;
 use crate::budget::{Budget, within};
 use crate::error::{Result, SdkClass};
-use crate::provider::native::agent::AgentConnection;
 use crate::provider::native::agent::dial::{self, Endpoint};
 use crate::provider::native::agent::wire::Wire;
+use crate::provider::native::agent::{AgentConnection, Client};
 use crate::provider::native::errors::secrets_in;
 use crate::provider::{Connection, Entry, ExecDefaults, Pairs, Phase, Sandbox};
 
@@ -74,6 +74,26 @@ impl CloudSandbox {
         Err(self
             .api
             .error(&MicrosandboxError::Runtime(message), secrets))
+    }
+
+    /// To a sandbox that has just booted, which needs no lookup. `None` leaves it to the first call.
+    pub async fn first_connection(
+        &self,
+        defaults: Arc<ExecDefaults>,
+    ) -> Option<Arc<dyn Connection>> {
+        let client = within(dial::FIRST_CONNECTION_TIMEOUT, dial::attempt(self)).await;
+        Some(self.connection_over(client?.ok()?, defaults))
+    }
+
+    fn connection_over(
+        &self,
+        client: Arc<Client>,
+        defaults: Arc<ExecDefaults>,
+    ) -> Arc<dyn Connection> {
+        let identity = self.entry.identity.clone();
+        Arc::new(AgentConnection::new(
+            client, defaults, identity, None, false,
+        ))
     }
 
     async fn ask(&self, method: Method, path: &[&str]) -> std::result::Result<(), Failure> {
@@ -153,11 +173,7 @@ impl Sandbox for CloudSandbox {
     ) -> Result<Arc<dyn Connection>> {
         let client = dial::dial(self, timeout).await?;
         // The agent knows the sandbox's workdir, user and env, which a record may omit or mask.
-        let defaults = launched_with.unwrap_or_default();
-        let identity = self.entry.identity.clone();
-        Ok(Arc::new(AgentConnection::new(
-            client, defaults, identity, None, false,
-        )))
+        Ok(self.connection_over(client, launched_with.unwrap_or_default()))
     }
 
     async fn start(&self) -> Result<Option<Arc<dyn Connection>>> {

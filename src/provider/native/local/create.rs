@@ -12,11 +12,10 @@ use super::sandbox::LocalSandbox;
 use super::{host, liveness, orphan, pull, volumes};
 use crate::budget::within;
 use crate::error::{Error, Result};
+use crate::provider::native::agent::dial::FIRST_CONNECTION_TIMEOUT;
 use crate::provider::native::config::{self, secrets_of};
 use crate::provider::native::errors::{advise, convert};
 use crate::provider::{CreateFailure, CreateSpec, Created, Creating, Leftover, Source};
-
-const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn prepare(home: Arc<Home>, mut spec: CreateSpec) -> Result<Creating> {
     volumes::resolve_host_folders(&mut spec.machine).await?;
