@@ -175,10 +175,6 @@ impl ActiveCall {
                         if_lost,
                         ..envelope
                     });
-                    // If only this task has the call, `Finished` follows now, and one wake-up serves both.
-                    if Arc::strong_count(&call) > 2 {
-                        call.caller.mailbox.notify();
-                    }
                 }
                 Err(error) => {
                     // The error itself may quote the guest, so it goes to the caller alone.
@@ -188,7 +184,15 @@ impl ActiveCall {
                 }
             }
         };
-        CURRENT.scope(call.clone(), settle(call)).boxed()
+        async move {
+            CURRENT.scope(call.clone(), settle(call.clone())).await;
+            // If no other task has the call, `Finished` follows now, and one wake-up serves both.
+            let mailbox = call.caller.mailbox.clone();
+            if Arc::into_inner(call).is_none() {
+                mailbox.notify();
+            }
+        }
+        .boxed()
     }
 }
 

@@ -8,6 +8,7 @@ use microsandbox::sandbox::SandboxHandle;
 use microsandbox::{
     AgentClient, LocalBackend, MicrosandboxError, MicrosandboxResult, SandboxBackend,
 };
+use sea_orm::{ConnectionTrait, DbBackend, Statement, TryGetableMany, Value};
 use tempfile::TempDir;
 
 use super::host::{Host, MsbLocation, TESTED_MSB};
@@ -36,6 +37,21 @@ impl Home {
 
     pub async fn record(&self, name: &str) -> MicrosandboxResult<SandboxHandle> {
         self.backend.get(self.backend.clone(), name).await
+    }
+
+    pub async fn query<Row: TryGetableMany>(
+        &self,
+        sql: String,
+        values: impl IntoIterator<Item = Value>,
+    ) -> Result<Vec<Row>> {
+        let query = Statement::from_sql_and_values(DbBackend::Sqlite, sql, values);
+        let found = async {
+            let rows = self.backend.db().await?.read().query_all_raw(query).await?;
+            rows.iter()
+                .map(|row| Ok(row.try_get_many_by_index()?))
+                .collect::<MicrosandboxResult<_>>()
+        };
+        found.await.map_err(|error| convert(&error, &[]))
     }
 
     /// To the agent of whichever sandbox has this name.

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use chrono::NaiveDateTime;
+use microsandbox::MicrosandboxError;
 use microsandbox::sandbox::SandboxStatus;
-use microsandbox::{MicrosandboxError, MicrosandboxResult};
-use sea_orm::{ConnectionTrait, DbBackend, Statement};
 
 use super::home::Home;
 use super::liveness;
@@ -19,8 +18,7 @@ type Row = (i32, String, SandboxStatus, Time, Time);
 
 pub async fn page(home: &Home, query: PageQuery<'_>) -> Result<Page> {
     let limit = page_size(query)?;
-    let rows = rows(home, query, limit + 1).await;
-    let mut rows = rows.map_err(|error| convert(&error, &[]))?;
+    let mut rows = rows(home, query, limit + 1).await?;
     let next = (rows.len() > limit as usize).then(|| rows.pop()).flatten();
 
     let mut locked = Vec::new();
@@ -58,7 +56,7 @@ pub async fn page(home: &Home, query: PageQuery<'_>) -> Result<Page> {
 }
 
 /// Newest first. The cursor is the id to go on from.
-async fn rows(home: &Home, query: PageQuery<'_>, limit: u32) -> MicrosandboxResult<Vec<Row>> {
+async fn rows(home: &Home, query: PageQuery<'_>, limit: u32) -> Result<Vec<Row>> {
     const HAS_LABEL: &str = "EXISTS (SELECT 1 FROM sandbox_labels WHERE sandbox_id = id AND key = ? AND value = ?) AND ";
     let labels: BTreeMap<_, _> = query.labels.iter().cloned().collect();
     let page = format!(
@@ -69,9 +67,5 @@ async fn rows(home: &Home, query: PageQuery<'_>, limit: u32) -> MicrosandboxResu
     let values = (labels.into_iter())
         .flat_map(|(key, value)| [key.into(), value.into()])
         .chain([from.unwrap_or(i32::MAX).into()]);
-    let page = Statement::from_sql_and_values(DbBackend::Sqlite, page, values);
-    let rows = home.backend.db().await?.read().query_all_raw(page).await?;
-    rows.iter()
-        .map(|row| Ok(row.try_get_many_by_index()?))
-        .collect()
+    home.query(page, values).await
 }

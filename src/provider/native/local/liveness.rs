@@ -4,10 +4,9 @@
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
 
-use microsandbox::MicrosandboxResult;
 use microsandbox::sandbox::{SandboxHandle, SandboxStatus};
 use microsandbox_runtime::ipc::lifecycle_lock_path;
-use sea_orm::{ConnectionTrait, DbBackend, Statement};
+use sea_orm::ConnectionTrait;
 
 use super::home::Home;
 use crate::error::{Error, Result};
@@ -52,19 +51,11 @@ pub async fn with_a_pid(home: &Home, ids: &[i32]) -> Result<Vec<i32>> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let found = async {
-        let query = format!(
-            "SELECT sandbox_id FROM run WHERE pid IS NOT NULL AND sandbox_id IN ({})",
-            vec!["?"; ids.len()].join(",")
-        );
-        let ids = ids.iter().map(|&id| id.into());
-        let query = Statement::from_sql_and_values(DbBackend::Sqlite, query, ids);
-        let rows = home.backend.db().await?.read().query_all_raw(query).await?;
-        rows.iter()
-            .map(|row| Ok(row.try_get_by_index(0)?))
-            .collect::<MicrosandboxResult<_>>()
-    };
-    found.await.map_err(|error| convert(&error, &[]))
+    let query = format!(
+        "SELECT sandbox_id FROM run WHERE pid IS NOT NULL AND sandbox_id IN ({})",
+        vec!["?"; ids.len()].join(",")
+    );
+    home.query(query, ids.iter().copied().map(Into::into)).await
 }
 
 enum Lock {
