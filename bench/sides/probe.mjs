@@ -40,7 +40,7 @@ export async function open({ sandbox }) {
     async upload([{ source, destination: path }]) {
       const options = { read: false, write: true, append: false, create: true, truncate: true, create_new: false };
       const handle = (await file({ OpenFile: { path, options } })).data.Handle;
-      const pieces = Array.from({ length: source.length >> 19 }, (_, index) => source.subarray(index << 19, (index + 1) << 19));
+      const pieces = Array.from({ length: source.length >> 21 }, (_, index) => source.subarray(index << 21, (index + 1) << 21));
       await file({ Write: { handle, offset: 0, len: source.length } }, ...pieces, new Uint8Array());
       await file({ CloseHandle: { handle } });
     },

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2015,SC2030,SC2031,SC2034,SC2046,SC2086,SC2153,SC2154,SC3013,SC3028
 # Admits a run, runs its command and records the result. Its stdout leads to the relay. The command
-# inherits this shell, so until it has ended, options and variables change only in subshells.
+# inherits this shell, so until it has ended, only `MSB_RUN_*` variables change outside a subshell.
 . ./lib/pipe.sh
 trap : HUP INT QUIT TERM USR1 USR2 ALRM PIPE
 if [ -n "${MSB_RUN_COMMAND+set}" ]; then set -- "$MSB_RUN_COMMAND"; else
@@ -39,7 +39,7 @@ IFS=" " read -r MSB_RUN_PID MSB_RUN_REST </proc/self/stat || MSB_RUN_PID=$(exec 
     # One process makes both. The dots keep the mode from the draft.
     mkdir -p ${cgroup:+-m 755} -- "$draft/.." ${cgroup:+"$cgroup"} || [ -d "$draft" ] || return
     # ext4 starts to write a file that was truncated as soon as it is closed, so one commit serves them all.
-    for file in cmd boot pid ${ticks:+start} out code; do true >"$draft/$file" || return; done
+    for file in cmd boot pid ${ticks:+start} ${MSB_RUN_ID:+id} out code; do true >"$draft/$file" || return; done
     print_command "$1" >"$draft/cmd" &&
       printf "%s${boot:+\\n}" "$boot" >"$draft/boot" &&
       echo "$group" >"$draft/group" || return
