@@ -21,7 +21,7 @@ test.each(["runtime.close()", "runtime[Symbol.asyncDispose]()"])("%s drops conne
       report({ code, message });
     }
     report((await newRuntime().exec(handle, "echo still here")).output);`);
-  expect(reports).toEqual([1, { beforeTheIdleLimit: true }, CLOSED, CLOSED, CLOSED, "still here\n"]);
+  expect(reports).toEqual([2, { beforeTheIdleLimit: true }, CLOSED, CLOSED, CLOSED, "still here\n"]);
   expect(await statuses()).toEqual({ attached: "running", detached: "running" });
 });
 
