@@ -78,7 +78,7 @@ test.for([
   ["downloadFile", () => runtime.downloadFile(handle, "/var/tmp/small"), 3, 5, 0],
   ["a bundle of 200 new files", () => runtime.uploadBundle(handle, { files: smallFiles(`/var/tmp/${unique()}`, 200) }), 1, 3, 4],
   ["fs.readFile", () => runtime.fs(handle).readFile("/var/tmp/small"), 1, 3, 2],
-  ["16 MiB of a run's output", readLog, 9, 171, 2],
+  ["16 MiB of a run's output", readLog, 9, 80, 2],
 ])("%s", async ([, call, roundTrips, frames, processes]) => {
   await call();
   await runtime.exec(handle, "true");

@@ -25,8 +25,8 @@ pub const MAX_UNSIZED_BYTES: u64 = 256 << 20;
 
 pub type OnBytes<'a> = &'a (dyn Fn(u64) + Sync);
 
-/// Reads one range of a file that is open already, given its offset and length.
-pub type ReadRange = Box<dyn FnOnce(u64, u64) -> BoxFuture<'static, Result<Vec<u8>>> + Send>;
+/// Reads a range of a file that is open already, given its offset and length.
+pub type ReadRange = Box<dyn Fn(u64, u64) -> BoxFuture<'static, Result<Vec<u8>>> + Send + Sync>;
 
 fn refused<T>() -> Result<T> {
     Err(needs_native("files"))

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures::future::{maybe_done, try_join3};
+use futures::future::{maybe_done, ok, try_join3};
 use futures::{FutureExt, Stream, stream};
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -22,7 +23,7 @@ use crate::runtime::connections::Retry;
 use crate::text::lossy;
 
 const CHUNK_BYTES: u64 = 1 << 20;
-/// Each costs two round trips, which this many hide.
+/// Each costs a round trip, which this many hide.
 const CHUNKS_AHEAD: usize = 7;
 /// A chunk of text may end this far short, before a character that it cuts.
 const OVERLAP_BYTES: u64 = 3;
@@ -44,6 +45,13 @@ struct Extent {
     stamp: Stamp,
     /// When the next wait is due.
     due: Instant,
+}
+
+#[derive(Default)]
+struct Ahead {
+    reads: VecDeque<ReadAhead>,
+    /// Reads that overlap in time share one opening of the log.
+    log: Weak<OnceCell<ReadRange>>,
 }
 
 /// A read that goes on by itself, and so holds no file open while the consumer pauses.
@@ -110,7 +118,7 @@ struct Reader<'a> {
     runs: &'a Arc<Runs>,
     record: Record<'a>,
     reading: Reading,
-    ahead: &'a Mutex<VecDeque<ReadAhead>>,
+    ahead: &'a Mutex<Ahead>,
 }
 
 impl Reader<'_> {
@@ -175,7 +183,7 @@ impl Reader<'_> {
             .filter(|_| self.reading.offset == known.bytes);
         let extent = self.extent(Some(known), seen)?;
         let read = match growth.filter(|data| data.len() as u64 == extent.bytes - known.bytes) {
-            Some(data) => Some::<ReadRange>(Box::new(|_, _| Box::pin(async { Ok(data) }))),
+            Some(data) => Some::<ReadRange>(Box::new(move |_, _| ok(data.clone()).boxed())),
             None => open.take_output().flatten(),
         };
         Ok((Extent { due, ..extent }, read))
@@ -227,7 +235,7 @@ impl Reader<'_> {
         let offset = self.reading.offset;
         let has_files = self.record.connection.agent().is_some();
         let len = (extent.bytes - offset).min(if has_files { CHUNK_BYTES } else { DUMP_BYTES });
-        let early = self.ahead.lock().pop_front();
+        let early = self.ahead.lock().reads.pop_front();
         if has_files {
             self.read_ahead(
                 early.as_ref().map_or(offset + len, |early| early.end),
@@ -243,14 +251,18 @@ impl Reader<'_> {
                     data.drain(..usize::try_from(offset - start).unwrap_or_default());
                     return Ok(data);
                 }
-                _ => self.ahead.lock().clear(),
+                _ => *self.ahead.lock() = Ahead::default(),
             }
         }
         let data = match opened {
             Some(read) => read(offset, len)
                 .await
                 .map_err(|error| self.failed(error))?,
-            None if has_files => self.read_file(offset, len, &extent.stamp).await?,
+            None if has_files => {
+                let (files, path) = (self.record.connection.files(), self.path());
+                self.of_same_run(&extent.stamp, files.read_range(&path, offset, len))
+                    .await?
+            }
             None => self.read_dump(offset, len, &extent.stamp).await?,
         };
         if data.len() as u64 != len {
@@ -261,9 +273,11 @@ impl Reader<'_> {
 
     fn read_ahead(&self, after: u64, extent: &Extent) {
         let mut ahead = self.ahead.lock();
-        let mut next = ahead.back().map_or(after, |last| last.end);
+        let mut next = ahead.reads.back().map_or(after, |last| last.end);
+        let log = ahead.log.upgrade().unwrap_or_default();
+        ahead.log = Arc::downgrade(&log);
         // Near the end there is little to gain, and a follower is soon asking for more.
-        while ahead.len() < CHUNKS_AHEAD && next + CHUNK_BYTES <= extent.bytes {
+        while ahead.reads.len() < CHUNKS_AHEAD && next + CHUNK_BYTES <= extent.bytes {
             let start = next - OVERLAP_BYTES;
             next = start + CHUNK_BYTES;
             let Record {
@@ -280,6 +294,7 @@ impl Reader<'_> {
                 extent.stamp.clone(),
             );
             let (connection, state_dir, dir) = (connection.clone(), state_dir.clone(), dir.clone());
+            let log = log.clone();
             let read = async move {
                 let record = Record {
                     context: &runs.context,
@@ -294,10 +309,12 @@ impl Reader<'_> {
                     reading,
                     ahead: &Mutex::default(),
                 };
-                reader.read_file(start, CHUNK_BYTES, &stamp).await
+                let (files, path) = (reader.record.connection.files(), reader.path());
+                let open = || reader.of_same_run(&stamp, files.open_range(&path));
+                log.get_or_try_init(open).await?(start, CHUNK_BYTES).await
             };
             let data = AbortOnDropHandle::new(tokio::spawn(read.boxed()));
-            ahead.push_back(ReadAhead {
+            ahead.reads.push_back(ReadAhead {
                 start,
                 end: next,
                 data,
@@ -305,7 +322,12 @@ impl Reader<'_> {
         }
     }
 
-    async fn read_file(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {
+    /// Gives what `log` does, which opens the log, if the record is then still the known run's.
+    async fn of_same_run<T>(
+        &self,
+        known: &Stamp,
+        log: impl Future<Output = Result<Option<T>>>,
+    ) -> Result<T> {
         let files = self.record.connection.files();
         let first_line = async |file: &str| {
             let path = format!("{}/{file}", self.record.dir);
@@ -313,15 +335,13 @@ impl Reader<'_> {
             let text = lossy(start.unwrap_or_default());
             Ok(text.lines().next().unwrap_or_default().trim().to_owned())
         };
-        let path = self.path();
-        // The agent opens files in the order asked, so the look costs no round trip.
-        let log = files.read_range(&path, offset, len);
-        let (data, start, boot) = try_join3(log, first_line("start"), first_line("boot"))
+        // The agent opens files in the order asked, so the look need not wait for `log`.
+        let (opened, start, boot) = try_join3(log, first_line("start"), first_line("boot"))
             .await
             .map_err(|error| self.failed(error))?;
         let pid = known.pid.clone();
         self.check_same_run(known, &Stamp { pid, start, boot })?;
-        data.ok_or_else(|| self.gone(known))
+        opened.ok_or_else(|| self.gone(known))
     }
 
     async fn read_dump(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {

@@ -150,8 +150,8 @@ impl Connection for Scripted {
 impl FileSystem for Scripted {
     async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
         let log = self.0.lock().log.clone();
-        let read: ReadRange = Box::new(|offset, len| {
-            let rest = log.into_iter().skip(offset.try_into().unwrap());
+        let read: ReadRange = Box::new(move |offset, len| {
+            let rest = log.iter().copied().skip(offset.try_into().unwrap());
             Box::pin(ready(Ok(rest.take(len.try_into().unwrap()).collect())))
         });
         Ok(path.ends_with("/out").then_some(read))

@@ -34,9 +34,11 @@ impl FileSystem for Files {
 
     async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
         let (file, window) = (unless_missing(self.open_to_read(path).await)?, self.window);
-        Ok(file.map(|file| -> ReadRange {
+        Ok(file.map(Arc::new).map(|file| -> ReadRange {
             Box::new(move |offset, len| {
-                Box::pin(Reader::new(file, offset, offset.saturating_add(len), window).collect())
+                Box::pin(
+                    Reader::new(file.clone(), offset, offset.saturating_add(len), window).collect(),
+                )
             })
         }))
     }

@@ -172,7 +172,12 @@ impl Files {
         let file = self.open_to_read(path).await?;
         let info = file.stat();
         // The first chunk travels with the stat, which saves a small file a round trip.
-        let mut reader = Reader::new(file, 0, CHUNK_BYTES as u64, chunks.clamp(1, self.window));
+        let mut reader = Reader::new(
+            Arc::new(file),
+            0,
+            CHUNK_BYTES as u64,
+            chunks.clamp(1, self.window),
+        );
         reader.ask_ahead();
         let info = info.await?;
         let size = info.size;
@@ -201,9 +206,9 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(file: RemoteFile, start: u64, end: u64, window: usize) -> Self {
+    pub fn new(file: Arc<RemoteFile>, start: u64, end: u64, window: usize) -> Self {
         Self {
-            file: Arc::new(file),
+            file,
             gauge: None,
             asked_until: start,
             end,
