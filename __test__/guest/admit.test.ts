@@ -77,6 +77,15 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
     expect(payments(guest)).toBe(1);
   });
 
+  if (!flavour.appletsWithout?.includes("setsid")) test("a dropped submission that lost the claim does not start once that run is removed", async () => {
+    const guest = await startGuest(flavour);
+    guest.record("a", {});
+    const dropAndRemove = 'kill -9 "-$MSB_RUN_LAUNCHER"; while kill -0 "$MSB_RUN_LAUNCHER"; do sleep .01; done 2>/dev/null; rmdir "$dir"';
+    await guest.admit("a", PAY, { script: faultBefore(SCRIPTS.admit, 'if [ $tries -lt 30 ]', dropAndRemove) });
+    await until(async () => expect(await guest.processes()).toEqual([]));
+    expect([payments(guest), readdirSync(guest.stateDir)]).toEqual([0, []]);
+  });
+
   test("a claimant that stalls is running meanwhile, and does not start once another has given it up", async () => {
     const guest = await startGuest(flavour);
     const stalled = guest.admit("a", PAY, { script: SCRIPTS.admit.replace("&& publish; then", `&& ${GATE} && publish; then`) });

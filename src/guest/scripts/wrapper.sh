@@ -65,6 +65,8 @@ IFS=" " read -r MSB_RUN_PID MSB_RUN_REST </proc/self/stat || MSB_RUN_PID=$(exec 
       [ -s "$dir/pid" ] && decline CONFLICT
     fi
     [ -z "$MSB_RUN_ADOPT_ONLY" ] || decline ABSENT
+    # The run that won has been removed. A caller who has gone would not learn of a second one.
+    [ $tries = 0 ] || [ -d "$dir" ] || kill -0 "$MSB_RUN_LAUNCHER" 2>/dev/null || decline ABSENT
     [ -d "$draft" ] && [ $tries != 0 ] || write_draft "$1" || decline UNUSABLE
     if mkdir -- "$dir" 2>/dev/null && publish; then
       # The other files mean nothing after a restart, or the same when empty.
