@@ -1,54 +1,180 @@
-// What a0543bb stored in a guest, as `__test__/released/record.mjs` took it down, still opens whole,
-// and its scripts still read what we store.
+// What each release stored, as `__test__/released/record.mjs` took it down, still opens whole,
+// and a0543bb's scripts still read what we store.
 
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { commandLine, originalClient } from "../guest/original";
-import stored from "../released/a0543bb/records.json";
+import of02268d0 from "../released/02268d0/records.json";
+import a0543bbRecords from "../released/a0543bb/records.json";
 import scripts from "../released/a0543bb/scripts.json";
-import { outputOf, recordOf, sha256 } from "../support/observe";
-import { privateSandbox } from "../support/private-cloud";
+import { outputOf, recordOf, requestsTo } from "../support/observe";
+import { privateCloud, privateSandbox } from "../support/private-cloud";
+import { fromFilesAlone, restore } from "../support/released";
 import { RESTARTED, textOf, withTimes } from "../support/runs";
+import { rejectionOf } from "../support/sandboxes";
 
-const folderFor = (cloudId) => `/var/tmp/microsandbox-${sha256(`cloud:${cloudId} None`).slice(0, 32)}`;
+const ofA0543bb = fromFilesAlone(a0543bbRecords);
+const A_MINUTE = { ttlMs: 60_000 };
 
 /** A sandbox as it is after a restart, had the release used it before. */
-async function restored(context) {
-  const sandbox = await privateSandbox(context);
-  expect(folderFor(stored.cloudId)).toBe(stored.folder);
-  const folder = folderFor((await recordOf(sandbox.cloud, sandbox.handle.id)).id);
-  const files = Object.entries(stored.files).map(([path, text]) => ({ source: Buffer.from(text), destination: `${folder}/${path}` }));
-  await sandbox.runtime.uploadBundle(sandbox.handle, { files, mode: 0o600 });
-  return { ...sandbox, folder };
+async function restored(context, stored) {
+  const started = await privateCloud(context);
+  return { ...started, ...(await restore(started, stored)) };
 }
 
-const EXPECTED = [
-  { state: "exited", exitCode: 3, output: "out\nerr\né" },
-  { state: "killed", exitCode: 143, output: "started\n" },
-  { state: "timed-out", exitCode: 143, output: "started\n" },
-  { state: "lost", exitCode: null, output: "started\n" },
-  { state: "exited", exitCode: 0, output: "hashed\n" },
-];
+const OUTCOMES = {
+  finished: { state: "exited", exitCode: 3, output: "out\nerr\né" },
+  killed: { state: "killed", exitCode: 143, output: "started\n" },
+  "timed/out": { state: "timed-out", exitCode: 143, output: "started\n" },
+  lost: { state: "lost", exitCode: null, output: "started\n" },
+  ["a long id/".repeat(20)]: { state: "exited", exitCode: 0, output: "hashed\n" },
+  "two logs": { state: "exited", exitCode: 5, output: "out\n", stderr: "err\n" },
+  answered: { state: "exited", exitCode: 4, output: "ready\none\nno key\ntwö\n", stderr: "asking\n" },
+  "cut-short": { state: "lost", exitCode: null, output: "ready\none\n", stderr: "asking\n" },
+  "tied/build": { state: "lost", exitCode: null, output: "started\n" },
+};
 
-test.concurrent.for(stored.runs.map((run, index) => ({ ...run, ...EXPECTED[index] })))(
-  "the $state run $sessionId is listed, read, adopted and removed",
-  async ({ sessionId, commandId, command, state, exitCode, output }, context) => {
-    const { runtime, handle } = await restored(context);
+const runsOf = (release, stored) => stored.runs.map((run) => ({ release, stored, ...run, ...OUTCOMES[run.sessionId] }));
+
+/** Files are restored with their times to the second. */
+const toTheSecond = (time) => time && expect.stringContaining(time.slice(0, 19));
+
+test.concurrent.for([
+  ...runsOf("a0543bb", ofA0543bb),
+  ...runsOf("02268d0", of02268d0.runs),
+  ...runsOf("02268d0", of02268d0.input),
+  ...runsOf("02268d0", of02268d0.tiedLease),
+])("the $state run $sessionId of $release is listed, read, adopted and removed", async (recorded, context) => {
+  const { stored, sessionId, commandId, command, interactive, separateStderr, startedAt, endedAt, state, exitCode, output, stderr } = recorded;
+  const { runtime, handle } = await restored(context, stored);
+  const run = runtime.getRun(handle, sessionId);
+  const info = withTimes({ sessionId, commandId, state, exitCode });
+  if (startedAt) Object.assign(info, { startedAt: toTheSecond(startedAt), endedAt: toTheSecond(endedAt) });
+  expect(await runtime.listRuns(handle)).toContainEqual(info);
+  expect(await run.status()).toEqual(info);
+  expect(await run.getCommand()).toBe(command);
+
+  const submission = { sessionId, command, interactive, separateStderr };
+  expect(await runtime.startScript(handle, submission)).toEqual({ sessionId, commandId, reconciled: true });
+  await expect(runtime.startScript(handle, { ...submission, command: "true" })).rejects.toMatchObject({ name: "MicrosandboxSessionConflictError" });
+
+  await run.kill();
+  expect(await run.wait().catch(({ reason }) => reason)).toEqual(state === "lost" ? RESTARTED : { exitCode, reason: state });
+  expect(await textOf(run)).toBe(output);
+  expect(await runtime.getScriptLogs(handle, sessionId, commandId)).toEqual({ output, exitCode: null, cmdId: commandId });
+  if (separateStderr) expect(await textOf(run, { stream: "stderr" })).toBe(stderr);
+
+  await run.remove();
+  expect((await rejectionOf(run.status())).code).toBe("runNotFound");
+  expect(await runtime.listRuns(handle)).toHaveLength(stored.runs.length - 1);
+});
+
+test.concurrent.for([
+  ["answered", "inputClosed"],
+  // Its second message was recorded, and never delivered.
+  ["cut-short", "runLost"],
+])("the run %s of 02268d0 knows the keys of its input until it is removed", async ([sessionId, refusal], context) => {
+  const { runtime, handle } = await restored(context, of02268d0.input);
+  const run = runtime.getRun(handle, sessionId);
+  for (const [key, data] of Object.entries({ "turn 1": "one\n", "turn 2": "twö\n" })) {
+    expect(await run.write(data, { key })).toEqual({ duplicate: true });
+    expect((await rejectionOf(run.write("other\n", { key }))).code).toBe("inputConflict");
+  }
+  expect((await rejectionOf(run.write("three\n", { key: "turn 3" }))).code).toBe(refusal);
+
+  await run.remove();
+  await runtime.startScript(handle, { sessionId, command: "cat", interactive: true });
+  expect(await run.write("other\n", { key: "turn 1" })).toEqual({ duplicate: false });
+  await run.endInput();
+  expect(await textOf(run, { follow: true })).toBe("other\n");
+});
+
+describe.concurrent("a lease", () => {
+  test("of a0543bb is still held, and its token goes on rising once it has expired", async (context) => {
+    const sandbox = await restored(context, ofA0543bb);
+    expect(await sandbox.runtime.acquireLease({}, { ttlMs: 1000 })).toBeNull();
+    await outputOf(sandbox, "sed -i 's/[0-9]*$/1/' /var/tmp/microsandbox-*/lease");
+    expect(await sandbox.runtime.acquireLease({}, { ttlMs: 1000 })).toMatchObject({ token: 3 });
+  });
+
+  test.for([
+    ["by its time", of02268d0.runs],
+    // Its own time is up, and a run that was lost to a restart counts as ending now.
+    ["by its tie", of02268d0.tiedLease],
+  ])("of 02268d0 is still held %s, is resumed by its token alone, and passes on", async ([, stored], context) => {
+    const { runtime, handle } = await restored(context, stored);
+    expect(await runtime.getLease(handle)).toEqual({ token: 2, expiresAt: expect.any(String) });
+    expect(await runtime.acquireLease({}, A_MINUTE)).toBeNull();
+    await expect(runtime.resumeLease(handle, 1, A_MINUTE)).rejects.toMatchObject({ name: "MicrosandboxLeaseLostError" });
+
+    const resumed = await runtime.resumeLease(handle, 2, A_MINUTE);
+    await resumed.renew();
+    await resumed.release();
+    expect(await runtime.getLease(handle)).toBeNull();
+    expect(await runtime.acquireLease({}, A_MINUTE)).toMatchObject({ token: 3 });
+  });
+
+  test("of 02268d0 has no end while the run that it is tied to lives, also once it is resumed", async (context) => {
+    const { runtime, handle } = await restored(context, of02268d0.tiedLease);
+    const [{ sessionId, command }] = of02268d0.tiedLease.runs;
     const run = runtime.getRun(handle, sessionId);
-    expect(await runtime.listRuns(handle)).toContainEqual(withTimes({ sessionId, commandId, state, exitCode }));
-    expect(await runtime.startScript(handle, { sessionId, command })).toEqual({ sessionId, commandId, reconciled: true });
-    await run.kill();
-    expect(await run.wait().catch(({ reason }) => reason)).toEqual(state === "lost" ? RESTARTED : { exitCode, reason: state });
-    expect([await textOf(run), await runtime.getScriptLogs(handle, sessionId, commandId)]).toEqual([output, { output, exitCode: null, cmdId: commandId }]);
+    // No process can be restored, but a tie is to a session id, which a new run can take.
     await run.remove();
-    expect(await runtime.listRuns(handle)).toHaveLength(stored.runs.length - 1);
-  },
-);
+    await runtime.startScript(handle, { sessionId, command });
+    expect(await runtime.getLease(handle)).toEqual({ token: 2, expiresAt: null });
+    expect(await runtime.acquireLease({}, A_MINUTE)).toBeNull();
 
-test("a held lease is still held, and its token goes on rising once it has expired", async (context) => {
-  const sandbox = await restored(context);
-  expect(await sandbox.runtime.acquireLease({}, { ttlMs: 1000 })).toBeNull();
-  await outputOf(sandbox, `sed -i 's/[0-9]*$/1/' ${sandbox.folder}/lease`);
-  expect(await sandbox.runtime.acquireLease({}, { ttlMs: 1000 })).toMatchObject({ token: 3 });
+    await runtime.resumeLease(handle, 2, A_MINUTE);
+    expect(await runtime.getLease(handle)).toEqual({ token: 2, expiresAt: null });
+    await run.kill();
+    expect(await runtime.getLease(handle)).toEqual({ token: 2, expiresAt: expect.any(String) });
+  });
+});
+
+describe.concurrent.for(Object.entries(of02268d0.pools))("the %s pool of 02268d0", ([, stored]) => {
+  /** The pool is full, so it can serve a caller only with a member that the release made. */
+  async function reopened(context) {
+    const started = await privateCloud(context);
+    const ready = await restore(started, stored.ready, { sameBoot: true });
+    const held = await restore(started, stored.held, { sameBoot: true });
+    await started.cloud.clearRequests();
+    const pool = started.runtime.createPool(stored.options);
+    context.onTestFinished(() => pool.close());
+    return { ...started, pool, ready, held };
+  }
+
+  test("counts its members, hands out the ready one, and leaves the other with its tenant", async (context) => {
+    const { cloud, runtime, pool, ready, held } = await reopened(context);
+    const { labels, launch } = stored.options;
+    expect(await pool.stats()).toEqual({ ready: 1, leased: 1, starting: 0 });
+    expect(await runtime.getLease(ready.handle)).toBeNull();
+    expect(await runtime.acquireLease(labels, A_MINUTE)).toBeNull();
+
+    const lease = await pool.acquire({ timeoutMs: 60_000 });
+    expect([lease.handle.id, lease.token]).toEqual([stored.ready.spec.name, stored.ready.nextToken]);
+    expect(await runtime.getLabels(lease.handle)).toEqual({ ...labels, ...launch?.labels });
+    expect(await pool.stats()).toEqual({ ready: 0, leased: 2, starting: 0 });
+    expect((await rejectionOf(pool.acquire({ timeoutMs: 1000 }))).code).toBe("poolTimeout");
+
+    await pool.destroy();
+    expect(await runtime.getLease(held.handle)).toEqual({ token: stored.held.token, expiresAt: expect.any(String) });
+    expect([await requestsTo(cloud, "create"), await requestsTo(cloud, "delete")]).toEqual([[], []]);
+  });
+
+  test("cleans or replaces the held member once its tenant has resumed and released it", async (context) => {
+    const { cloud, runtime, pool, held } = await reopened(context);
+    await pool.acquire({ timeoutMs: 60_000 });
+    const resumed = await runtime.resumeLease(held.handle, stored.held.token, A_MINUTE);
+    await runtime.startScript(held.handle, { command: "sleep 600" });
+    await resumed.release();
+
+    const next = await pool.acquire({ timeoutMs: 60_000 });
+    expect(next.handle.id).toBe(stored.held.spec.name);
+    expect(next.token).toBeGreaterThan(stored.held.token);
+    expect(await runtime.listRuns(next.handle)).toEqual([]);
+    const { id, labels } = await recordOf(cloud, next.handle.id);
+    expect(id === held.cloudId).toBe(stored.options.reuse === true);
+    expect(labels).toMatchObject({ ...stored.held.spec.labels, "agent-relay.create": expect.any(String) });
+  });
 });
 
 test.for([["a0543bb", { scripts }], ["the original", {}]])("%s polls, adopts and reads an interactive run with two logs", async ([, options], context) => {
