@@ -610,20 +610,18 @@ export interface LeaseOptions extends AbortOptions {
 	autoRenew?: boolean;
 }
 /** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
-export interface Lease extends AsyncDisposable {
+export interface SandboxLease extends AsyncDisposable {
 	readonly handle: RuntimeHandle;
 	/** Rises with each holder of this sandbox. */
 	readonly token: number;
 	/** ISO 8601, on this machine's clock, and never later than the guest's own expiry. `renew` moves it. */
 	readonly expiresAt: string;
+	/** Aborts shortly before `expiresAt`, and when the lease is found lost or is released. */
+	readonly signal: AbortSignal;
 	/** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
 	renew(): Promise<void>;
 	/** Harmless if this is no longer the holder. */
 	release(): Promise<void>;
-}
-export interface SandboxLease extends Lease {
-	/** Aborts shortly before `expiresAt`, and when the lease is found lost or is released. */
-	readonly signal: AbortSignal;
 	/** Renews the lease, which from now on also holds while this durable run lives, and for `ttlMs` after. */
 	tieToRun(sessionId: string): Promise<void>;
 }
@@ -745,8 +743,8 @@ export interface SandboxProcess extends EventEmitter, AsyncDisposable {
 	once(event: "exit" | "close", listener: (code: number | null, signal: NodeJS.Signals | null) => void): this;
 	once(...args: Parameters<EventEmitter["once"]>): this;
 }
-/** Reading a durable run, awaiting it and ending it. */
-export interface Run {
+/** A durable run. It holds no state, so any process can make one with `getRun`. */
+export interface DurableRun {
 	readonly sessionId: string;
 	/** The run's stdout and, unless it has `separateStderr`, its stderr. At most 8 MiB is read ahead of the consumer. */
 	output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
@@ -766,9 +764,6 @@ export interface Run {
 		kill?: boolean;
 		graceMs?: number;
 	}): Promise<void>;
-}
-/** A durable run. It holds no state, so any process can make one with `getRun`. */
-export interface DurableRun extends Run {
 	/** What `listRuns` says of it. A lost run is a state here, and only a missing one is an error. */
 	status(options?: AbortOptions): Promise<Required<RunInfo>>;
 	/** The command as it was submitted. */
@@ -855,9 +850,6 @@ export interface Diagnosis {
 	/** What was found and, for a failure, what to do. */
 	message: string;
 }
-type NotInferred<T> = [
-	T
-][T extends unknown ? 0 : never];
 /**
  * Runs commands in microsandbox microVMs, local or cloud.
  *
@@ -896,8 +888,7 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	countByLabels(labels: Record<string, string>, options?: SandboxCountOptions & AbortOptions): Promise<number>;
 	getById(id: string, options?: GetByIdOptions & AbortOptions): Promise<RuntimeHandle | null>;
 	/** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
-	acquireLease<Result extends Lease = SandboxLease>(labels: Record<string, string>, options: LeaseOptions): Promise<NotInferred<Result> | null>;
-	acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null>;
+	acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<SandboxLease | null>;
 	/** Leases the sandbox of this name. `null` if it is leased, stopped or absent. */
 	acquireLeaseById(id: string, options: LeaseOptions): Promise<SandboxLease | null>;
 	/** Renews and takes up a lease that any process acquired. Rejects with `MicrosandboxLeaseLostError` if it has passed on. */
@@ -905,9 +896,9 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	/** The lease that a running sandbox is under, whoever holds it. `null` if it is free. */
 	getLease(handle: RuntimeHandle, options?: AbortOptions): Promise<LeaseInfo | null>;
 	/** Runs a shell command, and gives its streams byte for byte. */
-	exec<Result extends ExecBytesResult = ExecBytesResult>(handle: RuntimeHandle, command: string, options: CommandOptions & {
+	exec(handle: RuntimeHandle, command: string, options: CommandOptions & {
 		encoding: "buffer";
-	}): Promise<Result>;
+	}): Promise<ExecBytesResult>;
 	/** Runs a shell command. A non-zero exit is a result, not an error. */
 	exec(handle: RuntimeHandle, command: string, options?: CommandOptions & {
 		encoding?: "utf8";
@@ -934,8 +925,7 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	/** The exit code and the last 200,000 bytes of a run that has ended. */
 	getExecLogs(handle: RuntimeHandle, sessionId: string, commandId: string): Promise<ExecResult>;
 	/** A durable run, to await, follow, write to, kill or remove. This does no I/O. */
-	getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): NotInferred<Result>;
-	getRun(handle: RuntimeHandle, sessionId: string): Run;
+	getRun(handle: RuntimeHandle, sessionId: string): DurableRun;
 	listRuns(handle: RuntimeHandle, options?: AbortOptions): Promise<RunInfo[]>;
 	/** Resolves once a server on the sandbox's loopback accepts a connection. */
 	waitForPort(handle: RuntimeHandle, port: number, options?: WaitForPortOptions): Promise<void>;

@@ -10,7 +10,7 @@ import type * as Processes from "./process";
 import { GuestRun } from "./run";
 import type * as Streams from "./streams";
 import type { FileSystemOptions, SandboxFileSystem } from "./types/fs";
-import type { Lease, LeaseInfo, LeaseOptions, SandboxLease } from "./types/leases";
+import type { LeaseInfo, LeaseOptions, SandboxLease } from "./types/leases";
 import type {
   AbortOptions,
   CommandOptions,
@@ -43,11 +43,8 @@ import type {
 import type { PoolOptions, SandboxPool } from "./types/pools";
 import type { ConnectOptions, ForwardPortOptions, PortForward, WaitForPortOptions } from "./types/ports";
 import type { SandboxProcess, SpawnOptions } from "./types/process";
-import type { Diagnosis, DurableRun, ExecBytesResult, Run, RunInfo, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
+import type { Diagnosis, DurableRun, ExecBytesResult, RunInfo, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
-
-/** `NoInfer`, for compilers before TypeScript 5.4 too. */
-type NotInferred<T> = [T][T extends unknown ? 0 : never];
 
 const core = new HiddenField<Core>();
 
@@ -136,11 +133,8 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await core.of(this).runtime.getById({ id, options });
   }
 
-  // As for `exec`: a subclass or a double may give a plain `Lease`.
   /** Leases a started sandbox that has these labels and no other holder. `null` if there is none. */
-  acquireLease<Result extends Lease = SandboxLease>(labels: Record<string, string>, options: LeaseOptions): Promise<NotInferred<Result> | null>;
-  acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null>;
-  async acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<Lease | null> {
+  async acquireLease(labels: Record<string, string>, options: LeaseOptions): Promise<SandboxLease | null> {
     const opened = await core.of(this).runtime.acquireLease({ labels, options });
     return opened && (await leaseOf(core.of(this).lease, opened, options.autoRenew));
   }
@@ -162,13 +156,8 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await core.of(this).runtime.getLease({ handle, options });
   }
 
-  // The type parameter lets a subclass override `exec` with its other signature alone.
   /** Runs a shell command, and gives its streams byte for byte. */
-  exec<Result extends ExecBytesResult = ExecBytesResult>(
-    handle: RuntimeHandle,
-    command: string,
-    options: CommandOptions & { encoding: "buffer" },
-  ): Promise<Result>;
+  exec(handle: RuntimeHandle, command: string, options: CommandOptions & { encoding: "buffer" }): Promise<ExecBytesResult>;
   /** Runs a shell command. A non-zero exit is a result, not an error. */
   exec(handle: RuntimeHandle, command: string, options?: CommandOptions & { encoding?: "utf8" }): Promise<ExecResult>;
   async exec(handle: RuntimeHandle, command: string, options: CommandOptions & { encoding?: string } = {}): Promise<ExecResult | ExecBytesResult> {
@@ -226,11 +215,8 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await core.of(this).runtime.getExecLogs({ handle, sessionId, commandId });
   }
 
-  // As for `exec`: a subclass or a double may give a plain `Run`.
   /** A durable run, to await, follow, write to, kill or remove. This does no I/O. */
-  getRun<Result extends Run = DurableRun>(handle: RuntimeHandle, sessionId: string): NotInferred<Result>;
-  getRun(handle: RuntimeHandle, sessionId: string): Run;
-  getRun(handle: RuntimeHandle, sessionId: string): Run {
+  getRun(handle: RuntimeHandle, sessionId: string): DurableRun {
     return new GuestRun(core.of(this), handle, sessionId);
   }
 

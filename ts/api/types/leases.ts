@@ -10,21 +10,18 @@ export interface LeaseOptions extends AbortOptions {
 }
 
 /** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
-export interface Lease extends AsyncDisposable {
+export interface SandboxLease extends AsyncDisposable {
   readonly handle: RuntimeHandle;
   /** Rises with each holder of this sandbox. */
   readonly token: number;
   /** ISO 8601, on this machine's clock, and never later than the guest's own expiry. `renew` moves it. */
   readonly expiresAt: string;
+  /** Aborts shortly before `expiresAt`, and when the lease is found lost or is released. */
+  readonly signal: AbortSignal;
   /** Rejects with `MicrosandboxLeaseLostError` if this is no longer the holder. */
   renew(): Promise<void>;
   /** Harmless if this is no longer the holder. */
   release(): Promise<void>;
-}
-
-export interface SandboxLease extends Lease {
-  /** Aborts shortly before `expiresAt`, and when the lease is found lost or is released. */
-  readonly signal: AbortSignal;
   /** Renews the lease, which from now on also holds while this durable run lives, and for `ttlMs` after. */
   tieToRun(sessionId: string): Promise<void>;
 }

@@ -1,8 +1,8 @@
 import type { Buffer } from "node:buffer";
 import type { AbortOptions } from "./options";
 
-/** Reading a durable run, awaiting it and ending it. */
-export interface Run {
+/** A durable run. It holds no state, so any process can make one with `getRun`. */
+export interface DurableRun {
   readonly sessionId: string;
   /** The run's stdout and, unless it has `separateStderr`, its stderr. At most 8 MiB is read ahead of the consumer. */
   output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
@@ -17,10 +17,6 @@ export interface Run {
    * it left running, as `kill` does. Without that, a live run is refused.
    */
   remove(options?: { kill?: boolean; graceMs?: number }): Promise<void>;
-}
-
-/** A durable run. It holds no state, so any process can make one with `getRun`. */
-export interface DurableRun extends Run {
   /** What `listRuns` says of it. A lost run is a state here, and only a missing one is an error. */
   status(options?: AbortOptions): Promise<Required<RunInfo>>;
   /** The command as it was submitted. */
