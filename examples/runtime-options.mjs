@@ -11,5 +11,8 @@ export const runtimeOptions = {
   homeDir: "/root",
 };
 
-/** @returns {MicrosandboxRuntime} */
-export const createRuntime = () => new MicrosandboxRuntime(runtimeOptions);
+/**
+ * @param {Partial<typeof runtimeOptions>} [overrides]
+ * @returns {MicrosandboxRuntime}
+ */
+export const createRuntime = (overrides) => new MicrosandboxRuntime({ ...runtimeOptions, ...overrides });

@@ -19,10 +19,26 @@ function beating(work, progress) {
   return work().finally(() => clearInterval(timer));
 }
 
+/**
+ * Ends the retries once the run or its sandbox is gone: the job may have had its effect, and no retry can learn its outcome.
+ * @param {NodeJS.ErrnoException} error
+ * @returns {never}
+ */
+function failForGoodIfLost(error) {
+  const isLost = ["runLost", "sandboxNotRunning", "sandboxNotFound"].includes(error.code ?? "");
+  throw isLost ? ApplicationFailure.fromError(error, { nonRetryable: true }) : error;
+}
+
 /** @param {import("@agent-relay/microsandbox").MicrosandboxRuntime} runtime */
 export const createActivities = (runtime) => ({
-  /** @param {string} name @returns {Promise<Handle>} */
-  takeSandbox: (name) => beating(async () => (await runtime.getOrLaunch({ name, memoryMiB: 256, signal: cancellationSignal() })).handle),
+  /** @param {string} name @returns {Promise<{ handle: Handle, attempt: number, runId: string | undefined }>} */
+  async takeSandbox(name) {
+    const { attempt, workflowExecution } = activityInfo();
+    // The label is for finding what a terminated workflow has left.
+    const options = { name, memoryMiB: 256, labels: { app: "temporal-jobs" }, signal: cancellationSignal() };
+    const { handle } = await beating(() => runtime.getOrLaunch(options));
+    return { handle, attempt, runId: workflowExecution?.runId };
+  },
 
   /** @param {{ handle: Handle, sessionId: string, command: string, logPath: string }} job @returns {Promise<JobOutcome>} */
   async runJob({ handle, sessionId, command, logPath }) {
@@ -38,21 +54,19 @@ export const createActivities = (runtime) => ({
         await log.write(data, 0, data.length, offset);
         offset = nextOffset;
       }
+      // The file may hold a longer log of an earlier job.
+      await log.truncate(offset);
       return { exitCode: (await run.wait({ signal })).exitCode, attempt, resumedAt };
     }
     try {
-      return await beating(follow, () => offset);
-    } catch (error) {
-      // It may have had its effect, and no retry can learn its outcome.
-      const isLost = ["runLost", "sandboxNotRunning", "sandboxNotFound"].includes(/** @type {NodeJS.ErrnoException} */ (error).code ?? "");
-      throw isLost ? ApplicationFailure.fromError(error, { nonRetryable: true }) : error;
+      return await beating(follow, () => offset).catch(failForGoodIfLost);
     } finally {
       await log.close();
     }
   },
 
   /** @param {Handle} handle @param {string} path @returns {Promise<string>} */
-  readFile: (handle, path) => beating(() => runtime.fs(handle).readFile(path, "utf8")),
+  readFile: (handle, path) => beating(() => runtime.fs(handle).readFile(path, "utf8")).catch(failForGoodIfLost),
 
   /** @param {string} name @returns {Promise<void>} */
   destroySandbox: (name) =>

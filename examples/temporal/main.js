@@ -1,12 +1,13 @@
 // node examples/temporal/main.js [JOBS] [LOG_FOLDER]
 // Runs jobs on two Temporal workers, and kills one of them in the middle of a job.
 
-import { execSync, fork } from "node:child_process";
+import { fork } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, readFileSync, statSync } from "node:fs";
+import { mkdtempSync, readFileSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { ensurePackages } from "./packages.js";
 import { startServer } from "./server.js";
 
 const STEPS = 12;
@@ -15,7 +16,7 @@ if (!Number.isInteger(jobs) || jobs < 1) throw new Error("JOBS must be a whole n
 const folder = resolve(process.argv[3] ?? mkdtempSync(join(tmpdir(), "temporal-jobs-")));
 const here = new URL(".", import.meta.url);
 
-if (!existsSync(new URL("node_modules/.package-lock.json", here))) execSync("npm ci --ignore-scripts --no-audit --no-fund", { cwd: here, stdio: ["ignore", 2, 2] });
+ensurePackages();
 const { Client, Connection } = await import("@temporalio/client");
 process.on("SIGINT", () => process.exit(130)).on("SIGTERM", () => process.exit(143));
 const address = await startServer();
@@ -37,7 +38,8 @@ const client = new Client({ connection: await Connection.connect({ address }) })
 async function runJob(job) {
   const logPath = join(folder, `job-${job}.log`);
   const command = `echo charged >>/var/tmp/effects; for step in $(seq ${STEPS}); do echo "step $step"; sleep 1; done`;
-  const args = [{ command, logPath, resultPath: "/var/tmp/effects" }];
+  // The killed worker may have been launching, and a demonstration should not wait long for that create.
+  const args = [{ command, logPath, resultPath: "/var/tmp/effects", lateCreateMs: 15_000 }];
   const { exitCode, attempt, resumedAt, result } = await client.workflow.execute("sandboxJob", { workflowId: `job-${job}`, taskQueue: "jobs", args });
   const effects = result.split("\n").length - 1;
   const isWhole = readFileSync(logPath, "utf8") === Array.from({ length: STEPS }, (_, step) => `step ${step + 1}\n`).join("");

@@ -6,7 +6,8 @@ import { createRuntime } from "../runtime-options.mjs";
 import { createActivities } from "./activities.js";
 
 Runtime.install({ logger: new DefaultLogger("WARN") });
-const activities = createActivities(createRuntime());
+// A workflow that is terminated or times out cleans nothing up, so each sandbox stops by itself in the end.
+const activities = createActivities(createRuntime({ maxDurationSeconds: 2 * 3600 }));
 const worker = await Worker.create({
   connection: await NativeConnection.connect({ address: process.argv[2] }),
   taskQueue: "jobs",
