@@ -78,6 +78,16 @@ jobs:
         with:
           node-version: ${{ matrix.node }}
       - uses: dtolnay/rust-toolchain@1.95.0
+      # The tests get Temporal and Node 22 from conda-forge. This puts micromamba on PATH.
+      - uses: mamba-org/setup-micromamba@v2
+        with: { init-shell: none }
+      # The network tests use the emulated host even with KVM, and Ubuntu's apt lacks its kernel.
+      - name: Fetch Debian's kernel
+        run: |
+          export TESTBED_CACHE="$RUNNER_TEMP/testbed"
+          echo "TESTBED_CACHE=$TESTBED_CACHE" >> "$GITHUB_ENV"
+          docker run --rm --env TESTBED_CACHE --volume "$TESTBED_CACHE:$TESTBED_CACHE" --volume "$PWD:/checkout:ro" \
+            node:20-bookworm node /checkout/testbed/emulated-host/boot-files.mjs
       - uses: actions/download-artifact@v5
         with: { name: linux-x64-gnu, path: artifacts }
       # Root opens /dev/kvm, installs the testbed's packages and maps the loopback cloud's users.

@@ -1,9 +1,10 @@
 // The emulated host's kernel (Debian's, unpacked but not installed) and initial file system.
+// `node testbed/emulated-host/boot-files.mjs` only caches the kernel, for a machine that is not Debian.
 import { execFileSync, spawnSync } from "node:child_process";
 import { copyFileSync, cpSync, mkdirSync, readFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { cached } from "../cache.mjs";
-import { toStderr } from "../setup.mjs";
+import { ensureDebianPackages, isMain, toStderr } from "../setup.mjs";
 
 const MODULES = "virtio_pci virtio_console virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic ext4 overlay dummy kvm-amd".split(" ");
 
@@ -40,9 +41,15 @@ function fetchKernel(folder) {
   rmSync(unpacked, { recursive: true });
 }
 
+/**
+ * The recipe is this file's text, since Vitest rewrites a function's own and would miss the cache.
+ * @returns {string} its folder
+ */
+const ensureKernel = () => cached("kernel", [readFileSync(new URL(import.meta.url))], fetchKernel);
+
 /** @returns {{ kernel: string, initrd: string }} */
 export function ensureBootFiles() {
-  const kernel = cached("kernel", [MODULES.join(), String(fetchKernel)], fetchKernel);
+  const kernel = ensureKernel();
   const init = readFileSync(new URL("init.sh", import.meta.url));
   const initrd = cached("initrd", [kernel, init, readFileSync(new URL(import.meta.url))], (folder) => {
     const tree = join(folder, "tree");
@@ -54,4 +61,9 @@ export function ensureBootFiles() {
     rmSync(tree, { recursive: true });
   });
   return { kernel: join(kernel, "vmlinuz"), initrd: join(initrd, "initrd") };
+}
+
+if (isMain(import.meta.url)) {
+  ensureDebianPackages(["kmod", "xz-utils"]);
+  console.log(ensureKernel());
 }
