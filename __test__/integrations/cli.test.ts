@@ -43,6 +43,62 @@ describe.concurrent("relay-sandbox", () => {
     ]);
   });
 
+  async function labelled(context, fleet) {
+    const { cloud } = await privateCloud(context);
+    const cli = (...args) => relaySandbox(["--url", cloud.url, ...args], { MSB_API_KEY: cloud.apiKey });
+    for (const [prefix, labels] of Object.entries(fleet)) await cloud.seed(1, labels, { prefix: `${prefix}-`, status: "stopped" });
+    async function found(...args) {
+      const listed = await cli("ls", ...args);
+      expect(listed).toMatchObject({ code: 0, stderr: "" });
+      return rowsOf(listed).slice(1).map(([name]) => name.split("-")[0]).sort();
+    }
+    return { cli, found };
+  }
+
+  test("--label takes several labels with commas, and a value that holds one", async (context) => {
+    const { cli, found } = await labelled(context, {
+      both: { a: "1", b: "2" },
+      half: { a: "1", b: "3" },
+      note: { a: "1", note: "x,y" },
+      one: { selector: "a=1,b=2" },
+      two: { selector: "a=1", b: "2" },
+      twice: { c: "1,c=2" },
+    });
+    for (const words of [["a=1,b=2"], ["b=2, a=1"], ["a=1,", "b=2"], ["a=1,", "--label", "b=2"]]) expect(await found("--label", ...words)).toEqual(["both"]);
+    expect(await found("--label=a=1,", "b=2")).toEqual(["both"]);
+    for (const labels of ["note=x,y", "note=x,y,a=1", "a=1,note=x,y"]) expect(await found("--label", labels)).toEqual(["note"]);
+    expect(await found("--label", "selector=a=1,b=2")).toEqual(["one", "two"]);
+    expect(await found("--label", "c=1,c=2")).toEqual(["twice"]);
+    expect(await found("--label", "a=1,b=4")).toEqual([]);
+    for (const words of [["b=2,b=3"], ["b=2", "--label", "b=3"]]) {
+      expect(await cli("ls", "--label", ...words)).toMatchObject({ code: 2, stderr: expect.stringContaining('gives "b" two values') });
+    }
+  });
+
+  test("--label finds each sandbox by the cell that ls prints for it", async (context) => {
+    const { cli, found } = await labelled(context, {
+      controls: { a: "line\n\u202e", path: String.raw`C:\new` },
+      commas: { a: "x, y=z,", "b,c": "", d: "1" },
+      json: { a: String.raw`"\u0000"`, b: String.raw`"\ud800"` },
+      sign: { "a=b": "c" },
+      spaces: { " a": "1", b: "2 " },
+    });
+    const rows = rowsOf(await cli("ls")).slice(1);
+    expect(rows).toHaveLength(5);
+    for (const row of rows) expect(await found("--label", row.at(-1))).toEqual([row[0].split("-")[0]]);
+  });
+
+  test("logs and kill take a session id as runs prints it, unless a run has that very id", async (context) => {
+    const { start, cli } = await operator(context);
+    await (await start("bell\x07", "echo rung")).wait();
+    await start("spaced ", "sleep 600");
+    const [bell, spaced] = rowsOf(await cli("runs", "box")).slice(1).map(([id]) => id).sort();
+    expect(await cli("logs", "box", bell)).toMatchObject({ code: 0, stdout: "rung\n" });
+    expect(await cli("kill", "box", spaced)).toMatchObject({ code: 0, stdout: "killed\n" });
+    await (await start(bell, "echo literal")).wait();
+    expect((await cli("logs", "box", bell)).stdout).toBe("literal\n");
+  });
+
   test("ls lists a sandbox that cannot be asked, and says so", async (context) => {
     const { cloud, cli } = await operator(context);
     await cloud.fault({ route: "agent", action: "status", status: 403, times: Infinity });

@@ -1,5 +1,6 @@
 import type { LeaseInfo, MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandbox";
-import { type Command, EXIT, mapInTurn, refusal } from "./command";
+import { type Command, EXIT, mapInTurn } from "./command";
+import { findBySelectors, printedLabels } from "./labels";
 import { complain, duration, messageOf, printJson, printTable } from "./output";
 
 /** So that one hung guest does not hold up the list. */
@@ -14,17 +15,6 @@ interface Row {
   lease?: LeaseInfo | null;
   liveRuns?: Array<string | null>;
   error?: string;
-}
-
-function labelsOf(pairs: string[]): Record<string, string> {
-  const labels = new Map<string, string>();
-  for (const pair of pairs) {
-    const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
-    if (key === undefined) throw refusal("usage", `--label takes KEY=VALUE, not "${pair}"`);
-    if ((labels.get(key) ?? value) !== value) throw refusal("usage", `--label gives "${key}" two values`);
-    labels.set(key, value);
-  }
-  return Object.fromEntries(labels);
 }
 
 async function describe(runtime: MicrosandboxRuntime, handle: RuntimeHandle): Promise<Row> {
@@ -50,7 +40,7 @@ function cellsOf({ name, state = "", createdAt, labels, lease, liveRuns }: Row):
     createdAt ? duration(Date.now() - Date.parse(createdAt)) : "?",
     lease === undefined ? unknown : lease ? `#${lease.token}, ${until}` : "free",
     liveRuns ? String(liveRuns.length) : unknown,
-    labels ? Object.entries(labels).map(([key, value]) => `${key}=${value}`).join(",") : "?",
+    labels ? printedLabels(labels) : "?",
   ];
 }
 
@@ -58,7 +48,7 @@ export const ls: Command = {
   operands: [],
   options: ["label"],
   async run({ runtime, options }) {
-    const handles = await runtime.findAllByLabels(labelsOf(options.label ?? []), { states: null });
+    const handles = await findBySelectors(runtime, options.label ?? []);
     const rows = await mapInTurn(handles, (handle) => describe(runtime, handle));
     if (options.json) printJson(rows);
     else printTable(["NAME", "STATE", "AGE", "LEASE", "LIVE RUNS", "LABELS"], rows.map(cellsOf));

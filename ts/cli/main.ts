@@ -19,7 +19,8 @@ const HELP = `Usage: relay-sandbox COMMAND BACKEND [OPTIONS]
 
 Commands
   doctor                        Check what the backend needs. Changes nothing
-  ls [--label KEY=VALUE]...     List sandboxes, with their age, lease and live runs
+  ls [--label LABELS]...        List sandboxes, with their age, lease and live runs.
+                                LABELS is KEY=VALUE, or several with commas: a=1,b=2
   runs SANDBOX                  List its durable runs
   logs SANDBOX RUN [--follow]   Print a run's output. With --follow, until it ends
   kill SANDBOX RUN              End a run and all that it started
@@ -65,8 +66,21 @@ function backendOf({ backend, profile, url }: { backend?: string; profile?: stri
   return backend;
 }
 
+/** A shell makes two words of `--label a=1, b=2`. */
+function withLabelsRejoined(words: string[]): string[] {
+  const joined: string[] = [];
+  for (const word of words) {
+    const last = joined.at(-1) ?? "";
+    const isLabels = joined.at(-2) === "--label" || last.startsWith("--label=");
+    if (isLabels && last.endsWith(",") && /^[^-=][^=]*=/.test(word)) joined[joined.length - 1] = `${last} ${word}`;
+    else joined.push(word);
+  }
+  return joined;
+}
+
 async function main(): Promise<number> {
-  const { values, positionals: [name, ...operands], tokens } = parseArgs({ options: OPTIONS, allowPositionals: true, tokens: true });
+  const args = withLabelsRejoined(process.argv.slice(2));
+  const { values, positionals: [name, ...operands], tokens } = parseArgs({ args, options: OPTIONS, allowPositionals: true, tokens: true });
   if (values.help || values.version || name === "help") return console.log(values.version ? PACKAGE_VERSION : HELP), EXIT.ok;
   const command = COMMANDS.get(name ?? "");
   if (!command) throw usage(`${name === undefined ? "Give a command" : `There is no command "${name}"`}: ${[...COMMANDS.keys()].join(", ")}`);

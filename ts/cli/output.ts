@@ -8,6 +8,15 @@ const asUnits = (character: string): string => character.replace(/[^]/g, (unit) 
 
 export const escaped = (text: string): string => text.replace(CONTROL, (character) => ESCAPES[character] ?? asUnits(character));
 
+/** Undoes the escapes that a table can print, but for NUL's, which no input may hold. A table leaves a backslash as it is, so the text may also mean itself. */
+export function unescaped(text: string): string {
+  const plain = text.replace(/\\(?:[nrt]|u(?!0000)[\da-f]{4})/g, (escape) => JSON.parse(`"${escape}"`) as string);
+  return escaped(withVisibleEnds(plain)) === text ? plain : text;
+}
+
+/** A table's padding would hide a space at either end, and a copy of the cell would lack it. */
+export const withVisibleEnds = (text: string): string => text.replace(/^\s|\s$/g, asUnits);
+
 export function printJson(value: unknown): void {
   console.log(JSON.stringify(value).replace(CONTROL, asUnits));
 }

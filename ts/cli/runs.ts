@@ -3,17 +3,25 @@
 import { once } from "node:events";
 import type { DurableRun, RunInfo } from "@agent-relay/microsandbox";
 import { type Command, EXIT, type Invocation, mapInTurn, sandboxOf } from "./command";
-import { duration, printJson, printTable } from "./output";
+import { duration, escaped, printJson, printTable, withVisibleEnds } from "./output";
 
 const SHOWN_COMMAND_LENGTH = 120;
 
-const runOf = async (invocation: Invocation): Promise<DurableRun> => invocation.runtime.getRun(await sandboxOf(invocation), invocation.operands[1] ?? "");
+/** Takes a session id as it is, or else as `runs` prints it. */
+async function runOf(invocation: Invocation): Promise<DurableRun> {
+  const { runtime, operands: [, given = ""] } = invocation;
+  const handle = await sandboxOf(invocation);
+  if (!given.includes("\\")) return runtime.getRun(handle, given);
+  const ids = (await runtime.listRuns(handle)).flatMap(({ sessionId }) => sessionId ?? []);
+  const meant = ids.includes(given) ? given : ids.find((id) => escaped(withVisibleEnds(id)) === given);
+  return runtime.getRun(handle, meant ?? given);
+}
 
 function cellsOf({ sessionId, state, exitCode, startedAt, endedAt, command }: RunInfo & { command: string | null }): string[] {
   const end = state === "running" ? Date.now() : Date.parse(endedAt ?? "");
   const ms = end - Date.parse(startedAt ?? "");
   return [
-    sessionId ?? "?",
+    withVisibleEnds(sessionId ?? "?"),
     exitCode === null ? state : `${state} (${exitCode})`,
     startedAt?.replace(/\.\d+/, "") ?? "?",
     Number.isNaN(ms) ? "?" : duration(ms),
