@@ -227,7 +227,7 @@ export type AsyncRunStatus = {
 export type AsyncExecStartResult = AsyncRunStartResult;
 export type AsyncExecStatus = AsyncRunStatus;
 type ListingOptions = {
-	/** `"STARTED"` or `"STOPPED"`, in any letter case. Defaults to `["STARTED"]`. `null` means any state. */
+	/** `"STARTED"` or `"STOPPED"`, in any letter case. `"running"` means the first. Defaults to `["STARTED"]`. `null` means any state. */
 	states?: readonly string[] | null;
 	/** The page size and, for `findAllByLabels`, the most results. */
 	limit?: number;
@@ -478,7 +478,8 @@ export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSett
 	maxLogBytes?: number;
 	/**
 	 * Makes file calls match commands: what they make belongs to the user who runs the commands, a
-	 * host file keeps its mode, and a relative guest path starts at the workdir. Defaults to `false`.
+	 * host file keeps its mode, and a relative guest path starts at the workdir. Defaults to `true`, and to
+	 * `false` with an injected `sdk`. With `false`, files are written as root, from `/`.
 	 */
 	filesAsUser?: boolean;
 	/** A double or a wrapper of the npm SDK, called in place of the built-in provider. */
@@ -556,11 +557,11 @@ export interface UploadBundleOptions extends FileAccess, AbortOptions {
 	files: Array<BundleFile & FileAccess>;
 }
 export interface DownloadFileOptions extends AbortOptions {
-	/** Rejects rather than take a larger file. */
+	/** Rejects rather than take a larger file. Defaults to 4 GiB on the built-in provider, and `Infinity` lifts that. */
 	maxBytes?: number;
 }
 export interface DirectoryOptions extends AbortOptions {
-	/** Globs. One without a `/` matches a name at any depth; one with a `/`, a path from the top folder. */
+	/** Globs. One without a `/` matches a name at any depth; one with a `/`, a path from the top folder or a whole path. */
 	exclude?: readonly string[];
 	/** Gives each file and folder the times of its source, in whole seconds. */
 	preserveTimestamps?: boolean;
@@ -570,7 +571,7 @@ export interface DirectoryOptions extends AbortOptions {
 	skipUnchanged?: boolean;
 	/** Removes from the destination what the source lacks, unless it is excluded or ignored. */
 	delete?: boolean;
-	/** Leaves out what the source's `.gitignore` files ignore. A list adds lines of the same syntax. */
+	/** Copies what git tracks, and what it does not ignore. A list adds lines in the syntax of `.gitignore`. */
 	gitignore?: boolean | readonly string[];
 	/** If it throws, the transfer stops and the call rejects. */
 	onProgress?: (progress: TransferProgress) => void;
@@ -584,8 +585,10 @@ export interface DownloadDirectoryOptions extends DirectoryOptions {
 	maxBytes?: number;
 	/** Rejects rather than take more files, links and folders than this. Defaults to 100,000. */
 	maxEntries?: number;
-	/** `"inside"` leaves out and reports each link that leads out of the folder. Defaults to `"all"`. */
+	/** `"inside"` leaves out and reports each link that leads out of the folder. Defaults to `"inside"`. */
 	links?: "all" | "inside";
+	/** Replaces the host's own changes and commits, rather than reject with `code: "conflict"`. */
+	overwrite?: boolean;
 }
 export interface TransferProgress {
 	/** Files, links and folders sent so far. */
@@ -593,14 +596,14 @@ export interface TransferProgress {
 	bytes: number;
 }
 export interface TransferResult extends TransferProgress {
-	/** How many entries were unchanged. Present with `skipUnchanged`, `delete`, `gitignore` or `atomic`, as is `deleted`. */
-	skipped?: number;
+	/** How many entries the destination had already. */
+	skipped: number;
 	/** How many files, links and folders were removed. */
-	deleted?: number;
-	/** What was left out, by path from the top folder. Present with `skipVanished` or `links: "inside"`. */
-	omitted?: Array<{
+	deleted: number;
+	/** What was left out though it is neither excluded nor ignored, by path from the top folder. */
+	omitted: Array<{
 		path: string;
-		reason: "vanished" | "outside-link";
+		reason: "vanished" | "outside-link" | "unsafe-for-git" | "git-worktree";
 	}>;
 }
 export interface LeaseOptions extends AbortOptions {

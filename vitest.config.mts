@@ -1,3 +1,4 @@
+import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
 // TESTBED_PROVIDER picks the provider that __test__/suite runs on. Without it, the tests that
@@ -15,6 +16,8 @@ if (!folders) throw new Error(`TESTBED_PROVIDER must be one of ${Object.keys(pro
 export default defineConfig({
   test: {
     include: folders.map((folder) => `__test__/${folder}/**/*.test.ts`),
+    // The record of copied folders stays out of the home of whoever runs the tests.
+    env: { XDG_STATE_HOME: fileURLToPath(new URL("target/test-state", import.meta.url)) },
     tags: [{ name: "microvm" }],
     // Node itself loads the package, as it does for users.
     server: { deps: { external: [/\/dist\/[a-z-]+\.m?js$/] } },

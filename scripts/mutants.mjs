@@ -15,7 +15,7 @@ const GROUPS = {
   listings: { modules: RUNTIME, mutate: ["src/runtime/sandboxes/drain.rs", "src/runtime/ownership.rs"] },
   input: { modules: RUNTIME, mutate: ["src/runtime/runs/input.rs", "src/runtime/feed.rs", "src/runtime/queue.rs"] },
 };
-const UNNEEDED = /^(microsandbox|napi|percent|rustls|serde =|tokio-tung|crate-type)/;
+const UNNEEDED = /^(libsqlite3|microsandbox|napi|percent|rustls|tokio-tung|crate-type)/;
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const work = process.env.MUTANTS_DIR ?? join(root, "target", "mutants");

@@ -91,6 +91,9 @@ pub enum Error {
         errno: Option<&'static str>,
         message: String,
     },
+    /// A download would undo what the host has changed. The paths lead from its `hostDir`.
+    #[error("{message}")]
+    Conflict { message: String, paths: Vec<String> },
     /// The guest's kernel failed a socket. `code` is its errno's name.
     #[error("{code} on port {port} of the sandbox: {detail}")]
     Socket {
@@ -148,6 +151,7 @@ impl SdkClass {
     pub const IO: Self = Self::new("IoError", "io");
     pub const HTTP: Self = Self::new("HttpError", "http");
     pub const STILL_RUNNING: Self = Self::new("SandboxStillRunningError", "sandboxStillRunning");
+    pub const INVALID_CONFIG: Self = Self::new("InvalidConfigError", "invalidConfig");
     pub const RUNTIME: Self = Self::new("RuntimeError", "runtime");
     pub const PROTOCOL: Self = Self::new("ProtocolError", "protocol");
     pub const FS: Self = Self::new("SandboxFsOpsError", "sandboxFsOps");

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { MIB, outputOf, sha256 } from "../support/observe";
 import { BUSYBOX, cloudControls, inAnotherProcess, MINIMAL, ownSandbox, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
-import { hostTree, smallFiles } from "../support/trees";
+import { hostTree, sent, smallFiles } from "../support/trees";
 
 /** How many commands and file requests `work` sends. */
 async function requestsOf(work) {
@@ -36,6 +36,8 @@ test.each([[3, BUSYBOX], [4, MINIMAL]])("600 small files take %i commands, whate
   const env = { PATH: "/nowhere", IFS: "/1", SHELLOPTS: "noclobber", LC_ALL: "none", LD_DEBUG: "help", p0: "/wrong", c1: "wrong", written: "7" };
   const sandbox = await ownSandbox({ env }, { image });
   const files = smallFiles("/var/tmp/new", 600);
+  // The first upload on a connection asks who the user is.
+  await sandbox.runtime.uploadFile(sandbox.handle, Buffer.from(""), "/first");
   expect(await requestsOf(() => sandbox.runtime.uploadBundle(sandbox.handle, { files }))).toEqual({ commands, fileRequests: 0 });
   await expectWritten(sandbox, files.filter((_, index) => index % 17 === 0 || index < 2));
 });
@@ -55,7 +57,7 @@ test.each([
 test("a directory is uploaded on an image with no shell", async () => {
   const sandbox = await ownSandbox({}, { image: MINIMAL });
   await outputOf(sandbox, "rm /bin/sh");
-  expect(await sandbox.runtime.uploadDirectory(sandbox.handle, manyFiles(1, 1), "/new")).toEqual({ entries: 2, bytes: 2048 });
+  expect(await sandbox.runtime.uploadDirectory(sandbox.handle, manyFiles(1, 1), "/new")).toEqual(sent(2, 2048));
 });
 
 test("a file of /proc in a bundle is the agent's, not a shell's", async () => {
@@ -93,7 +95,7 @@ test("10,000 files go up and come down in bounded memory, with few progress repo
     { handle, source, copy },
   );
   const { up, down, reports, ms, grownKiB } = JSON.parse(output);
-  expect([up, down]).toEqual(Array(2).fill({ entries: 10_004, bytes: 10_000 * 2048 }));
+  expect([up, down]).toEqual(Array(2).fill(sent(10_004, 10_000 * 2048)));
   expect(hostTree(copy)).toEqual(hostTree(source));
   expect(grownKiB * 1024).toBeLessThan(64 * MIB);
   expect(reports).toBeLessThanOrEqual(ms / 50 + 4);

@@ -40,7 +40,7 @@ describe("mode and owner", () => {
 
   test("apply to a file that exists, and not to a folder that does", async () => {
     const { runtime, handle, top, listing } = await debian();
-    await runtime.uploadFile(handle, SCRIPT, `${top}/file`);
+    await runtime.uploadFile(handle, SCRIPT, `${top}/file`, { owner: 0 });
     await runtime.uploadFile(handle, SCRIPT, `${top}/file`, { mode: 0o666, owner: "agent" });
     expect(await listing()).toEqual(["755 0:0", "file 666 1000:1000"]);
   });
@@ -76,14 +76,14 @@ describe("mode and owner", () => {
 });
 
 describe("filesAsUser", () => {
-  test("unset, a new file is root's, has the default mode, and a relative path starts at /", async () => {
-    const { runtime, handle, sh, name } = await debian();
+  test("false, a new file is root's, has the default mode, and a relative path starts at /", async () => {
+    const { runtime, handle, sh, name } = await debian({ filesAsUser: false });
     await runtime.uploadFile(handle, hostScript(0o755), name);
     expect(await sh(`stat -c '%a %U' /${name}`)).toBe("644 root\n");
   });
 
-  test("every call starts at the workdir, and makes the user's files with the host's modes", async () => {
-    const { runtime, handle, name, listing } = await debian({ filesAsUser: true });
+  test("by default every call starts at the workdir, and makes the user's files with the host's modes", async () => {
+    const { runtime, handle, name, listing } = await debian();
     const source = hostScript(0o751);
     await runtime.uploadFile(handle, source, `${name}/file`);
     await runtime.uploadFile(handle, source, `./${name}/given`, { mode: 0o600 });
@@ -101,7 +101,7 @@ describe("filesAsUser", () => {
   });
 
   test("the handle's workdir goes first, as for a command, and a file that exists keeps its owner", async () => {
-    const { runtime, handle, top, listing } = await debian({ filesAsUser: true });
+    const { runtime, handle, top, listing } = await debian();
     await runtime.uploadFile(handle, SCRIPT, `${top}/roots`, { owner: 0 });
     for (const path of ["roots", "new"]) await runtime.uploadFile({ ...handle, workdir: top }, SCRIPT, path);
     expect(await listing()).toEqual(["755 0:0", "new 644 1000:1000", "roots 644 0:0"]);

@@ -7,7 +7,7 @@ import { expect, test } from "vitest";
 import { eventually, outputOf } from "../support/observe";
 import { privateSandbox } from "../support/private-cloud";
 import { BUSYBOX, MINIMAL, rejectionOf, startProcess, tempFolder } from "../support/sandboxes";
-import { crowd, folderWith, guestFolder, hostTree } from "../support/trees";
+import { crowd, folderWith, guestFolder, hostTree, sent } from "../support/trees";
 
 const STATE = "cd /srv; ls -A; cat app/crowd/*/* app/only-*";
 const stateOf = (word, count) => `app\n${word.repeat(count + 1)}`;
@@ -47,7 +47,7 @@ test("an upload crosses a mount point inside its destination", async (context) =
   const { runtime, handle } = await privateSandbox(context);
   const source = folderWith(Object.fromEntries(Object.entries(crowd()).map(([path, text]) => [`tmp/${path}`, text])));
   const reports = [];
-  expect(await runtime.uploadDirectory(handle, source, "/", { onProgress: ({ bytes }) => reports.push(bytes) })).toEqual({ entries: 46, bytes: 160 });
+  expect(await runtime.uploadDirectory(handle, source, "/", { onProgress: ({ bytes }) => reports.push(bytes) })).toEqual(sent(46, 160));
   expect(reports).toEqual(reports.toSorted((a, b) => a - b));
   expect(await outputOf({ runtime, handle }, "cat /tmp/crowd/*/* | wc -c; ls -A / | grep -c upload || :")).toBe("160\n0\n");
 });

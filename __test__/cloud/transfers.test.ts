@@ -53,7 +53,7 @@ describe("an entry that vanishes during a transfer", () => {
     const download = runtime.downloadDirectory(handle, "/work", copy, { skipVanished });
     if (!skipVanished) return expect(download).rejects.toMatchObject({ code: "sandboxFsOps", errno: "ENOENT" });
     const { omitted, ...total } = await download;
-    expect([total, readdirSync(copy)]).toEqual([{ entries: 1, bytes: 5 }, ["kept"]]);
+    expect([total, readdirSync(copy)]).toEqual([{ entries: 1, bytes: 5, skipped: 0, deleted: 0 }, ["kept"]]);
     expect(omitted[0]).toEqual({ path: expect.stringMatching(/^temporary\d+$/), reason: "vanished" });
   });
 
@@ -135,6 +135,19 @@ test.concurrent.for(["upload", "download"])("a host FIFO that first answers afte
 
 test("an upload whose folder was lost to a broken answer says so, and not that the path is missing", async (context) => {
   const { cloud, runtime, handle } = await privateSandbox(context);
+  await runtime.uploadFile(handle, Buffer.from("x"), "/first");
+  // The file's closing is not waited for, and must not be the request that is broken.
+  await runtime.exec(handle, "true");
   await cloud.fault({ route: "agent", action: "garbage", kind: "payload", type: "core.fs.request" });
   await expect(runtime.uploadFile(handle, Buffer.from("x"), "/new/file")).rejects.toMatchObject({ code: "protocol" });
+});
+
+test("a file over 4 GiB is refused before any of it is written, unless maxBytes is lifted", async (context) => {
+  const [{ runtime, handle }, folder] = [await privateSandbox(context), tempFolder(context)];
+  await runtime.exec(handle, "truncate -s 1024G /huge");
+  // The limit on time keeps a download that is not refused from filling the disk.
+  const download = (options) => runtime.downloadFile(handle, "/huge", `${folder}/huge`, options);
+  await expect(download({ signal: AbortSignal.timeout(20_000) })).rejects.toMatchObject({ errno: "EFBIG", message: expect.stringContaining("4294967296 bytes. Raise `maxBytes`") });
+  expect(readdirSync(folder)).toEqual([]);
+  await expect(download({ maxBytes: Infinity, signal: AbortSignal.timeout(500) })).rejects.toMatchObject({ name: "TimeoutError" });
 });

@@ -46,7 +46,7 @@ test.each([
   [["STARTED"], ["up"]],
   [["STOPPED"], ["down"]],
   [["STARTED", "STOPPED"], ["down", "up"]],
-  [["running"], []],
+  [["running"], ["up"]],
   [["started", "stopped"], ["down", "up"]],
   [[], []],
 ])("states %j match %j", async (states, expected) => {

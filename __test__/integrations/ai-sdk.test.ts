@@ -102,3 +102,9 @@ test("a spawned process takes input, is killed once or twice, and is aborted", a
   expect(await noisy.wait()).toEqual({ exitCode: 0 });
   await expect(box.spawn({ command: "true", workingDirectory: "/absent" })).rejects.toMatchObject({ code: "cwdNotFound" });
 });
+
+test("a misspelt option is refused by commands and by file calls", async () => {
+  const { runtime, handle } = await session();
+  const box = createSandboxSession(runtime, handle, { usr: "nobody" });
+  for (const call of [box.run({ command: "true" }), box.stat({ path: "/" })].map(rejectionOf)) expect(await call).toMatchObject({ field: "usr" });
+});

@@ -49,3 +49,7 @@ test("aborting ends the CLI and what it started", async () => {
   expect(await ended).toBeInstanceOf(AbortError);
   await eventually(living).toBe(0);
 });
+
+test("a misspelt option is refused", async () => {
+  await expect(converse("id -un", {}, { usr: "nobody" })).rejects.toThrow("Did you mean `user`?");
+});

@@ -1,7 +1,10 @@
 // Input as people type it. Each warning is given once in a process, so these run in one of their own.
 
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
-import { newRuntime } from "../support/sandboxes";
+import { newRuntime, tempFolder } from "../support/sandboxes";
+import { folderWith } from "../support/trees";
 import { cloud, reportsOf, useCloud } from "./support";
 
 useCloud();
@@ -18,17 +21,59 @@ async function warningsOf(body) {
 
 const saying = (code, ...words) => expect.stringMatching(new RegExp(`^MicrosandboxWarning MICROSANDBOX_${code} .*${words.join(".*")}`));
 
-test("a misspelt option warns, and names the nearest", async () => {
+test("an unknown option that is no slip warns, and so does one that the original's port has for a like call", async () => {
   const warnings = await warningsOf(`
-    await newRuntime({ netwrok: "none", unset: undefined }).countByLabels({});
-    await newRuntime({ backend: { ...cloud.backend, URL: "x" } }).countByLabels({});
-    await runtime.launch({ memory: 512 });
-    await runtime.exec(handle, "true", { timeout: 5 });
-    await runtime.uploadBundle(handle, { files: [{ source: Buffer.from(""), destination: "/a", mdoe: 1 }] });
-    await runtime.startExec(handle, "true", { sessionId: "job" });
-    await runtime.getRun(handle, "job").text({ folow: true }).next();`);
-  const pairs = { netwrok: "network", URL: "url", memory: "memoryMiB", timeout: "timeoutMs", mdoe: "mode", folow: "follow" };
-  expect(warnings).toEqual(Object.entries(pairs).map(([typed, meant]) => saying("UNKNOWN_OPTION", `"${typed}"`, `"${meant}"`)));
+    await newRuntime({ tenant: "a", unset: undefined, netwrok: null }).countByLabels({}, { owned: true });
+    await runtime.exec(handle, "true", { sessionId: "job", userId: 7 });
+    await runtime.uploadBundle(handle, { files: [{ source: Buffer.from(""), destination: "/a", name: "a" }] });`);
+  expect(warnings).toEqual(["tenant", "owned", "sessionId", "userId", "name"].map((typed) => saying("UNKNOWN_OPTION", `"${typed}"`)));
+});
+
+test("a slip in an option is refused before anything is done, and the error says what was meant", async () => {
+  const runtime = newRuntime();
+  const handle = await runtime.launch();
+  const run = runtime.getRun(handle, "job");
+  await cloud.clearRequests();
+  const slips = [
+    ["netwrok", "`network`", () => newRuntime({ netwrok: "none" }).launch()],
+    ["netwrok", "`network`", () => runtime.launch({ netwrok: "none" })],
+    ["networkPolicy", "`network`", () => runtime.launch({ networkPolicy: "none" })],
+    ["launch.secret", "`secrets`", () => runtime.createPool({ labels: { a: "1" }, size: 1, launch: { secret: [] } }).acquire()],
+    ["backend.URL", "`url`", () => newRuntime({ backend: { ...cloud.backend, URL: "x" } }).countByLabels({})],
+    ["memory", "`memoryMiB`", () => runtime.launch({ memory: 512 })],
+    ["timeout", "`timeoutMs`", () => runtime.exec(handle, "true", { timeout: 5 })],
+    ["timeout_seconds", "`timeoutMs`", () => runtime.exec(handle, "true", { timeout_seconds: 5 })],
+    ["workdir", "`cwd`", () => runtime.exec(handle, "true", { workdir: "/" })],
+    ["evn", "`env`", () => runtime.exec(handle, "true", { evn: {} })],
+    ["files[0].mdoe", "`mode`", () => runtime.uploadBundle(handle, { files: [{ source: Buffer.from(""), destination: "/a", mdoe: 1 }] })],
+    ["gitIgnore", "`gitignore`", () => runtime.uploadDirectory(handle, "/absent", "/a", { gitIgnore: true })],
+    ["folow", "`follow`", () => run.text({ folow: true }).next()],
+    ["network", "belongs to MicrosandboxRuntime, getOrLaunch, launch, launchDetached", () => runtime.exec(handle, "true", { network: "none" })],
+    ["killAfterMs", "belongs to startExec, startScript", () => runtime.exec(handle, "true", { killAfterMs: 5 })],
+    ["maxDurationSeconds", "belongs to MicrosandboxRuntime", () => runtime.launch({ maxDurationSeconds: 5 })],
+    ["timeoutMs", "belongs to", () => run.wait({ timeoutMs: 5 })],
+    ["states[1]", '"STARTED" or "STOPPED"', () => runtime.findByLabels({}, { states: ["Stopped", "paused"] })],
+    ["runStateDir", "./~", () => newRuntime({ runStateDir: "~/runs" }).countByLabels({})],
+  ];
+  for (const [field, words, call] of slips) {
+    await expect(call(), field).rejects.toMatchObject({ name: "TypeError", code: "invalidArgument", field, message: expect.stringContaining(words) });
+  }
+  expect(await cloud.requests()).toMatchObject({ http: [] });
+  expect((await cloud.requests()).frames.toGuest).toEqual({});
+});
+
+test("a ~ at the start of a path on this machine is this user's home", async () => {
+  const [home, cwd] = [folderWith({ "in/file": "text", "in/.env": "" }), tempFolder()];
+  const script = `
+    const runtime = newRuntime();
+    const handle = await runtime.launch();
+    process.chdir(input);
+    await runtime.uploadDirectory(handle, "~/in", "/work", { exclude: ["~/in/.env"] });
+    await runtime.uploadFile(handle, "~/in/file", "/work/single");
+    await runtime.downloadDirectory(handle, "/work", "~/out");
+    await runtime.downloadFile(handle, "/work/file", "~/out/copy");`;
+  await reportsOf(script, cwd, { env: { HOME: home } });
+  expect([readdirSync(join(home, "out")), readdirSync(cwd)]).toEqual([["copy", "file", "single"], []]);
 });
 
 test("an invisible character is passed on, with a warning that names it and not the text around it", async () => {
@@ -43,12 +88,9 @@ test("an invisible character is passed on, with a warning that names it and not 
   expect(warnings.join()).not.toContain("hunter2");
 });
 
-test("a state that cannot exist, a variable that shells drop and a ~ that stays a ~ each warn", async () => {
-  const warnings = await warningsOf(`
-    await runtime.findByLabels({}, { states: ["running", "Stopped"] });
-    await runtime.exec(handle, "true", { env: { "my-var": "x", GOOD_1: "y" } });
-    await newRuntime({ runStateDir: "~/runs" }).countByLabels({});`);
-  expect(warnings).toEqual([saying("UNKNOWN_STATE", '"running"', '"STARTED"'), saying("ENV_NAME", '"my-var"'), saying("LITERAL_TILDE", "runStateDir")]);
+test("a variable that shells drop warns", async () => {
+  const warnings = await warningsOf(`await runtime.exec(handle, "true", { env: { "my-var": "x", GOOD_1: "y" } });`);
+  expect(warnings).toEqual([saying("ENV_NAME", '"my-var"')]);
 });
 
 test("a state matches in any letter case", async () => {

@@ -4,7 +4,7 @@ import { runsIn, textOf } from "../support/runs";
 import { newRuntime, NONROOT, unique } from "../support/sandboxes";
 
 test("a microVM boots, runs a command and a durable run on its files, and is destroyed", async () => {
-  const [runtime, labels] = [newRuntime({ image: NONROOT, filesAsUser: true }), { smoke: unique() }];
+  const [runtime, labels] = [newRuntime({ image: NONROOT }), { smoke: unique() }];
   const handle = await runtime.launch({ labels });
   const { sh, submit } = runsIn({ runtime, handle });
   await runtime.uploadFile(handle, Buffer.from("one\n"), "notes");

@@ -45,7 +45,7 @@ describe.skipIf(!isNative)("a tree that travels in archives", () => {
     expect(total.entries).toBe(paths(source).length);
     expect(await sh("find . -exec stat -c %u:%g {} + | sort -u; ls -A | wc -l; ln -f crowd/0/0 crowd/0/4")).toBe("1000:1000\n5\n");
     const copy = tempFolder();
-    expect(await download(copy, { preserveTimestamps: true })).toEqual(total);
+    expect(await download(copy, { preserveTimestamps: true, links: "all" })).toEqual(total);
     expect(hostTree(copy)).toEqual(hostTree(source));
     expect(timed.map((path) => statSync(join(copy, path)).mtimeMs)).toEqual(timed.map(() => 1e12));
   });
@@ -56,14 +56,14 @@ describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
     const source = folderWith({ ...crowd(), "a/edited": "12345", "a/spoilt": "12345", "a/touched": "12345", "a/run": "12345", "odd\n\\": "12345" });
     symlinkSync("a", join(source, "link"));
     const { sync, inSource, inDestination, read } = await ends(direction, source, undefined, image);
-    const [options, count] = [{ skipUnchanged: true }, paths(source).length];
-    expect(await sync(options)).toEqual({ entries: count, bytes: 185, skipped: 0, deleted: 0 });
+    const [options, count] = [{ skipUnchanged: true, ...(direction === "down" && { overwrite: true }) }, paths(source).length];
+    expect(await sync(options)).toEqual({ entries: count, bytes: 185, skipped: 0, deleted: 0, omitted: [] });
     // Each keeps its size and its time of modification.
     const edit = (path, text) => `cp -p ${path} ${path}.time; printf ${text} >${path}; touch -r ${path}.time ${path}; rm ${path}.time`;
     for (const text of ["abcde", "fghij"]) {
       await inSource(`${edit("a/edited", text)}; touch a/touched`);
       await inDestination(edit("a/spoilt", text));
-      expect(await sync(options)).toEqual({ entries: 2, bytes: 10, skipped: count - 2, deleted: 0 });
+      expect(await sync(options)).toEqual({ entries: 2, bytes: 10, skipped: count - 2, deleted: 0, omitted: [] });
       expect(await sync(options)).toMatchObject({ entries: 0, skipped: count });
     }
     await inSource("chmod 755 a/run; chmod 700 crowd; rm link; ln -s b link");
@@ -84,11 +84,11 @@ describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
     expect(paths(await read())).toEqual([...paths(source), ...paths(folderWith(spared)).filter((path) => path !== "sub")].sort());
   });
 
-  test("spares what only the destination's rules ignore, on every turn, and takes a repository whole", async () => {
+  test("spares what only the destination's rules ignore, on every turn", async () => {
     const spared = { ".venv/.gitignore": "*", ".venv/bin/python": "", "moved/.gitignore": ".env", "moved/.env": "" };
     const source = folderWith({ ".gitignore": "logs/" });
-    const { sync, read } = await ends(direction, source, folderWith({ ...spared, "moved/code": "", ".git/HEAD": "", ".git/logs/HEAD": "" }));
-    for (const deleted of [5, 0]) expect(await sync({ gitignore: true, delete: true })).toMatchObject({ deleted });
+    const { sync, read } = await ends(direction, source, folderWith({ ...spared, "moved/code": "" }));
+    for (const deleted of [1, 0]) expect(await sync({ gitignore: true, delete: true })).toMatchObject({ deleted });
     expect(paths(await read())).toEqual([".gitignore", ...paths(folderWith(spared))].sort());
   });
 
@@ -130,15 +130,15 @@ describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
   });
 
   test("keeps a repository whole, lets listed lines win, and refuses rules that it cannot read", async () => {
-    const files = { ".gitignore": ".*\nlogs/\ndist\n", ".git/logs/HEAD": "", "dist/x": "", "a/node_modules/x": "", "inner/.git": "", "inner/logs/x": "", "logs/x": "" };
+    const files = { ".gitignore": ".*\nlogs/\ndist\n", ".git/logs/HEAD": "", "dist/x": "", "a/node_modules/x": "", "logs/x": "" };
     const { sync, inSource, read } = await ends(direction, folderWith(files));
     await sync({ gitignore: ["node_modules/", "!dist"] });
-    expect(paths(await read())).toEqual([".git", ".git/logs", ".git/logs/HEAD", "a", "dist", "dist/x", "inner", "inner/.git", "inner/logs", "inner/logs/x"]);
+    expect(paths(await read())).toEqual([".git", ".git/logs", ".git/logs/HEAD", "a", "dist", "dist/x"]);
     await inSource(String.raw`printf '\377\376a\000' >a/.gitignore`);
     await expect(sync({ gitignore: true })).rejects.toThrow(/a\/\.gitignore.*UTF-8/);
     await inSource(String.raw`printf 'a\rb\r' >a/.gitignore`);
     await expect(sync({ gitignore: true })).rejects.toThrow(/a\/\.gitignore.*CR alone/);
-    for (const [field, gitignore] of [["gitignore", "dist"], ["gitignore[1]", ["a", "[z-a]"]]]) await expect(sync({ gitignore })).rejects.toMatchObject({ name: "TypeError", field });
+    for (const [field, gitignore] of [["gitignore", "dist"], ["gitignore[1]", ["a", 1]]]) await expect(sync({ gitignore })).rejects.toMatchObject({ name: "TypeError", field });
   });
 });
 

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { MIB } from "../support/observe";
 import { isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, rejectionOf, tempFolder, unique } from "../support/sandboxes";
-import { folderWith, guestFolder, hostTree } from "../support/trees";
+import { crowd, folderWith, guestFolder, hostTree, sent } from "../support/trees";
 
 const messageOf = async (promise) => (await rejectionOf(promise)).message;
 
@@ -29,9 +29,9 @@ test.skipIf(!isNative)("a tree keeps its content, modes, links and empty folders
 
   // The second time, everything is there already.
   for (const beneath of ["/new/project", "/new/project/"]) {
-    for (const transfer of [(options) => upload(source, options, beneath), (options) => download(copy, options, beneath)]) {
+    for (const transfer of [(options) => upload(source, options, beneath), (options) => download(copy, { ...options, links: "all" }, beneath)]) {
       const reports = [];
-      expect(await transfer({ onProgress: (progress) => reports.push(progress) })).toEqual(total);
+      expect(await transfer({ onProgress: (progress) => reports.push(progress) })).toEqual(sent(total.entries, total.bytes));
       expect(reports.at(-1)).toEqual(total);
       expect(reports[0].bytes).toBeLessThan(total.bytes);
     }
@@ -66,7 +66,7 @@ test.skipIf(!isNative)("a download follows no link in hostDir, and makes no spec
   symlinkSync(join(outside, "file"), join(hostDir, "file"));
   symlinkSync(outside, join(blocked, "folder"));
 
-  expect(await download(hostDir)).toEqual({ entries: 3, bytes: 8 });
+  expect(await download(hostDir)).toEqual(sent(3, 8));
   expect(hostTree(hostDir)).toEqual({ kept: expect.any(String), file: expect.stringMatching(/^file 755 /), folder: "folder 755", "folder/file": expect.any(String) });
   expect(await messageOf(download(blocked))).toContain(`${blocked}/folder: it is a folder in the guest, but not here`);
   expect(readdirSync(blocked)).toEqual(["folder"]);
@@ -88,14 +88,44 @@ test.skipIf(!isNative)("exclude leaves out names at any depth, and paths from th
   }
 });
 
+test.skipIf(!isNative)("an exclude may be a whole path, in either folder", async () => {
+  const source = folderWith({ ".env": "", "[id]/key": "", "logs/a.log": "", kept: "", "sub/.env": "" });
+  const link = join(tempFolder(), "link");
+  symlinkSync(source, link);
+  const { upload, download, sh, top } = await guestFolder("touch data");
+  await upload(link, { exclude: [join(link, ".env"), join(source, "[id]"), `${top}/data`], gitignore: [join(source, "logs/*.log")], delete: true });
+  expect(await sh("find . -type f | sort")).toBe("./data\n./kept\n./sub/.env\n");
+  const copy = tempFolder();
+  await download(copy, { exclude: [`${top}/sub/`, join(copy, "data")] });
+  expect(readdirSync(copy)).toEqual(["kept", "logs"]);
+  await expect(upload(source, { exclude: ["../source/.env"] })).rejects.toMatchObject({ name: "TypeError", field: "exclude[0]" });
+});
+
+test.skipIf(!isNative)("a link that leads out of the folder is left out, unless the host has it already", async () => {
+  const { download } = await guestFolder("ln -s /etc outside; ln -s /etc known; ln -s missing inside");
+  const hostDir = tempFolder();
+  symlinkSync("/etc", join(hostDir, "known"));
+  expect(await download(hostDir)).toMatchObject({ omitted: [{ path: "outside", reason: "outside-link" }] });
+  expect(readdirSync(hostDir)).toEqual(["inside", "known"]);
+});
+
+test.skipIf(!isNative)("a time before 1970 is kept both ways", async () => {
+  const [source, copy, { upload, download }] = [folderWith({ ...crowd(), "folder/file": "" }), tempFolder(), await guestFolder()];
+  const paths = ["folder", "folder/file", "crowd/0/0"];
+  execFileSync("touch", ["-d", "1960-01-01T00:00:00Z", ...paths], { cwd: source });
+  await upload(source, { preserveTimestamps: true });
+  await download(copy, { preserveTimestamps: true });
+  expect(paths.map((path) => statSync(join(copy, path)).mtimeMs)).toEqual(paths.map(() => Date.UTC(1960, 0)));
+});
+
 test.skipIf(!isNative)("a download over a limit names it, and changes nothing", async () => {
   const { download } = await guestFolder("mkdir folder; printf 12345 >file; printf 12345 >folder/file");
   const hostDir = folderWith({ file: "old" });
   expect(await messageOf(download(hostDir, { maxBytes: 9 }))).toContain("`maxBytes`");
   expect(await messageOf(download(join(hostDir, "new"), { maxEntries: 2 }))).toContain("`maxEntries`");
   expect([readdirSync(hostDir), readFileSync(join(hostDir, "file"), "utf8")]).toEqual([["file"], "old"]);
-  expect(await download(hostDir, { maxBytes: 10, maxEntries: 3 })).toEqual({ entries: 3, bytes: 10 });
-  expect(await download(hostDir, { maxBytes: Infinity, maxEntries: Infinity })).toEqual({ entries: 3, bytes: 10 });
+  expect(await download(hostDir, { maxBytes: 10, maxEntries: 3 })).toEqual(sent(3, 10));
+  expect(await download(hostDir, { maxBytes: Infinity, maxEntries: Infinity })).toEqual(sent(3, 10));
 });
 
 test.skipIf(!isNative)("a name or a link's target that is not UTF-8 is an error, unless excluded", async () => {
@@ -106,7 +136,7 @@ test.skipIf(!isNative)("a name or a link's target that is not UTF-8 is an error,
   for (const transfer of [(options) => download(tempFolder(), options), (options) => upload(source, options)]) {
     expect(await messageOf(transfer({ exclude: ["link"] }))).toMatch(/bad.*name is not UTF-8/);
     expect(await messageOf(transfer({ exclude: ["bad*"] }))).toMatch(/link.*target is not UTF-8/);
-    expect(await transfer({ exclude: ["bad*", "link"] })).toEqual({ entries: 1, bytes: 0 });
+    expect(await transfer({ exclude: ["bad*", "link"] })).toEqual(sent(1, 0));
   }
 });
 

@@ -62,11 +62,11 @@ describe("round trips", () => {
     expect([readFileSync(host, "utf8"), statSync(host).mode]).toEqual(["short", mode]);
   });
 
-  test("files move as root where commands run as the image's user", async () => {
+  test("the user's permissions do not limit a transfer, and its file is theirs unless an injected SDK writes it", async () => {
     const sandbox = await sharedSandbox(NONROOT);
     const path = `/etc/${unique()}`;
-    await sandbox.runtime.uploadFile(sandbox.handle, Buffer.from("root's"), path);
-    expect(await outputOf(sandbox, `stat -c %u ${path}; test -w ${path} || echo read-only`)).toBe("0\nread-only\n");
+    await sandbox.runtime.uploadFile(sandbox.handle, Buffer.from("text"), path);
+    expect(await outputOf(sandbox, `stat -c %u ${path}; test -w ${path} || echo read-only`)).toBe(isNative ? "1000\n" : "0\nread-only\n");
     const sealed = guestFolder();
     await outputOf(sandbox, `echo sealed >${sealed}; chmod 0 ${sealed}; ! cat ${sealed}`);
     expect(String(await sandbox.runtime.downloadFile(sandbox.handle, sealed))).toBe("sealed\n");

@@ -109,13 +109,14 @@ test.skipIf(!isNative)("`await using` releases a lease, which gave no ownership"
 });
 
 test.skipIf(!isNative).each([{ network: "none" }, { secrets: [{ env: "KEY", value: "v", hosts: ["api.example"] }] }])(
-  "a runtime with %j leases no sandbox that was launched without it, though its lookups find them",
+  "a runtime with %j is handed no sandbox that was launched without it, though its listings have them",
   ON_MICROVM,
   async (policy) => {
     await sharedSandbox();
     const runtime = newRuntime(policy);
     expect(await runtime.acquireLease(SHARED_LABELS, LONG)).toBeNull();
-    expect(await runtime.findByLabels(SHARED_LABELS)).not.toBeNull();
+    expect(await runtime.findByLabels(SHARED_LABELS)).toBeNull();
+    expect(await runtime.findAllByLabels(SHARED_LABELS)).not.toEqual([]);
   },
 );
 

@@ -11,20 +11,21 @@ describe.skipIf(!isNative)("mounts", () => {
     writeFileSync(join(host, "source/file"), "from the host\n");
     symlinkSync("source", join(host, "link"));
     const ofHost = [{ guestPath: "/src", hostPath: join(host, "link") }, { guestPath: "/out", hostPath: join(host, "out"), readOnly: false }];
-    const mounts = [{ guestPath: "~/cache", volume }, { guestPath: "/same", volume, readOnly: true }, ...(isLocal ? ofHost : [])];
+    const mounts = [{ guestPath: "~/.cache/pip/wheels", volume }, { guestPath: "/srv/shared/same", volume, readOnly: true }, ...(isLocal ? ofHost : [])];
     const pool = runtime.createPool({ labels: { pool: volume }, size: 0, maxSize: 2, launch: { mounts } });
     context.onTestFinished(() => pool.destroy());
 
     const leases = await Promise.all([pool.acquire(), pool.acquire()]);
     const [first, second] = leases.map(({ handle }) => ({ runtime, handle }));
-    await outputOf(first, "echo cached >/home/agent/cache/file");
-    expect(await outputOf(second, "cat /same/file; touch /same/other 2>&1 || true")).toMatch(/^cached\n.*Read-only file system/);
+    await outputOf(first, "echo cached >/home/agent/.cache/pip/wheels/file");
+    expect(await outputOf(first, "stat -c %u /home/agent/.cache /home/agent/.cache/pip /home /srv/shared")).toBe("1000\n1000\n0\n0\n");
+    expect(await outputOf(second, "cd /srv/shared; cat same/file; touch same/other 2>&1 || true")).toMatch(/^cached\n.*Read-only file system/);
     if (isLocal) {
       expect(await outputOf(first, "cp /src/file /out/copy; touch /src/other 2>&1 || true")).toContain("Read-only file system");
       expect(readFileSync(join(host, "out/copy"), "utf8")).toBe("from the host\n");
     }
     expect(await runtime.listVolumes()).toEqual([{ name: volume, createdAt: expect.stringMatching(/^\d{4}-.*Z$/) }]);
-    await expect(runtime.removeVolume(volume)).rejects.toThrow(volume);
+    await expect(runtime.removeVolume(volume)).rejects.toMatchObject({ code: "invalidConfig", message: expect.stringContaining(volume) });
 
     await Promise.all(leases.map((lease) => lease.release()));
     await runtime.removeVolume(volume);

@@ -28,6 +28,9 @@ export async function guestFolder(script?, image?) {
   };
 }
 
+/** What a copy of a folder returns when it sends all of its source. */
+export const sent = (entries, bytes) => ({ entries, bytes, skipped: 0, deleted: 0, omitted: [] });
+
 /** Each path beneath a host folder, with its kind, its mode, and its target or a hash of its content. */
 export function hostTree(top: string, folder = "", tree = {}) {
   for (const name of readdirSync(`${top}/${folder}`)) {

@@ -17,7 +17,6 @@ export const runtime = new MicrosandboxRuntime({
   ...runtimeOptions,
   image: process.env.SANDBOX_IMAGE ?? "local/debian:1",
   homeDir: "/home/agent",
-  filesAsUser: true,
   // In case nobody ever collects the job.
   maxDurationSeconds: 4 * 3600,
   connectTimeoutMs: 60_000,

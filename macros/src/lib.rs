@@ -15,7 +15,7 @@ pub fn from_js(item: TokenStream) -> TokenStream {
     code.unwrap_or_else(Error::into_compile_error).into()
 }
 
-/// `FromJs` for a bag of options, which warns of keys that the struct lacks.
+/// `FromJs` for a bag of options, which also checks the keys that the struct lacks.
 #[proc_macro_derive(Options, attributes(js))]
 pub fn options(item: TokenStream) -> TokenStream {
     let code = derive::from_js(&parse_macro_input!(item), true);

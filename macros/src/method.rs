@@ -4,7 +4,7 @@ use heck::ToUpperCamelCase;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::parse::Parser;
-use syn::{FnArg, Ident, ItemFn, LitStr, Result, parse_quote};
+use syn::{FnArg, Ident, ItemFn, LitStr, Pat, Result, parse_quote};
 
 use crate::js_name;
 
@@ -20,12 +20,15 @@ pub fn expand(settings: TokenStream, mut function: ItemFn) -> Result<TokenStream
     });
     parser.parse2(settings)?;
 
-    let (mut fields, mut names) = (Vec::new(), Vec::new());
+    let (mut fields, mut names, mut options) = (Vec::new(), Vec::new(), Vec::new());
     for input in function.sig.inputs.iter_mut().skip(1) {
         fields.push(quote!(#input));
         if let FnArg::Typed(parameter) = input {
             parameter.attrs.clear();
             names.push(parameter.pat.clone());
+            if matches!(&*parameter.pat, Pat::Ident(name) if name.ident == "options") {
+                options.push(parameter.ty.clone());
+            }
         }
     }
     let (ident, name) = (&function.sig.ident, js_name(&function.sig.ident));
@@ -56,6 +59,7 @@ pub fn expand(settings: TokenStream, mut function: ItemFn) -> Result<TokenStream
             }
 
             inventory::submit!(crate::data::Signature { of: #of, name: #name, types: |types| call::types_of(begin, types) });
+            #(inventory::submit!(crate::binding::unknown_options::OptionsOf { owner: (#of, #name), keys: <#options as FromJs>::keys });)*
         }
     })
 }

@@ -1,5 +1,6 @@
 //! The arguments that methods of several kinds take.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use relay_macros::{FromJs, Options};
@@ -37,7 +38,11 @@ impl Home {
 
 impl Handle {
     pub fn resolve(&self, runtime: &Runtime, path: GuestPath) -> Result<String> {
-        path.under(self.home.path(runtime).ok().flatten().as_deref())
+        path.under(self.home(runtime).as_deref())
+    }
+
+    pub fn home(&self, runtime: &Runtime) -> Option<String> {
+        self.home.path(runtime).ok().flatten()
     }
 
     /// `cwd`, else its own workdir.
@@ -65,10 +70,10 @@ impl FromJs for GuestPath {
 impl GuestPath {
     /// A `~` at its start is `home`, as in a shell.
     pub fn under(self, home: Option<&str>) -> Result<String> {
-        let is_below_home = |rest: &&str| rest.is_empty() || rest.starts_with('/');
-        let Some(rest) = self.text.strip_prefix('~').filter(is_below_home) else {
+        if !starts_with_tilde(&self.text) {
             return Ok(self.text);
-        };
+        }
+        let rest = &self.text[1..];
         match home.filter(|home| home.starts_with('/')) {
             Some(home) if rest.is_empty() => Ok(home.to_owned()),
             Some(home) => Ok(format!("{}{rest}", home.trim_end_matches('/'))),
@@ -110,6 +115,27 @@ pub fn command(input: &Input) -> Result<String> {
 
 pub fn path(input: &Input) -> Result<String> {
     input.string().inspect(|text| warnings::path(input, text))
+}
+
+pub fn starts_with_tilde(path: &str) -> bool {
+    path == "~" || path.starts_with("~/")
+}
+
+/// A path on this machine.
+pub fn host_path(input: &Input) -> Result<PathBuf> {
+    expand_tilde(input, path(input)?)
+}
+
+/// A `~` at the start of a path on this machine is this user's home, as in a shell.
+pub fn expand_tilde(input: &Input, path: String) -> Result<PathBuf> {
+    let path = PathBuf::from(path);
+    let Ok(rest) = path.strip_prefix("~") else {
+        return Ok(path);
+    };
+    let home = std::env::home_dir().filter(|home| home.is_absolute());
+    let home =
+        home.ok_or_else(|| input.invalid("starts with ~, and this user has no home folder"))?;
+    Ok(home.components().chain(rest.components()).collect())
 }
 
 pub fn time_limit(ms: &Input) -> Result<Option<Budget>> {

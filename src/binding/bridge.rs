@@ -22,7 +22,7 @@ use super::executor::{self, JsThread};
 use super::input::{FromJs, Input, Origin};
 use super::logging;
 use super::mailbox::{Event, Mailbox};
-use super::options::Opening;
+use super::options::{CONSTRUCTOR, Opening};
 use super::resources::Resources;
 use super::sdk::{JsSdk, Requests, ThrownValue};
 use crate::data::Declare;
@@ -124,7 +124,7 @@ impl Bridge {
         let mailbox = self.mailbox.clone();
         Origin {
             caller: Caller { id: 0, mailbox },
-            owner: ("runtime", "MicrosandboxRuntime"),
+            owner: CONSTRUCTOR,
             callbacks: None,
         }
     }

@@ -8,7 +8,7 @@ use napi::bindgen_prelude::{
 use napi::{JsValue, Unknown, ValueType, sys};
 
 use super::call::Caller;
-use super::warnings;
+use super::{unknown_options, warnings};
 use crate::budget::{Budget, floor_to_u64};
 use crate::data::{Declare, declare};
 use crate::error::{Error, Result};
@@ -164,7 +164,7 @@ impl<'js> Input<'js> {
         optional(Self::object)(self)?;
         let path = Some(&self.path).filter(|path| *path != "options");
         let options = self.at(self.value, path.cloned().unwrap_or_default());
-        let _ = options.leniently(|options| warnings::unknown_options(options, T::keys));
+        unknown_options::check(&options, &T::keys())?;
         T::read_fields(&options)
     }
 

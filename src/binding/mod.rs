@@ -14,5 +14,6 @@ mod methods;
 mod options;
 mod resources;
 mod sdk;
+mod unknown_options;
 mod value;
 mod warnings;

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use napi::ValueType;
 use relay_macros::{FromJs, Options};
 
-use super::arguments::GuestPath;
+use super::arguments::{GuestPath, expand_tilde, starts_with_tilde};
 use super::input::{FromJs, Given, Input, optional};
+use super::unknown_options::OptionsOf;
 use super::warnings;
 use crate::budget::{Budget, floor_to_u64};
 use crate::data::declare;
@@ -22,6 +23,13 @@ use crate::provider::{
 };
 use crate::runtime::commands::MAX_OUTPUT_BYTES;
 use crate::runtime::{Runtime, Settings};
+
+pub const CONSTRUCTOR: (&str, &str) = ("runtime", "MicrosandboxRuntime");
+
+inventory::submit!(OptionsOf {
+    owner: CONSTRUCTOR,
+    keys: RuntimeOptions::keys
+});
 
 #[derive(FromJs)]
 pub struct Opening {
@@ -42,6 +50,9 @@ struct RuntimeOptions {
     backend: Result<BackendConfig>,
     #[js(flatten)]
     launch: Result<LaunchDefaults>,
+    /// Read by itself too, since a lookup needs it and no other setting of a launch.
+    #[js(flatten)]
+    egress: Result<EgressOptions>,
     #[js(read = optional(host_folder))]
     home: Option<PathBuf>,
     home_dir: Option<String>,
@@ -58,7 +69,7 @@ struct RuntimeOptions {
     max_output_bytes: Option<usize>,
     #[js(read = optional(Input::limit))]
     max_log_bytes: Option<u64>,
-    files_as_user: bool,
+    files_as_user: Option<bool>,
     _sdk: Given,
     #[js(read = hook)]
     _logger: Given,
@@ -89,12 +100,18 @@ pub struct MachineOptions {
     #[js(read = optional(Input::filled_string))]
     user: Option<String>,
     registry_auth: Option<Login>,
+    #[js(flatten)]
+    egress: EgressOptions,
+    #[js(read = optional(mounts))]
+    mounts: Option<Vec<MountOptions>>,
+}
+
+#[derive(FromJs)]
+struct EgressOptions {
     #[js(read = optional(network))]
     network: Option<Network>,
     #[js(read = optional(secrets))]
     secrets: Option<Vec<SecretOptions>>,
-    #[js(read = optional(mounts))]
-    mounts: Option<Vec<MountOptions>>,
 }
 
 #[derive(FromJs)]
@@ -168,7 +185,8 @@ impl Opening {
             list_page_size: options.list_page_size.unwrap_or(defaults.list_page_size),
             max_output_bytes: options.max_output_bytes,
             max_log_bytes: options.max_log_bytes,
-            files_as_user: options.files_as_user,
+            files_as_user: options.files_as_user.unwrap_or(!self.is_injected),
+            policy: options.egress.map(|egress| egress.resolve().digest()),
             launch_defaults: defaults.launch_defaults,
         };
         Ok(Runtime::new(settings, provider, spawn))
@@ -191,12 +209,18 @@ impl LaunchDefaults {
     }
 }
 
+impl EgressOptions {
+    fn resolve(self) -> Egress {
+        let secret = |SecretOptions { env, value, hosts }| Secret { env, value, hosts };
+        Egress {
+            network: self.network,
+            secrets: (self.secrets).map(|all| all.into_iter().map(secret).collect()),
+        }
+    }
+}
+
 impl MachineOptions {
     pub fn resolve(self, home_dir: Option<&str>) -> Result<Machine> {
-        let secret = |SecretOptions { env, value, hosts }| Secret { env, value, hosts };
-        let secrets = self
-            .secrets
-            .map(|all| all.into_iter().map(secret).collect());
         let auth = |Login { username, password }| RegistryAuth {
             username,
             password,
@@ -223,10 +247,7 @@ impl MachineOptions {
             workdir: self.workdir.map(|path| path.under(home_dir)).transpose()?,
             user: self.user,
             registry_auth: self.registry_auth.map(auth),
-            egress: Egress {
-                network: self.network,
-                secrets,
-            },
+            egress: self.egress.resolve(),
             ..Machine::default()
         })
     }
@@ -265,7 +286,12 @@ pub fn hook(hook: &Input) -> Result<Given> {
 
 fn run_state_dir(input: &Input) -> Result<String> {
     let folder = input.string()?;
-    warnings::tilde(input, &folder);
+    // To expand it would hide the records that other clients keep in a folder named `~`.
+    if starts_with_tilde(&folder) {
+        return Err(input.invalid(
+            "starts with ~, which is not expanded here. Give an absolute path, or start with ./~ for a folder of that name",
+        ));
+    }
     Ok(folder.trim_end_matches('/').to_owned())
 }
 
@@ -278,10 +304,7 @@ pub fn max_output_bytes(limit: &Input) -> Result<usize> {
 
 /// A folder on this machine. Its path goes into records that other processes read.
 fn host_folder(folder: &Input) -> Result<PathBuf> {
-    let mut path = PathBuf::from(folder.filled_string()?);
-    if let (Ok(rest), Some(users_home)) = (path.strip_prefix("~"), std::env::home_dir()) {
-        path = users_home.join(rest);
-    }
+    let path = expand_tilde(folder, folder.filled_string()?)?;
     std::path::absolute(&path).map_err(|error| Error::host_io(&path, error))
 }
 

@@ -1,14 +1,9 @@
 //! Input that is allowed, and is probably not what was meant. Refusing it could break a working program.
 
-use napi::ValueType;
-
 use super::input::Input;
 use super::mailbox::Event;
-use crate::error::Result;
 use crate::provider::Pairs;
 
-/// JavaScript emits no more than this in all.
-const MAX_WARNINGS: usize = 100;
 const ODD_SPACES: [char; 3] = ['\u{a0}', '\u{200b}', '\u{feff}'];
 
 fn warn(input: &Input, code: &str, message: String) {
@@ -24,38 +19,12 @@ fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(64)]
 }
 
-pub fn unknown_options(options: &Input, known: fn() -> Vec<&'static str>) -> Result<()> {
-    let (given, known) = (options.keys()?, known());
-    let unknown = given.iter().filter(|key| !known.contains(&key.as_str()));
-    for key in unknown.take(MAX_WARNINGS) {
-        if options.get(key)?.kind == ValueType::Undefined {
-            continue;
-        }
-        let owner = match (options.path.split('[').next(), options.origin.owner) {
-            (Some(""), ("runtime", method)) => method.to_owned(),
-            (Some(""), (object, method)) => format!("{object}.{method}"),
-            (path, _) => format!("`{}`", path.unwrap_or_default()),
-        };
-        let typed = clip(key);
-        let likeness =
-            |name: &&str| strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase());
-        let close = known.iter().copied().filter(|name| likeness(name) >= 0.6);
-        let nearest = close.max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
-        let hint = nearest.map_or_else(String::new, |name| format!(". The nearest is {name:?}"));
-        let message = format!("{typed:?} is not an option of {owner}, and is ignored{hint}");
-        warn(options, "UNKNOWN_OPTION", message);
-    }
-    Ok(())
-}
-
-pub fn state(input: &Input, state: &str) {
-    if !matches!(state.trim().to_uppercase().as_str(), "STARTED" | "STOPPED") {
-        let message = format!(
-            r#"No sandbox has the state {:?}, so it matches nothing. The states are "STARTED" and "STOPPED""#,
-            clip(state)
-        );
-        warn(input, "UNKNOWN_STATE", message);
-    }
+pub fn unknown_option(options: &Input, key: &str, owner: &str) {
+    let message = format!(
+        "{:?} is not an option of {owner}, and is ignored",
+        clip(key)
+    );
+    warn(options, "UNKNOWN_OPTION", message);
 }
 
 pub fn command(input: &Input, command: &str) {
@@ -109,17 +78,6 @@ pub fn path(input: &Input, path: &str) {
             input.path.rsplit('.').next().unwrap_or_default(),
             found,
         );
-    }
-}
-
-/// Node does not expand one on the host, and records that were stored under one must stay where they are.
-pub fn tilde(input: &Input, path: &str) {
-    if path == "~" || path.starts_with("~/") {
-        let message = format!(
-            "The ~ in `{}` is a folder of that name, and not the home folder. Give an absolute path",
-            input.path
-        );
-        warn(input, "LITERAL_TILDE", message);
     }
 }
 

@@ -12,6 +12,8 @@ use crate::error::{Error, Result};
 
 /// For a folder that is made only to hold something else.
 pub const PARENT_MODE: u32 = 0o755;
+/// A new folder inherits this bit from its parent.
+const SET_GROUP_ID: u32 = 0o2000;
 /// Linux's limit on one name in a path.
 pub const MAX_FILE_NAME_BYTES: usize = 255;
 /// The same for a whole path.
@@ -20,6 +22,8 @@ pub const MAX_PATH_BYTES: usize = 4095;
 pub const MAX_LINKS: u32 = 40;
 /// The most that one Buffer holds on every supported Node.
 pub const MAX_BUFFER_BYTES: u64 = (1 << 31) - 1;
+/// What a download may write to the host's disk, unless the caller says otherwise.
+pub const MAX_DOWNLOAD_BYTES: u64 = 4 << 30;
 /// A file that does not know its size, such as a device, might never end.
 pub const MAX_UNSIZED_BYTES: u64 = 256 << 20;
 
@@ -124,12 +128,15 @@ pub trait FileSystem: Send + Sync {
     /// Makes what is missing of a folder and its parents, and changes nothing that exists.
     /// Says whether it made the folder.
     async fn ensure_folder(&self, folder: &str, mode: u32, owner: Owner) -> Result<bool> {
-        let mut missing = Vec::new();
+        let (mut missing, mut inherited) = (Vec::new(), 0);
         let mut next = Some(folder);
         while let Some(path) = next {
             let name = path.rsplit('/').next().unwrap_or_default();
             match self.stat(path).await? {
-                Some(node) if node.kind == NodeKind::Folder => break,
+                Some(node) if node.kind == NodeKind::Folder => {
+                    inherited = node.mode & SET_GROUP_ID;
+                    break;
+                }
                 Some(_) => return Err(not_a_folder(path)),
                 None if name == ".." => return Err(no_such_file(path)),
                 None if matches!(name, "" | ".") => {}
@@ -139,7 +146,7 @@ pub trait FileSystem: Send + Sync {
         }
         for (index, path) in missing.iter().enumerate().rev() {
             let mode = if index == 0 { mode } else { PARENT_MODE };
-            self.put_folder(path, mode, owner).await?;
+            self.put_folder(path, mode | inherited, owner).await?;
         }
         Ok(!missing.is_empty())
     }
@@ -170,6 +177,12 @@ pub fn join(folder: &str, path: &str) -> String {
     } else {
         format!("{folder}/{path}")
     }
+}
+
+/// Whether a path is this folder or lies beneath it. Every path is within the empty one.
+pub fn is_within(path: &str, folder: &str) -> bool {
+    let rest = path.strip_prefix(folder);
+    folder.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 pub fn not_a_folder(path: &str) -> Error {

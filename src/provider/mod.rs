@@ -110,6 +110,11 @@ impl AgentAccess {
 pub trait Sandbox: Send + Sync {
     fn entry(&self) -> &Entry;
 
+    /// The [`Agent::fingerprint`] of its connections.
+    fn fingerprint(&self) -> Option<String> {
+        None
+    }
+
     /// `launched_with` is what this runtime's own create learnt, which a backend need not repeat.
     async fn connect(
         &self,
@@ -144,6 +149,8 @@ pub trait Snapshots: Send + Sync {
 pub trait Volumes: Send + Sync {
     async fn list(&self) -> Result<Vec<VolumeInfo>>;
     async fn remove(&self, name: &str) -> Result<()>;
+    /// Whether `remove` itself refuses a volume that a running sandbox mounts.
+    fn guards_those_in_use(&self) -> bool;
 }
 
 pub fn local_only(feature: &'static str) -> Error {
@@ -202,6 +209,8 @@ pub struct Entry {
     /// ISO 8601, as are all times here.
     pub created_at: Option<String>,
     pub updated_at: Option<String>,
+    /// The volumes that it mounts, if the backend has said.
+    pub volumes: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

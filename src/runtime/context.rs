@@ -13,6 +13,8 @@ pub const DEFAULT_RUN_STATE_DIR: &str = "/tmp/microsandbox-run";
 pub struct Settings {
     /// Bad launch options fail launches alone, so that a runtime which only looks up still works.
     pub launch_defaults: Result<(Source, Machine)>,
+    /// The digest of the runtime's `network` and `secrets`, if it has either.
+    pub policy: Result<Option<String>>,
     pub home_dir: Option<String>,
     pub replace_existing: bool,
     pub name_prefix: String,
@@ -31,6 +33,7 @@ impl Settings {
     pub fn new(launch_defaults: Result<(Source, Machine)>) -> Self {
         Self {
             launch_defaults,
+            policy: Ok(None),
             home_dir: None,
             replace_existing: false,
             name_prefix: String::new(),

@@ -60,6 +60,14 @@ pub(super) fn file_script(args: Argv, user: Option<String>) -> ExecRequest {
     }
 }
 
+fn ids_in(output: &ExecOutput) -> Result<Owner> {
+    let (uid, gid) = verdict::ids(&answer(output)).ok_or_else(|| {
+        let what = "The sandbox's shell did not say which user it runs as, so nothing was done";
+        helper_failed(what, output)
+    })?;
+    Ok(Owner { uid, gid })
+}
+
 impl Context {
     /// It runs in `/`, since a command may have removed the workdir.
     pub(super) fn script(&self, args: Argv) -> ExecRequest {
@@ -83,13 +91,20 @@ impl Context {
         request
     }
 
-    /// Who runs the sandbox's commands. Where the shell does not start nobody does, and it is root.
+    /// Who runs the sandbox's commands. Where the shell does not work nobody does, and it is root.
     pub(super) async fn command_user(
         &self,
         connection: &dyn Connection,
         access: AgentAccess,
     ) -> Result<Owner> {
-        let ask = || self.ids_of(connection, None);
+        let ask = || async {
+            let output = connection.exec(self.script(calls::ids())).await?;
+            match ids_in(&output) {
+                // A shell that succeeds without running our script would run no command either.
+                Err(_) if output.code == Some(0) => Ok(Owner::default()),
+                ids => ids,
+            }
+        };
         match access.to(connection).user.get_or_try_init(ask).await {
             Err(error) if never_started(&error) => Ok(Owner::default()),
             ids => ids.copied(),
@@ -106,12 +121,7 @@ impl Context {
             user: user.map(str::to_owned),
             ..self.script(calls::ids())
         };
-        let output = connection.exec(request).await?;
-        let (uid, gid) = verdict::ids(&answer(&output)).ok_or_else(|| {
-            let what = "The sandbox's shell did not say which user it runs as, so nothing was done";
-            helper_failed(what, &output)
-        })?;
-        Ok(Owner { uid, gid })
+        ids_in(&connection.exec(request).await?)
     }
 
     /// Where a command with no `cwd` runs. A cloud's record does not say what its image chose.

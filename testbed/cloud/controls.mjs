@@ -40,7 +40,7 @@ export function controls(state) {
       const names = [];
       while (names.length < count) {
         const name = `${options?.prefix ?? "seed"}-${state.sandboxes.nextSerial}`;
-        const sandbox = state.sandboxes.add({ name, image: { type: "oci", reference: BUSYBOX }, labels: labels ?? {} });
+        const sandbox = state.sandboxes.add({ name, image: { type: "oci", reference: BUSYBOX }, labels: labels ?? {}, mounts: [] });
         if (options?.boot) await sandbox.start(0);
         else sandbox.status = options?.status ?? "running";
         names.push(name);

@@ -37,9 +37,6 @@ export class Volumes {
   async remove(id) {
     const volume = this.all.find((other) => other.id === id);
     if (!volume) throw notFound(id);
-    if (this.#sandboxes.all.some(({ guest, spec }) => guest && spec.mounts?.some(({ name }) => name === volume.name))) {
-      throw new ApiError(409, "volume_in_use", `volume '${volume.name}' is attached to a running sandbox`);
-    }
     this.all.splice(this.all.indexOf(volume), 1);
     await removeTree(this.#folderOf(volume));
     return { message: "volume deleted" };

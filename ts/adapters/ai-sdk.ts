@@ -85,11 +85,12 @@ function processOf(child: SandboxProcess, signal: AbortSignal | undefined): Proc
 
 /** Files and commands are those of one user. It neither launches nor destroys the sandbox. */
 export function createSandboxSession(runtime: MicrosandboxRuntime, handle: RuntimeHandle, options: SandboxSessionOptions = {}): Session {
-  const place = placeOf(runtime, handle, options);
+  const { env: sessionEnv, description: _description, ...shared } = options;
+  const place = placeOf(runtime, handle, shared);
   const { fs } = place;
 
   async function settingsOf({ workingDirectory, env, abortSignal: signal }: Command): Promise<Pick<CommandOptions, "user" | "signal" | "cwd" | "env">> {
-    return { user: options.user, signal, cwd: await place.cwd(workingDirectory), env: { ...options.env, ...env } };
+    return { ...shared, signal, cwd: await place.cwd(workingDirectory), env: { ...sessionEnv, ...env } };
   }
 
   function pathOf({ path, abortSignal }: PathOptions): Promise<string> {

@@ -29,13 +29,15 @@ function settingsIn(env: SpawnOptions["env"], given: object = {}): SpawnOptions[
 
 /** For the SDK's `spawnClaudeCodeProcess`. It runs the guest's `claude`, or `pathToClaudeCodeExecutable` as a path in the guest. */
 export function createClaudeCodeSpawner(runtime: MicrosandboxRuntime, handle: RuntimeHandle, options: ClaudeCodeSpawnerOptions = {}): (options: SpawnOptions) => SpawnedProcess {
+  // The rest is passed on whole, so that the runtime can refuse a misspelt option.
+  const { onStderr, ...rest } = options;
   return ({ command, args, cwd = options.cwd, env, signal }) => {
-    const settings = { cwd, user: options.user, env: { ...settingsIn(env, options.env), ...options.env } };
+    const settings = { ...rest, cwd, env: { ...settingsIn(env, options.env), ...options.env } };
     const child = runtime.spawn(handle, BUNDLED_CLI.test(command) ? "claude" : command, args, settings);
     // From the code, the SDK would conclude that its own copy on this machine is broken.
     child.on("error", (error: NodeJS.ErrnoException) => delete error.code);
     // The SDK does not read it, and a full pipe would stop the CLI.
-    child.stderr.setEncoding("utf8").on("data", (text: string) => options.onStderr?.(text));
+    child.stderr.setEncoding("utf8").on("data", (text: string) => onStderr?.(text));
     // Given to `spawn`, it would be an `error`, which the SDK would throw in place of its own.
     const listener = addAbortListener(signal, () => void child[Symbol.asyncDispose]().then(undefined, () => {}));
     return child.once("close", () => listener[Symbol.dispose]());

@@ -58,7 +58,8 @@ export class MicrosandboxBackend extends BaseSandbox {
     this.#runtime = runtime;
     this.#handle = handle;
     this.#options = { ...options, timeoutMs: options.timeoutMs ?? 120_000 };
-    this.#place = placeOf(runtime, handle, options);
+    const { env: _env, timeoutMs: _timeoutMs, maxOutputBytes: _maxOutputBytes, signal: _signal, ...forFiles } = options;
+    this.#place = placeOf(runtime, handle, forFiles);
     this.#tools = Object.assign(Object.create(BaseSandbox.prototype) as BaseSandbox, {
       uploadFiles: this.uploadFiles.bind(this),
       downloadFiles: this.downloadFiles.bind(this),

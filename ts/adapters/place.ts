@@ -11,14 +11,15 @@ export interface Place {
   cwd(folder?: string): Promise<string | undefined>;
 }
 
-export function placeOf(runtime: MicrosandboxRuntime, handle: RuntimeHandle, { user, cwd }: FileSystemOptions): Place {
-  const fs = runtime.fs(handle, { user, cwd });
+/** `options` has all that the adapter does not use itself, so that the runtime can refuse a misspelt one. */
+export function placeOf(runtime: MicrosandboxRuntime, handle: RuntimeHandle, options: FileSystemOptions): Place {
+  const fs = runtime.fs(handle, options);
   const path = async (text: string): Promise<string> => (/^~(\/|$)/.test(text) ? posix.join(await runtime.getHomeDir(handle), text.slice(1)) : text);
   return {
     fs,
     path,
     async cwd(folder) {
-      const given = folder || cwd;
+      const given = folder || options.cwd;
       if (given === undefined) return undefined;
       const expanded = await path(given);
       return posix.isAbsolute(expanded) ? expanded : await fs.realpath(folder || ".");

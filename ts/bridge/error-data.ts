@@ -40,6 +40,7 @@ function construct(message: string, e: Exclude<ErrorData["detail"], { type: "thr
     case "tooLarge": return withFields({ code: "invalidArgument", field: e.field }, RangeError);
     case "sdk": return withFields({ name: e.class.name === "Error" ? undefined : e.class.name, code: e.class.code });
     case "file": return withFields({ ...e.class, errno: e.errno });
+    case "conflict": return withFields({ code: "conflict", paths: e.paths });
     case "socket": return withFields({ code: e.code, port: e.port });
     case "connectionLost":
     case "connectionSilent": return withFields({ name: "RuntimeError", code: "runtime" });

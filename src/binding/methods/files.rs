@@ -1,6 +1,6 @@
 //! Uploads and downloads of files, bundles and directories.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::prelude::*;
-use crate::binding::warnings;
-use crate::provider::Content;
+use crate::provider::{Content, blocking};
 use crate::runtime::files::directories::{self, Exclude, Gitignore, Progress, Report, Transfer};
 use crate::runtime::files::{Target, Upload};
 
@@ -101,6 +100,7 @@ struct DownloadDirectoryOptions {
     max_entries: Option<u64>,
     #[js(read = optional(is_inside_only), ts = r#""all" | "inside" | undefined"#)]
     links: Option<bool>,
+    overwrite: bool,
 }
 
 #[method]
@@ -143,18 +143,20 @@ async fn download_file(
     call: Call,
     handle: Handle,
     source: GuestPath,
-    #[js(read = |to| to.is_truthy().then(|| path(to)).transpose())] destination: Option<String>,
+    #[js(read = |to| to.is_truthy().then(|| host_path(to)).transpose())] destination: Option<
+        PathBuf,
+    >,
     options: DownloadOptions,
 ) -> Result<Option<Bytes>> {
     let (target, source) = (target(&call, &handle), handle.resolve(&call, source)?);
-    let max_bytes = options.max_bytes.filter(|bytes| *bytes < u64::MAX);
+    let max_bytes = options.max_bytes;
     let Some(to) = destination else {
         return Ok(Some(
             call.files.read(&target, &source, max_bytes).await?.into(),
         ));
     };
     call.files
-        .download(&target, &source, to.as_ref(), max_bytes)
+        .download(&target, &source, &to, max_bytes)
         .await
         .map(|()| None)
 }
@@ -174,7 +176,8 @@ async fn upload_directory(
         call.files
             .upload_directory(&target, &folders.host_dir, &to, transfer)
     };
-    options.rest.transfer(options.atomic, copy).await
+    let folders = spellings(&folders.host_dir, &to, &handle, &call).await?;
+    options.rest.transfer(&folders, options.atomic, copy).await
 }
 
 #[method]
@@ -191,12 +194,14 @@ async fn download_directory(
     let mut limits = directories::DownloadOptions::default();
     limits.max_bytes = options.max_bytes.unwrap_or(limits.max_bytes);
     limits.max_entries = options.max_entries.unwrap_or(limits.max_entries);
-    limits.inside_links_only = options.links.unwrap_or_default();
+    limits.inside_links_only = options.links.unwrap_or(limits.inside_links_only);
+    limits.overwrite = options.overwrite;
     let copy = |transfer| {
         call.files
             .download_directory(&target, &from, &folders.host_dir, limits, transfer)
     };
-    options.rest.transfer(false, copy).await
+    let folders = spellings(&folders.host_dir, &from, &handle, &call).await?;
+    options.rest.transfer(&folders, false, copy).await
 }
 
 pub(super) fn target(call: &Call, handle: &Handle) -> Target {
@@ -205,6 +210,36 @@ pub(super) fn target(call: &Call, handle: &Handle) -> Target {
         name: handle.id.clone(),
         workdir: handle.cwd(call, None).ok().flatten(),
     }
+}
+
+/// The ways in which a pattern that is a whole path may begin with one of a copy's two folders.
+async fn spellings(
+    host_dir: &Path,
+    guest_dir: &str,
+    handle: &Handle,
+    call: &Call,
+) -> Result<Vec<String>> {
+    let given = host_dir.to_owned();
+    let real = blocking(move || Ok(dunce::canonicalize(given).ok())).await?;
+    let on_host = std::path::absolute(host_dir).into_iter().chain(real);
+    let on_host = on_host.map(|folder| (folder, std::env::home_dir()));
+    let in_guest = (
+        PathBuf::from(guest_dir),
+        handle.home(call).map(PathBuf::from),
+    );
+    let mut spellings = Vec::new();
+    for (folder, home) in on_host.chain([in_guest]) {
+        let from_home =
+            home.and_then(|home| Some(Path::new("~").join(folder.strip_prefix(home).ok()?)));
+        let whole = Some(folder).filter(|folder| folder.has_root());
+        spellings.extend(
+            whole
+                .into_iter()
+                .chain(from_home)
+                .map(|path| path.display().to_string()),
+        );
+    }
+    Ok(spellings)
 }
 
 impl File {
@@ -223,16 +258,17 @@ impl DirectoryOptions {
     /// The total is always the last.
     async fn transfer<Copy: Future<Output = Result<Report>>>(
         self,
+        folders: &[String],
         atomic: bool,
         copy: impl FnOnce(Transfer) -> Copy,
     ) -> Result<Report> {
         let options = directories::TransferOptions {
-            exclude: Exclude::new(&self.exclude.unwrap_or_default())?,
+            exclude: Exclude::new(&self.exclude.unwrap_or_default(), folders)?,
             preserve_timestamps: self.preserve_timestamps,
             skip_vanished: self.skip_vanished,
             skip_unchanged: self.skip_unchanged,
             delete: self.delete,
-            gitignore: self.gitignore.as_deref().map(Gitignore::new).transpose()?,
+            gitignore: (self.gitignore).map(|lines| Gitignore::new(&lines, folders)),
             atomic,
         };
         let callback = self.on_progress.map(Arc::new);
@@ -257,14 +293,13 @@ impl DirectoryOptions {
 
 fn content(source: &Input) -> Result<Content> {
     Ok(match source.kind {
-        ValueType::String => Content::HostFile(path(source)?.into()),
+        ValueType::String => Content::HostFile(host_path(source)?),
         _ => Content::Bytes(source.bytes(usize::MAX)?),
     })
 }
 
 fn host_dir(input: &Input) -> Result<PathBuf> {
-    warnings::tilde(input, &input.filled_string()?);
-    path(input).map(Into::into)
+    input.filled_string().and_then(|_| host_path(input))
 }
 
 /// The lines to add, if the option is on.

@@ -5,7 +5,6 @@ use napi::ValueType;
 use super::prelude::*;
 use crate::binding::arguments::Home;
 use crate::binding::options::volume_name;
-use crate::binding::warnings;
 use crate::budget::floor_to_u64;
 use crate::provider::{Diagnosis, Entry, Metrics, Pairs, SnapshotInfo, VolumeInfo};
 use crate::runtime::sandboxes::{Lookup, States};
@@ -75,9 +74,8 @@ async fn find_by_labels(
 ) -> Result<OrNull<RuntimeHandle>> {
     let mut lookup = options.lookup(labels);
     lookup.cap = 1;
-    Ok(OrNull(
-        call.sandboxes.find(&lookup).await?.pop().map(Into::into),
-    ))
+    let mut found = call.sandboxes.find_under_policy(lookup).await?;
+    Ok(OrNull(found.pop().map(Into::into)))
 }
 
 #[method]
@@ -176,8 +174,7 @@ async fn list_volumes(call: Call) -> Result<Vec<VolumeInfo>> {
 
 #[method(mode = Uninterruptible)]
 async fn remove_volume(call: Call, #[js(read = volume_name)] name: String) -> Result<()> {
-    let volumes = call.context.provider.volumes("removeVolume")?;
-    volumes.remove(&name).await
+    call.sandboxes.remove_volume(&name).await
 }
 
 impl ListOptions {
@@ -214,16 +211,23 @@ fn cap(cap: &Input) -> Result<Option<f64>> {
 }
 
 fn states(states: &Input) -> Result<Option<States>> {
-    let state = |input: &Input| {
-        input
-            .loose_string()
-            .inspect(|state| warnings::state(input, state))
-    };
     Ok(match states.kind {
         ValueType::Undefined => None,
         ValueType::Null => Some(States::Any),
         _ => Some(States::Only(states.list(state)?)),
     })
+}
+
+fn state(input: &Input) -> Result<&'static str> {
+    match input.loose_string()?.trim().to_ascii_uppercase().as_str() {
+        // The second is the backend's own word.
+        "STARTED" | "RUNNING" => Ok("STARTED"),
+        "STOPPED" => Ok("STOPPED"),
+        _ => {
+            Err(input
+                .invalid(r#"must be "STARTED" or "STOPPED", since no sandbox has another state"#))
+        }
+    }
 }
 
 impl From<Entry> for RuntimeHandle {

@@ -76,7 +76,7 @@ fn class_of(error: &MicrosandboxError) -> Option<SdkClass> {
         E::CloudHttp { .. } => class("CloudHttpError", "cloudHttp"),
         E::LibkrunfwNotFound(_) => class("LibkrunfwNotFoundError", "libkrunfwNotFound"),
         E::Database(_) => class("DatabaseError", "database"),
-        E::InvalidConfig(_) => class("InvalidConfigError", "invalidConfig"),
+        E::InvalidConfig(_) => SdkClass::INVALID_CONFIG,
         E::NoDefaultCommand => class("NoDefaultCommandError", "noDefaultCommand"),
         E::SandboxNotFound(_) => SdkClass::NOT_FOUND,
         E::SandboxAlreadyExists(_) => SdkClass::ALREADY_EXISTS,

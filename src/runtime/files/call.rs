@@ -122,7 +122,11 @@ impl FileCall {
                     named.insert(name, ids);
                     Some(FileOwner::Always(ids))
                 }
-                (None, Some(access)) => Some(FileOwner::IfNew(self.command_user(access).await?)),
+                (None, Some(access)) => {
+                    let user = self.command_user(access).await?;
+                    // What the agent makes is root's already, and to say so costs a round trip.
+                    (user != Owner::default()).then_some(FileOwner::IfNew(user))
+                }
                 (None, None) => None,
             };
             files.push(BundleFile {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use call::{Target, Upload};
 
 use self::call::FileCall;
-use self::directories::{DownloadOptions, Report, Transfer, download, upload};
+use self::directories::{DownloadOptions, Report, Transfer, baselines_of, download, upload};
 use super::connections::Connections;
 use super::queue::{Queue, Ticket};
 use crate::error::Result;
@@ -82,8 +82,7 @@ impl Files {
         source: &str,
         max_bytes: Option<u64>,
     ) -> Result<Vec<u8>> {
-        let call =
-            FileCall::open(&self.connections, target, max_bytes.and(Some("maxBytes"))).await?;
+        let call = FileCall::open(&self.connections, target, limit_in(max_bytes)).await?;
         let (files, source) = (call.connection.files(), call.resolve(source).await?);
         let read = files.read_file(&source, max_bytes).await;
         read.map_err(|error| error.blame("source"))
@@ -96,8 +95,7 @@ impl Files {
         to: &Path,
         max_bytes: Option<u64>,
     ) -> Result<()> {
-        let call =
-            FileCall::open(&self.connections, target, max_bytes.and(Some("maxBytes"))).await?;
+        let call = FileCall::open(&self.connections, target, limit_in(max_bytes)).await?;
         let (files, source) = (call.connection.files(), call.resolve(source).await?);
         let written = files.download_file(&source, to, max_bytes).await;
         written.map_err(|error| error.blame("source"))
@@ -120,8 +118,12 @@ impl Files {
             .then(|| (target.name.clone(), normalize(&guest_dir)));
         let ticket = self.paths.join(paths.into_iter().collect());
         ticket.turn().await;
-        upload::run(connection, host_dir, &guest_dir, owner, &transfer).await?;
-        Ok(transfer.report(false))
+        let baselines = baselines_of(access.to(&*connection).fingerprint.clone()).await?;
+        upload::run(
+            connection, &baselines, host_dir, &guest_dir, owner, &transfer,
+        )
+        .await?;
+        Ok(transfer.report())
     }
 
     pub async fn download_directory(
@@ -132,11 +134,23 @@ impl Files {
         options: DownloadOptions,
         transfer: Transfer,
     ) -> Result<Report> {
-        let call = FileCall::open(&self.connections, target, Some("downloadDirectory")).await?;
+        let access = (self.connections.context.provider).require_agent("downloadDirectory")?;
+        let call = FileCall::open(&self.connections, target, None).await?;
         let (connection, guest_dir) = (call.connection.clone(), call.resolve(guest_dir).await?);
-        download::run(connection, &guest_dir, host_dir, options, &transfer).await?;
-        Ok(transfer.report(options.inside_links_only))
+        let baselines = baselines_of(access.to(&*connection).fingerprint.clone()).await?;
+        download::run(
+            connection, &baselines, &guest_dir, host_dir, options, &transfer,
+        )
+        .await?;
+        Ok(transfer.report())
     }
+}
+
+/// The feature that a limit needs. `Infinity` needs none.
+fn limit_in(max_bytes: Option<u64>) -> Option<&'static str> {
+    max_bytes
+        .filter(|bytes| *bytes < u64::MAX)
+        .and(Some("maxBytes"))
 }
 
 /// One spelling for each path, as far as can be told without following links.

@@ -1,15 +1,18 @@
 //! Creating a sandbox under a deadline.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::Sandboxes;
+use super::mount_parents::folders_above;
 use super::reclaim::{Creates, OnReclaimFailure, UnderWay};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::provider::{
-    CreateSpec, Identity, LaunchStage, Machine, OnLaunchProgress, Pairs, Purpose, Source,
+    CreateFailure, CreateSpec, Creating, Identity, LaunchStage, Leftover, Machine,
+    OnLaunchProgress, Pairs, Purpose, Source,
 };
 
 pub const MAX_NAME_BYTES: usize = 128;
@@ -97,6 +100,7 @@ impl Launcher {
             .provider
             .prepare_create(spec.clone())
             .await?;
+        let creating = self.with_mount_parents(creating, &spec);
         spec.report(LaunchStage::Booting);
         let identity = self
             .creates
@@ -110,6 +114,25 @@ impl Launcher {
             .await?;
         spec.report(LaunchStage::Ready);
         Ok(identity)
+    }
+
+    /// This is part of the create, so that a sandbox whose folders cannot be given is reclaimed.
+    fn with_mount_parents(&self, creating: Creating, spec: &CreateSpec) -> Creating {
+        if folders_above(spec.machine.mounts()).is_empty() {
+            return creating;
+        }
+        let (sandboxes, spec) = (self.sandboxes.clone(), spec.clone());
+        Box::pin(async move {
+            let mut created = creating.await?;
+            let given = sandboxes.give_mount_parents(&spec, &mut created).await;
+            given.map(|()| created).map_err(|error| CreateFailure {
+                error,
+                leftover: Leftover::Labelled {
+                    may_land_for: Duration::ZERO,
+                    is_in_doubt: false,
+                },
+            })
+        })
     }
 
     pub fn spec_for(&self, launch: Launch) -> Result<CreateSpec> {

@@ -3,6 +3,7 @@
 use super::Sandboxes;
 use crate::error::{Error, Result};
 use crate::provider::{Identity, Sandbox};
+use crate::runtime::files::directories::forget_copies;
 use crate::runtime::ownership::{Claim, Located, identities, locate};
 
 impl Sandboxes {
@@ -50,6 +51,9 @@ impl Sandboxes {
             };
             unless(halted, is_halted)?;
             unless(sandbox.remove().await, Error::is_gone)?;
+            if let Some(fingerprint) = sandbox.fingerprint() {
+                forget_copies(fingerprint).await;
+            }
         }
         Ok(())
     }

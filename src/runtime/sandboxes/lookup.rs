@@ -14,20 +14,18 @@ const COUNTING: &str = "counting matching sandboxes";
 #[derive(Clone, Debug)]
 pub enum States {
     Any,
-    Only(Vec<String>),
+    Only(Vec<&'static str>),
 }
 
 impl States {
     pub fn started() -> Self {
-        Self::Only(vec!["STARTED".to_owned()])
+        Self::Only(vec!["STARTED"])
     }
 
     fn admit(&self, entry: &Entry) -> bool {
         match self {
             Self::Any => true,
-            Self::Only(states) => states
-                .iter()
-                .any(|state| state.trim().eq_ignore_ascii_case(entry.state())),
+            Self::Only(states) => states.contains(&entry.state()),
         }
     }
 }
@@ -75,8 +73,7 @@ impl Sandboxes {
 
     /// Like `find`, but if this runtime has an egress policy, only sandboxes launched under it.
     pub async fn find_under_policy(&self, mut lookup: Lookup) -> Result<Vec<Entry>> {
-        let (_, machine) = self.context.settings.launch_defaults.clone()?;
-        if let Some(policy) = machine.egress.digest() {
+        if let Some(policy) = self.context.settings.policy.clone()? {
             lookup.labels.retain(|(key, _)| key != POLICY_LABEL);
             lookup.labels.push((POLICY_LABEL.to_owned(), policy));
         }
@@ -85,12 +82,12 @@ impl Sandboxes {
 
     /// The same for one started sandbox.
     pub async fn get_under_policy(&self, name: &str) -> Result<Option<Entry>> {
-        let (_, machine) = self.context.settings.launch_defaults.clone()?;
+        let policy = self.context.settings.policy.clone()?;
         let sandbox = self.context.provider.get(name).await?;
         let Some(sandbox) = sandbox.filter(|found| States::started().admit(found.entry())) else {
             return Ok(None);
         };
-        if let Some(policy) = machine.egress.digest()
+        if let Some(policy) = policy
             && label(&sandbox.labels().await?, POLICY_LABEL) != Some(&policy)
         {
             return Ok(None);

@@ -5,8 +5,10 @@ mod get_or_launch;
 mod launch;
 mod lifecycle;
 mod lookup;
+mod mount_parents;
 mod reclaim;
 mod snapshots;
+mod volumes;
 
 use std::sync::Arc;
 

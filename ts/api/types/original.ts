@@ -73,7 +73,7 @@ export type AsyncExecStartResult = AsyncRunStartResult;
 export type AsyncExecStatus = AsyncRunStatus;
 
 type ListingOptions = {
-  /** `"STARTED"` or `"STOPPED"`, in any letter case. Defaults to `["STARTED"]`. `null` means any state. */
+  /** `"STARTED"` or `"STOPPED"`, in any letter case. `"running"` means the first. Defaults to `["STARTED"]`. `null` means any state. */
   states?: readonly string[] | null;
   /** The page size and, for `findAllByLabels`, the most results. */
   limit?: number;

@@ -43,6 +43,12 @@ pub struct AgentConnection {
     streams_linked: Once,
 }
 
+/// A local id is only a row number, which another home would use too.
+pub fn fingerprint_of(identity: &Identity, born: Option<DateTime<Utc>>) -> String {
+    let origin = format!("{} {born:?}", identity.as_deref().unwrap_or_default());
+    hex::encode(&Sha256::digest(origin)[..16])
+}
+
 impl AgentConnection {
     pub fn new(
         client: Arc<Client>,
@@ -51,10 +57,8 @@ impl AgentConnection {
         born: Option<DateTime<Utc>>,
         is_local: bool,
     ) -> Self {
-        // A local id is only a row number, which another home would use too.
-        let origin = format!("{} {born:?}", identity.as_deref().unwrap_or_default());
         let agent = Agent {
-            fingerprint: hex::encode(&Sha256::digest(origin)[..16]),
+            fingerprint: fingerprint_of(&identity, born),
             workdir: OnceCell::new_with(defaults.workdir.clone()),
             ..Agent::default()
         };

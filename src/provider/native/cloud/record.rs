@@ -46,6 +46,19 @@ impl Record {
         labels.map(pair).collect()
     }
 
+    /// `None` if the service left the mounts out, or shows one in a form that we do not know.
+    fn volumes(&self) -> Option<Vec<String>> {
+        let mounts = self.rest["spec"]["mounts"].as_array()?.iter();
+        let has_no_volume = |mount: &Value| {
+            matches!(
+                mount["type"].as_str(),
+                Some("bind" | "tmpfs" | "disk_image")
+            )
+        };
+        let named = mounts.filter(|mount| !has_no_volume(mount));
+        (named.map(|mount| Some(mount["name"].as_str()?.to_owned()))).collect()
+    }
+
     pub fn entry(&self) -> Entry {
         let time = |field: &str| Some(iso_time(self.rest[field].as_str()?.parse().ok()?));
         Entry {
@@ -56,6 +69,7 @@ impl Record {
             updated_at: ["stopped_at", "started_at", "created_at"]
                 .into_iter()
                 .find_map(time),
+            volumes: self.volumes(),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::budget::{Budget, within};
 use crate::error::{Result, SdkClass};
 use crate::provider::native::agent::dial::{self, Endpoint};
 use crate::provider::native::agent::wire::Wire;
-use crate::provider::native::agent::{AgentConnection, Client};
+use crate::provider::native::agent::{AgentConnection, Client, fingerprint_of};
 use crate::provider::native::errors::secrets_in;
 use crate::provider::{Connection, Entry, ExecDefaults, Pairs, Phase, Sandbox};
 
@@ -164,6 +164,10 @@ impl Endpoint for CloudSandbox {
 impl Sandbox for CloudSandbox {
     fn entry(&self) -> &Entry {
         &self.entry
+    }
+
+    fn fingerprint(&self) -> Option<String> {
+        Some(fingerprint_of(&self.entry.identity, None))
     }
 
     async fn connect(

@@ -74,4 +74,8 @@ impl Volumes for CloudProvider {
         let request = Request::halt(Method::DELETE, &path).of_volumes();
         Ok(api.send::<IgnoredAny>(request).await.map(drop)?)
     }
+
+    fn guards_those_in_use(&self) -> bool {
+        false
+    }
 }

@@ -28,6 +28,7 @@ pub async fn entry_of(home: &Home, handle: &SandboxHandle) -> Result<Entry> {
         status: word_for(status),
         created_at: handle.created_at().map(iso_time),
         updated_at: handle.updated_at().map(iso_time),
+        volumes: None,
     })
 }
 

@@ -16,7 +16,7 @@ use crate::budget::{Budget, within};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::native::agent::dial::{self, Endpoint};
 use crate::provider::native::agent::wire::Wire;
-use crate::provider::native::agent::{AgentConnection, Client, exec_defaults_of};
+use crate::provider::native::agent::{AgentConnection, Client, exec_defaults_of, fingerprint_of};
 use crate::provider::native::errors::{convert, secrets_in};
 use crate::provider::native::iso_time;
 use crate::provider::{
@@ -136,6 +136,13 @@ impl Endpoint for LocalSandbox {
 impl Sandbox for LocalSandbox {
     fn entry(&self) -> &Entry {
         &self.entry
+    }
+
+    fn fingerprint(&self) -> Option<String> {
+        Some(fingerprint_of(
+            &self.entry.identity,
+            self.handle.created_at(),
+        ))
     }
 
     /// A local record is always whole, and `msb modify` may have changed it since the launch.

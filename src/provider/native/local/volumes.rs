@@ -30,7 +30,8 @@ impl Home {
 pub async fn resolve_host_folders(machine: &mut Machine) -> Result<()> {
     for mount in machine.mounts.iter_mut().flatten() {
         if let MountSource::Host(folder) = &mut mount.source {
-            let real = tokio::fs::canonicalize(&folder).await;
+            let given = folder.clone();
+            let real = blocking(move || Ok(dunce::canonicalize(given))).await?;
             *folder = match real.map_err(|error| Error::host_io(folder, error))? {
                 real if real.is_dir() => real,
                 _ => return Err(Error::host_io(folder, ErrorKind::NotADirectory.into())),
@@ -65,5 +66,9 @@ impl Volumes for LocalProvider {
         let remove = async move { Volume::remove(&name).await };
         let removed = self.home().await?.locking_volumes(remove).await;
         removed.map_err(|error| convert(&error, &[]))
+    }
+
+    fn guards_those_in_use(&self) -> bool {
+        true
     }
 }

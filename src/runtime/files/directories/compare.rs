@@ -46,8 +46,7 @@ impl<'a> Matches<'a> {
         if !transfer.options.skip_unchanged {
             return Ok(None);
         }
-        let host_dir = std::path::absolute(&host.0).unwrap_or_default();
-        let pair = hash((host_dir, guest.top.trim_end_matches('/')));
+        let pair = hash((&host.0, guest.top.trim_end_matches('/')));
         let path = format!("{RECORDS}/{}", pair % RECORD_COUNT);
         let record = unless_failed(guest.files().read_file(&path, Some(MAX_RECORD_BYTES)).await)?;
         let record = record.unwrap_or_default();
@@ -75,7 +74,7 @@ impl<'a> Matches<'a> {
         fits: impl Fn(Node, Node) -> bool,
     ) -> Result<()> {
         let mut doubtful = Vec::new();
-        for item in &mut plan.items {
+        for item in (plan.items.iter_mut()).filter(|item| item.action == Action::Send) {
             let new = item.node;
             let is_timed = transfer.options.preserve_timestamps && new.kind != NodeKind::Link;
             let Some(old) = item.old.filter(|old| {

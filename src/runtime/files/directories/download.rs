@@ -3,20 +3,27 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::future::try_join3;
+use futures::future::{try_join, try_join4};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::archive::{self, BATCHES_AT_ONCE};
+use super::arrival::{Arrival, take_back};
+use super::baseline::{Baseline, Changes, Entry, take_turn};
 use super::compare::{Direction, Matches};
+
 use super::draft::{DraftTree, Finish, kept_bits};
+use super::git::{Guard, point_submodules_home};
+use super::gitignore::Rules;
 use super::guest_tree::GuestTree;
 use super::host_tree::HostTree;
 use super::plan::{Action, Item, Plan, likely_left_out};
 use super::transfer::{Quota, Reason, Transfer, each};
-use super::tree::{Tree, parents};
+use super::tree::{Tree, split};
 use crate::error::{Result, summary};
 use crate::guest::folder;
-use crate::provider::{Connection, Node, NodeKind, no_such_file, not_a_folder};
+use crate::provider::{
+    Connection, MAX_DOWNLOAD_BYTES, Node, NodeKind, blocking, no_such_file, not_a_folder,
+};
 
 /// What is left out does not count as an entry, but a listing of it must still end.
 const LEFT_OUT_PER_ENTRY: u64 = 10;
@@ -31,14 +38,17 @@ pub struct DownloadOptions {
     pub max_entries: u64,
     /// Leaves out the links that lead outside the folder.
     pub inside_links_only: bool,
+    /// Replaces the host's own work too.
+    pub overwrite: bool,
 }
 
 impl Default for DownloadOptions {
     fn default() -> Self {
         Self {
-            max_bytes: 4 << 30,
+            max_bytes: MAX_DOWNLOAD_BYTES,
             max_entries: 100_000,
-            inside_links_only: false,
+            inside_links_only: true,
+            overwrite: false,
         }
     }
 }
@@ -50,8 +60,10 @@ struct Download<'a> {
     bytes: Quota,
 }
 
+/// `baselines` is the host's folder for this sandbox's.
 pub async fn run(
     connection: Arc<dyn Connection>,
+    baselines: &Path,
     guest_dir: &str,
     host_dir: &Path,
     limits: DownloadOptions,
@@ -77,15 +89,16 @@ pub async fn run(
         listed,
         scaled(PATH_BYTES_PER_ENTRY, "bytes of paths"),
     );
-    let (host, options) = (&HostTree(host_dir.to_owned()), &transfer.options);
+    let (host, options) = (&HostTree::at(host_dir).await?, &transfer.options);
     let look_ahead = async {
         guest
             .list_ahead(likely_left_out(guest, transfer).await)
             .await
     };
-    let (top, mut matches, ()) = try_join3(
+    let (top, mut matches, baseline, ()) = try_join4(
         guest.files().stat(guest_dir),
         Matches::load(host, guest, Direction::Down, transfer),
+        Baseline::load(baselines, host, guest_dir),
         look_ahead,
     )
     .await?;
@@ -94,14 +107,115 @@ pub async fn run(
         Some(_) => return Err(not_a_folder(guest_dir)),
         None => return Err(no_such_file(guest_dir)),
     };
-    let mut plan = Plan::scan(
-        guest,
-        transfer,
-        Some(entries(limits.max_entries, "entries")),
+    let gitignore = options.gitignore.as_ref();
+    let (mut rules, own_rules) = try_join(
+        Rules::around(guest, gitignore),
+        Rules::around(host, gitignore),
     )
     .await?;
-    for Item { path, .. } in plan.items.iter().filter(|_| cfg!(windows)) {
-        let name = path.rsplit('/').next().unwrap_or_default();
+    // A part of a repository that was uploaded without its `.git` is still that part.
+    if !rules.is_in_repository() && own_rules.tracks("") {
+        rules = own_rules.clone();
+    }
+    let quota = entries(limits.max_entries, "entries");
+    let plan = Plan::scan(guest, rules, transfer, Some(quota)).await?;
+    if cfg!(windows) {
+        check_names_for_windows(guest, &plan)?;
+    }
+
+    let (mut plan, mut guard) = screen(host, plan).await?;
+    guard.report(host, guest, transfer).await?;
+    if options.skip_unchanged || options.delete || gitignore.is_some() || guard.has_git_dirs() {
+        let fate = |path: &str, is_folder| guard.fate(path, is_folder, &baseline);
+        plan.meet(host, own_rules, &fate, transfer).await?;
+    }
+    if let Some(matches) = &mut matches {
+        let fits = |new: Node, old: Node| {
+            cfg!(windows) || new.kind == NodeKind::Link || old.mode == kept_bits(new)
+        };
+        matches.skip_unchanged(&mut plan, transfer, fits).await?;
+    }
+    // Now, so that an edit which is made during the download still counts as one.
+    let skipped = plan.items.iter().filter(|item| item.action != Action::Send);
+    let skipped = skipped.filter_map(|item| Some((item.path.clone(), item.old?)));
+    let mut copied = (baseline.describe(host.clone(), skipped.collect(), false)).await?;
+
+    let bytes = Quota::new(limits.max_bytes, "bytes", "Raise `maxBytes` to allow more");
+    let download = Download {
+        guest,
+        draft: DraftTree::open(&host.0, finish(transfer, top)).await?,
+        transfer,
+        bytes,
+    };
+    download.fill(&plan).await?;
+    let draft = download.draft;
+    if limits.inside_links_only {
+        let links = draft.drop_outside_links().await?;
+        take_back(&mut plan, links, Reason::OutsideLink, transfer);
+    }
+    // Otherwise another sandbox's work could land between the check and the move.
+    let _turn = take_turn(baselines, &host.0).await?;
+    let host_dir = host.clone();
+    let is_empty = blocking(move || Ok(host_dir.is_empty())).await?;
+    let arrival = Arrival {
+        host: host.clone(),
+        baseline: baseline.clone(),
+        guard,
+        may_replace_all: limits.overwrite || is_empty,
+    };
+    let (mut plan, pointers) = arrival.check(&draft, plan, transfer).await?;
+    transfer.count_skipped(&plan);
+
+    copied.extend(describe_draft(&draft, &plan, &baseline, matches.as_mut()).await?);
+    if let Some(matches) = &matches {
+        matches.save().await?;
+    }
+    let changes = Changes {
+        copied,
+        left_out: std::mem::take(&mut plan.spared),
+        removed: plan.removals.iter().map(|each| each.path.clone()).collect(),
+        omitted: transfer.omitted(),
+        is_whole: is_empty,
+    };
+    transfer.count_deleted(draft.commit(plan.removals, plan.has_replacements).await?);
+    baseline.save(changes).await?;
+    let host = host.clone();
+    blocking(move || point_submodules_home(&host, &pointers)).await
+}
+
+async fn screen(host: &HostTree, mut plan: Plan) -> Result<(Plan, Guard)> {
+    let host = host.clone();
+    blocking(move || {
+        let guard = Guard::screen(&host, &mut plan);
+        Ok((plan, guard))
+    })
+    .await
+}
+
+/// The baseline's entries for what has arrived, from before anyone else can change it.
+async fn describe_draft(
+    draft: &DraftTree,
+    plan: &Plan,
+    baseline: &Baseline,
+    mut matches: Option<&mut Matches<'_>>,
+) -> Result<Vec<(String, Entry)>> {
+    let (tree, mut arrived) = (HostTree(draft.path()), Vec::new());
+    let paths = plan.to_send().map(|item| item.path.clone()).collect();
+    for (item, copy) in plan.to_send().zip(tree.nodes(paths).await?) {
+        let Some(copy) = copy else {
+            continue;
+        };
+        if let Some(matches) = matches.as_mut().filter(|_| !item.is_folder()) {
+            matches.note_copy(item, copy.version);
+        }
+        arrived.push((item.path.clone(), copy));
+    }
+    baseline.describe(tree, arrived, false).await
+}
+
+fn check_names_for_windows(guest: &GuestTree, plan: &Plan) -> Result<()> {
+    for Item { path, .. } in &plan.items {
+        let (_, name) = split(path);
         if is_unfit_for_windows(name) {
             let problem = format!(
                 "the name {:?} cannot be used on Windows; leave it out with `exclude`",
@@ -110,48 +224,6 @@ pub async fn run(
             return Err(guest.error(path, &problem));
         }
     }
-    if options.skip_unchanged || options.delete {
-        plan.meet(host, transfer).await?;
-    }
-    if let Some(matches) = &mut matches {
-        let fits = |new: Node, old: Node| {
-            cfg!(windows) || new.kind == NodeKind::Link || old.mode == kept_bits(new)
-        };
-        matches.skip_unchanged(&mut plan, transfer, fits).await?;
-    }
-    transfer.count_skipped(&plan);
-
-    let bytes = Quota::new(limits.max_bytes, "bytes", "Raise `maxBytes` to allow more");
-    let download = Download {
-        guest,
-        draft: DraftTree::open(host_dir, finish(transfer, top)).await?,
-        transfer,
-        bytes,
-    };
-    download.fill(&plan).await?;
-    let draft = download.draft;
-    if limits.inside_links_only {
-        transfer.omit_copied(draft.drop_outside_links().await?, Reason::OutsideLink);
-    }
-    if let Some(matches) = &mut matches {
-        let copies: Vec<_> = plan.to_send().filter(|item| !item.is_folder()).collect();
-        let paths = copies.iter().map(|item| item.path.clone()).collect();
-        for (item, version) in copies
-            .iter()
-            .zip(HostTree(draft.path()).versions(paths).await?)
-        {
-            matches.note_copy(item, version);
-        }
-        matches.save().await?;
-    }
-    // What was to make way for an entry stays if that has been left out.
-    let is_omitted = |path: &str| {
-        parents(path)
-            .chain([path])
-            .any(|each| transfer.has_omitted(each))
-    };
-    plan.removals.retain(|removal| !is_omitted(&removal.path));
-    transfer.count_deleted(draft.commit(plan.removals).await?);
     Ok(())
 }
 

@@ -4,13 +4,14 @@
 //! Every entry there is created exclusively, beneath folders that were too. So no link is ever
 //! followed, and two names that the host takes for one, by case or otherwise, are an error.
 
+use std::fs::FileTimes;
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use cap_fs_ext::{DirExt, SystemTimeSpec};
+use cap_fs_ext::{DirExt, OpenOptionsMaybeDirExt};
 use cap_std::fs::{Dir, OpenOptions};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -130,12 +131,14 @@ impl DraftTree {
         .await
     }
 
-    /// Removes the links that would lead out of `hostDir`, and gives their paths.
+    /// Removes the links that would lead out of `hostDir` and are not there already, and gives their paths.
     pub async fn drop_outside_links(&self) -> Result<Vec<String>> {
         self.on_disk(|tree| {
             let mut links = std::mem::take(&mut *tree.links.lock());
             // All are judged before any goes, so that a chain through one of them goes too.
             links.retain(|link| !stays_inside(Path::new(link), &|path| tree.look(path)));
+            let target = |link: &Path| tree.root.read_link_contents(link).ok();
+            links.retain(|link| target(link.as_ref()) != target(&tree.draft.join(link)));
             for link in &links {
                 let removed = tree.root.remove_file(tree.draft.join(link));
                 removed.map_err(|error| tree.error(Path::new(link), error))?;
@@ -145,9 +148,19 @@ impl DraftTree {
         .await
     }
 
-    /// Gives how many entries it removed.
-    pub async fn commit(&self, removals: Vec<Removal>) -> Result<u64> {
-        self.on_disk(move |tree| tree.commit(&removals)).await
+    /// Gives how many entries it removed. `has_replacements` says that the removals clear the way.
+    pub async fn commit(&self, removals: Vec<Removal>, has_replacements: bool) -> Result<u64> {
+        self.on_disk(move |tree| tree.commit(&removals, has_replacements))
+            .await
+    }
+
+    /// For work that reads or changes the draft's files, given where they are.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(PathBuf) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.on_disk(|tree| work(tree.host_dir.join(&tree.draft)))
+            .await
     }
 
     async fn on_disk<T: Send + 'static>(
@@ -253,9 +266,9 @@ impl Tree {
         }
     }
 
-    fn commit(&self, removals: &[Removal]) -> Result<u64> {
-        // A rehearsal finds what is in the way before anything has changed. A plan with removals has done that.
-        if removals.is_empty() {
+    fn commit(&self, removals: &[Removal], has_replacements: bool) -> Result<u64> {
+        // A rehearsal finds what is in the way before anything has changed.
+        if !has_replacements {
             self.merge(Path::new(""), false)?;
         }
         let mut count = 0;
@@ -281,7 +294,15 @@ impl Tree {
 
     fn set_times(&self, path: &Path, times: Option<Times>) -> io::Result<()> {
         times.map_or(Ok(()), |Times { accessed, modified }| {
-            (self.root).set_times(path, Some(time_of(accessed)?), Some(time_of(modified)?))
+            // The crate's own call panics on a time before 1970.
+            let mut options = OpenOptions::new();
+            options.read(true).write(cfg!(windows)).maybe_dir(true);
+            let times = (FileTimes::new().set_accessed(time_of(accessed)?))
+                .set_modified(time_of(modified)?);
+            self.root
+                .open_with(path, &options)?
+                .into_std()
+                .set_times(times)
         })
     }
 
@@ -363,15 +384,14 @@ impl Tree {
     }
 }
 
-fn time_of(seconds: i64) -> io::Result<SystemTimeSpec> {
+fn time_of(seconds: i64) -> io::Result<SystemTime> {
     let distance = Duration::from_secs(seconds.unsigned_abs());
     let time = if seconds < 0 {
         SystemTime::UNIX_EPOCH.checked_sub(distance)
     } else {
         SystemTime::UNIX_EPOCH.checked_add(distance)
     };
-    let time = time.ok_or_else(|| io::Error::other("its time is out of range"))?;
-    Ok(cap_std::time::SystemTime::from_std(time).into())
+    time.ok_or_else(|| io::Error::other("its time is out of range"))
 }
 
 #[cfg(unix)]

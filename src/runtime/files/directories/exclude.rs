@@ -1,5 +1,7 @@
 //! The `exclude` option.
 
+use std::path::{MAIN_SEPARATOR, Path};
+
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::error::{Error, Result};
@@ -12,16 +14,26 @@ pub struct Exclude {
 }
 
 impl Exclude {
-    pub fn new(patterns: &[String]) -> Result<Self> {
+    /// `folders` are the ways to write the copy's two folders.
+    pub fn new(patterns: &[String], folders: &[String]) -> Result<Self> {
         let (mut names, mut paths) = (GlobSetBuilder::new(), GlobSetBuilder::new());
-        for (index, pattern) in patterns.iter().enumerate() {
+        let mut all = Vec::new();
+        for (index, typed) in patterns.iter().enumerate() {
+            let field = format!("exclude[{index}]");
+            all.extend(
+                readings(typed, folders, &field)?
+                    .into_iter()
+                    .map(|pattern| (field.clone(), pattern)),
+            );
+        }
+        for (field, pattern) in &all {
             let glob = GlobBuilder::new(pattern.trim_start_matches("./").trim_matches('/'))
                 .literal_separator(true)
                 .backslash_escape(true)
                 .build()
                 .map_err(|error| {
                     let problem = format!("is not a glob: {}", error.kind());
-                    Error::invalid(format!("exclude[{index}]"), problem)
+                    Error::invalid(field, problem)
                 })?;
             if pattern.contains('/') {
                 paths.add(glob);
@@ -33,7 +45,7 @@ impl Exclude {
         Ok(Self {
             names: names.build().map_err(too_large)?,
             paths: paths.build().map_err(too_large)?,
-            patterns: patterns.to_vec(),
+            patterns: all.into_iter().map(|(_, pattern)| pattern).collect(),
         })
     }
 
@@ -41,6 +53,34 @@ impl Exclude {
     pub(super) fn matches(&self, name: &str, path: &str) -> bool {
         self.names.is_match(name) || self.paths.is_match(path)
     }
+}
+
+/// All that a pattern may have been meant to match, since to match too little would send it.
+fn readings(typed: &str, folders: &[String], field: &str) -> Result<Vec<String>> {
+    let trimmed = typed.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
+    if trimmed.split('/').any(|name| name == "..") {
+        return Err(Error::invalid(
+            field,
+            "has `..`, and so could match nothing. Give a path from the top folder",
+        ));
+    }
+    let mut readings = vec![typed.to_owned()];
+    readings.extend((trimmed != typed && !trimmed.is_empty()).then(|| trimmed.to_owned()));
+    for path in from_top_folder(trimmed, folders) {
+        // It may be a glob, or the very name of a folder such as `[id]`.
+        readings.push(globset::escape(&path.replace('\\', r"\\")));
+        readings.extend(GlobBuilder::new(&path).build().is_ok().then_some(path));
+    }
+    Ok(readings)
+}
+
+/// For a path that lies beneath one of `folders`, the way from there, with a `/` before it.
+pub(super) fn from_top_folder(path: &str, folders: &[String]) -> Vec<String> {
+    let beneath = |folder: &String| {
+        let rest = Path::new(path).strip_prefix(folder).ok()?.to_str()?;
+        (!rest.is_empty()).then(|| format!("/{}", rest.replace(MAIN_SEPARATOR, "/")))
+    };
+    folders.iter().filter_map(beneath).collect()
 }
 
 #[cfg(test)]
@@ -61,10 +101,15 @@ mod tests {
             ("./b", "b", true),
             ("b/", "b", true),
             ("/b", "a/b", false),
+            ("/top/a/*.log", "a/c.log", true),
+            ("/top//[id]/", "[id]", true),
+            ("/top/b", "a/b", false),
+            ("/topmost/b", "b", false),
+            (" b\r", "a/b", true),
             (r"\*", "a", false),
             (r"\*", "*", true),
         ] {
-            let exclude = Exclude::new(&[pattern.to_owned()]).unwrap();
+            let exclude = Exclude::new(&[pattern.to_owned()], &["/top".to_owned()]).unwrap();
             let name = path.rsplit('/').next().unwrap();
             assert_eq!(exclude.matches(name, path), is_excluded, "{pattern} {path}");
         }

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
+use super::git::Repository;
 use super::transfer::{ENTRIES_AT_ONCE, Quota, guest_error};
 use super::tree::{Listing, NOT_UTF8, Tree, is_temporary, version};
 use crate::error::{Error, Result, summary};
@@ -71,7 +72,7 @@ impl GuestTree {
     }
 
     pub fn path(&self, path: &str) -> String {
-        join(&self.top, path)
+        join(if path.starts_with('/') { "" } else { &self.top }, path)
     }
 
     pub fn script(&self, args: Argv) -> Running {
@@ -253,6 +254,22 @@ impl Tree for GuestTree {
             .map(|some| self.digests_of_some(some)))
         .collect();
         stream::iter(batches).buffered(4).try_concat().await
+    }
+
+    async fn exists(&self, path: &str) -> Result<bool> {
+        Ok(self.files().stat(&self.path(path)).await?.is_some())
+    }
+
+    async fn names_to_top(&self) -> Result<Vec<String>> {
+        let real = self.files().real_path(&self.top).await?;
+        let names = real.rsplit('/').filter(|name| !name.is_empty());
+        let mut names: Vec<_> = names.take(MAX_DEPTH).map(str::to_owned).collect();
+        names.reverse();
+        Ok(names)
+    }
+
+    async fn repository(&self, folder: &str) -> Result<Option<Repository>> {
+        Repository::of_guest(self, folder).await
     }
 
     fn error(&self, path: &str, problem: &str) -> Error {

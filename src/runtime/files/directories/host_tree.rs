@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use sha2::{Digest, Sha256};
 
+use super::git::Repository;
 use super::tree::{Listing, NOT_UTF8, Tree, is_temporary};
 use crate::error::{Error, Result};
 use crate::provider::{Node, NodeKind, Owner, Times, blocking};
@@ -17,6 +18,12 @@ use crate::provider::{Node, NodeKind, Owner, Times, blocking};
 pub(super) struct HostTree(pub PathBuf);
 
 impl HostTree {
+    /// The folder need not exist.
+    pub async fn at(folder: &Path) -> Result<Self> {
+        let folder = std::path::absolute(folder).map_err(|error| Error::host_io(folder, error))?;
+        blocking(move || Ok(Self(real_path(&folder)))).await
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         if path.is_empty() {
             self.0.clone()
@@ -32,11 +39,25 @@ impl HostTree {
         Ok(node_of(&found, SystemTime::now()))
     }
 
-    pub async fn versions(&self, paths: Vec<String>) -> Result<Vec<Option<u64>>> {
-        let (tree, now) = (self.clone(), SystemTime::now());
-        let version =
-            move |path: String| version_of(&fs::symlink_metadata(tree.path(&path)).ok()?, now);
-        blocking(move || Ok(paths.into_iter().map(version).collect())).await
+    /// It does not follow a link at the end of the path. This blocks.
+    pub fn node(&self, path: &str) -> Option<Node> {
+        let now = SystemTime::now();
+        Some(node_of(&fs::symlink_metadata(self.path(path)).ok()?, now))
+    }
+
+    pub async fn nodes(&self, paths: Vec<String>) -> Result<Vec<Option<Node>>> {
+        let tree = self.clone();
+        blocking(move || Ok(paths.iter().map(|path| tree.node(path)).collect())).await
+    }
+
+    /// A folder that is missing is empty too. This blocks.
+    pub fn is_empty(&self) -> bool {
+        match fs::read_dir(&self.0) {
+            Ok(mut entries) => entries.all(|entry| {
+                entry.is_ok_and(|entry| is_temporary(&entry.file_name().to_string_lossy()))
+            }),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
     }
 
     pub async fn link_target(&self, path: &str) -> Result<String> {
@@ -75,6 +96,7 @@ impl Tree for HostTree {
         blocking(move || match fs::symlink_metadata(&path) {
             Ok(found) if found.is_file() => read_start(&path, found.len(), max_bytes),
             Ok(_) => Ok(Vec::new()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => Err(Error::host_io(&path, error)),
         })
         .await
@@ -89,9 +111,44 @@ impl Tree for HostTree {
         blocking(move || Ok(entries.into_iter().map(digest).collect())).await
     }
 
+    async fn exists(&self, path: &str) -> Result<bool> {
+        Ok(tokio::fs::metadata(self.path(path)).await.is_ok())
+    }
+
+    async fn names_to_top(&self) -> Result<Vec<String>> {
+        let names = self.0.ancestors().filter_map(Path::file_name);
+        let mut names: Vec<_> = names
+            .map(|name| name.to_string_lossy().into_owned())
+            .collect();
+        names.reverse();
+        Ok(names)
+    }
+
+    async fn repository(&self, folder: &str) -> Result<Option<Repository>> {
+        let folder = self.path(folder);
+        blocking(move || Repository::of_host(&real_path(&folder))).await
+    }
+
     fn error(&self, path: &str, problem: &str) -> Error {
         Error::host_io(&self.path(path), io::Error::other(problem.to_owned()))
     }
+}
+
+/// The path with no link in the part of it that exists. This blocks.
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    let resolve = |above: &Path| {
+        let (real, rest) = (
+            dunce::canonicalize(above).ok()?,
+            path.strip_prefix(above).ok()?,
+        );
+        Some(real.components().chain(rest.components()).collect())
+    };
+    let real = path.ancestors().find_map(resolve);
+    real.unwrap_or_else(|| path.to_owned())
+}
+
+pub(super) fn is_executable(metadata: &Metadata) -> bool {
+    mode_of(metadata) & 0o100 != 0
 }
 
 /// One byte more than `max_bytes`, if the file has that.
@@ -103,8 +160,8 @@ pub(super) fn read_start(path: &Path, expected_bytes: u64, max_bytes: u64) -> Re
         .map_err(|error| Error::host_io(path, error))
 }
 
-fn digest_of(path: &Path) -> io::Result<String> {
-    let (mut file, mut digest, mut chunk) = (File::open(path)?, Sha256::new(), vec![0; 64 * 1024]);
+pub(super) fn digest_of(path: &Path) -> io::Result<String> {
+    let (mut file, mut digest, mut chunk) = (File::open(path)?, Sha256::new(), [0; 32 * 1024]);
     loop {
         match file.read(&mut chunk)? {
             0 => return Ok(hex::encode(digest.finalize())),

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
+use super::git::is_dot_git;
 use crate::provider::MAX_LINKS;
 
 /// Bounds the work that a guest can cause with one link.
@@ -46,6 +47,8 @@ impl<Look: Fn(&Path) -> Option<Found>> Walk<'_, Look> {
                 Component::Prefix(_) | Component::RootDir => return None,
                 Component::CurDir => {}
                 Component::ParentDir => (may_climb && self.at.pop()).then_some(())?,
+                // The next write to such a link would change the repository.
+                Component::Normal(name) if name.to_str().is_some_and(is_dot_git) => return None,
                 Component::Normal(name) => {
                     self.at.push(name);
                     let found = (self.look)(&self.at)?;

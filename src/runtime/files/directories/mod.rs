@@ -2,10 +2,14 @@
 //! and then carried out.
 
 mod archive;
+mod arrival;
+mod baseline;
 mod compare;
+mod conflicts;
 pub(super) mod download;
 mod draft;
 mod exclude;
+mod git;
 mod gitignore;
 mod guest_tree;
 mod host_tree;
@@ -18,6 +22,8 @@ mod tree;
 pub(super) mod upload;
 mod work_folder;
 
+pub(super) use baseline::baselines_of;
+pub use baseline::forget_copies;
 pub use download::DownloadOptions;
 pub use exclude::Exclude;
 pub use gitignore::Gitignore;

@@ -30,6 +30,25 @@ pub(super) enum Action {
     Skip,
 }
 
+/// What becomes of an entry that only the destination has, unless it is excluded or ignored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Keep,
+    /// It is removed with `delete`.
+    AsAsked,
+    Remove,
+}
+
+impl Fate {
+    pub fn keep_if(must_stay: bool) -> Self {
+        if must_stay { Self::Keep } else { Self::AsAsked }
+    }
+
+    fn stays(self, is_deleting: bool) -> bool {
+        self == Self::Keep || (self == Self::AsAsked && !is_deleting)
+    }
+}
+
 pub(super) struct Removal {
     pub path: String,
     pub is_folder: bool,
@@ -44,7 +63,9 @@ pub(super) struct Plan {
     /// Whether an item needs the place of something that is removed.
     pub has_replacements: bool,
     /// In the source, and not copied.
-    left_out: HashSet<String>,
+    pub left_out: HashSet<String>,
+    /// In the destination alone, and excluded or ignored.
+    pub spared: HashSet<String>,
     rules: HashMap<String, Rules>,
 }
 
@@ -63,6 +84,7 @@ impl Plan {
     /// To send all of the source. Any part of it that cannot be listed is an error.
     pub async fn scan(
         source: &dyn Tree,
+        rules: Rules,
         transfer: &Transfer,
         quota: Option<Quota>,
     ) -> Result<Self> {
@@ -107,11 +129,7 @@ impl Plan {
             plan.rules.insert(folder, rules);
             Ok(beneath)
         };
-        walk(
-            vec![(String::new(), Rules::new(options.gitignore.clone()))],
-            visit,
-        )
-        .await?;
+        walk(vec![(String::new(), rules)], visit).await?;
         let mut plan = std::mem::take(&mut *plan.lock());
         let Self {
             items, left_out, ..
@@ -128,6 +146,20 @@ impl Plan {
         .ok()
     }
 
+    /// For entries that are not folders.
+    pub fn leave_out(&mut self, paths: Vec<String>) {
+        if !paths.is_empty() {
+            self.left_out.extend(paths);
+            (self.items).retain(|item| !self.left_out.contains(&item.path));
+        }
+    }
+
+    pub fn add_removals(&mut self, removals: impl Iterator<Item = Removal>) {
+        self.removals.extend(removals);
+        self.removals.sort_unstable_by(|a, b| b.path.cmp(&a.path));
+        self.removals.dedup_by(|a, b| a.path == b.path);
+    }
+
     pub fn to_send(&self) -> impl Iterator<Item = &Item> {
         self.items.iter().filter(|item| item.action == Action::Send)
     }
@@ -138,8 +170,15 @@ impl Plan {
     }
 
     /// Notes what the destination has in each item's place, and with `delete` what else it has.
-    /// It enters no link.
-    pub async fn meet(&mut self, destination: &dyn Tree, transfer: &Transfer) -> Result<()> {
+    /// It enters no link. `own` are the destination's rules, and `fate` is given a path and
+    /// whether it is a folder.
+    pub async fn meet(
+        &mut self,
+        destination: &dyn Tree,
+        own: Rules,
+        fate: &(dyn Fn(&str, bool) -> Fate + Sync),
+        transfer: &Transfer,
+    ) -> Result<()> {
         let (plan, options, met) = (&*self, &transfer.options, &Mutex::new(Met::default()));
         let visit = move |(folder, outer, own): (String, Rules, Rules)| async move {
             let rules = match plan.rules.get(&folder) {
@@ -159,11 +198,12 @@ impl Plan {
                 let index = plan.index_of(&path);
                 let is_match =
                     index.is_some_and(|index| plan.items[index].is_folder() == is_folder);
-                let is_spared = || {
-                    !options.delete
-                        || plan.left_out.contains(&path)
+                // A file that the destination tracks is gone from the source, whatever rule matches it.
+                let is_unwanted = || {
+                    plan.left_out.contains(&path)
                         || options.exclude.matches(&name, &path)
-                        || rules.ignores(&name, &path, is_folder)
+                        || rules.is_listed(&path, is_folder)
+                        || (rules.ignores(&name, &path, is_folder) && !own.tracks(&path))
                         || own.ignores(&name, &path, is_folder)
                 };
                 if node
@@ -177,7 +217,12 @@ impl Plan {
                 }
                 match index.filter(|_| is_match) {
                     Some(index) => met.old.push((index, node?)),
-                    None if is_spared() => {
+                    None if is_unwanted() => {
+                        met.spare(&folder);
+                        met.unwanted.insert(path);
+                        continue;
+                    }
+                    None if fate(&path, is_folder).stays(options.delete) => {
                         met.spare(&folder);
                         continue;
                     }
@@ -195,14 +240,14 @@ impl Plan {
             }
             Ok(beneath)
         };
-        let own = Rules::new(options.gitignore.clone().filter(|_| options.delete));
-        walk(vec![(String::new(), Rules::new(None), own)], visit).await?;
+        walk(vec![(String::new(), Rules::default(), own)], visit).await?;
 
         let Met {
             old,
             in_the_way,
             mut removals,
             spared,
+            unwanted,
         } = std::mem::take(&mut *met.lock());
         // A folder that stays for what it holds keeps its rules, or the next copy would empty it.
         let guards_spared = |path: &str| {
@@ -227,6 +272,7 @@ impl Plan {
             self.items[index].old = Some(node);
         }
         (self.removals, self.has_replacements) = (removals, !in_the_way.is_empty());
+        self.spared = unwanted;
         Ok(())
     }
 
@@ -256,6 +302,7 @@ struct Met {
     removals: Vec<Removal>,
     /// Folders that hold something which stays.
     spared: HashSet<String>,
+    unwanted: HashSet<String>,
 }
 
 impl Met {
@@ -273,9 +320,10 @@ pub(super) async fn likely_left_out(source: &dyn Tree, transfer: &Transfer) -> P
     let mut lines = String::new();
     if let Some(own) = &options.gitignore {
         let top = gitignore::read(source, gitignore::FILE_NAME).await;
-        lines = format!("{}\n{}", top.unwrap_or_default(), own.text);
+        let top = top.unwrap_or_default();
+        lines = format!("{}\n{}", String::from_utf8_lossy(&top), own.text);
     }
-    let ignored = gitignore::lines_of(&lines).filter(|line| !line.starts_with(['#', '!']));
+    let ignored = lines.lines().filter(|line| !line.starts_with(['#', '!']));
     let ignored = ignored.map(|line| line.trim_end().trim_end_matches('/'));
     let patterns = options
         .exclude

@@ -23,6 +23,7 @@ const LIMITS: DownloadOptions = DownloadOptions {
     max_bytes: 1000,
     max_entries: 5000,
     inside_links_only: false,
+    overwrite: false,
 };
 
 type Page = Vec<(String, Node)>;
@@ -77,7 +78,16 @@ impl Liar {
 
     async fn download(self: &Arc<Self>, on_progress: OnProgress) -> Result<()> {
         let transfer = Transfer::new(TransferOptions::default(), on_progress);
-        download::run(self.clone(), TOP, &self.path("hostDir"), LIMITS, &transfer).await
+        let (baselines, host_dir) = (TempDir::new().unwrap(), self.path("hostDir"));
+        download::run(
+            self.clone(),
+            &baselines.path().join("sandbox"),
+            TOP,
+            &host_dir,
+            LIMITS,
+            &transfer,
+        )
+        .await
     }
 
     fn assert_nothing_written(&self) {

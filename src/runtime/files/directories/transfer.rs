@@ -14,7 +14,7 @@ use super::plan::{Item, Plan};
 use super::tree::Tree;
 use crate::data::ToJs;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::{Node, Times};
+use crate::provider::{Node, NodeKind, Times};
 
 /// How many entries are under way at once, so that they share their round trips.
 pub(super) const ENTRIES_AT_ONCE: usize = 96;
@@ -36,17 +36,20 @@ pub type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 pub enum Reason {
     Vanished,
     OutsideLink,
+    /// The host's git might act on it.
+    UnsafeForGit,
+    /// It is a `.git` file that leads out of the folder.
+    GitWorktree,
 }
 
-/// Each optional field comes with the options that give it a meaning.
 #[derive(ToJs)]
 pub struct Report {
     pub entries: u64,
     pub bytes: u64,
-    skipped: Option<u64>,
-    deleted: Option<u64>,
+    skipped: u64,
+    deleted: u64,
     /// In order.
-    omitted: Option<Vec<Omitted>>,
+    omitted: Vec<Omitted>,
 }
 
 #[derive(ToJs)]
@@ -99,19 +102,15 @@ impl Transfer {
         self.options.atomic
     }
 
-    pub fn report(self, omits_links: bool) -> Report {
-        let (tally, options) = (self.tally.into_inner(), self.options);
-        let is_sync = options.skip_unchanged
-            || options.delete
-            || options.atomic
-            || options.gitignore.is_some();
+    pub fn report(self) -> Report {
+        let tally = self.tally.into_inner();
         let omitted = (tally.omitted.into_iter()).map(|(path, reason)| Omitted { path, reason });
         Report {
             entries: tally.sent.entries,
             bytes: tally.sent.bytes,
-            skipped: is_sync.then_some(tally.skipped),
-            deleted: is_sync.then_some(tally.deleted),
-            omitted: (omits_links || options.skip_vanished).then(|| omitted.collect()),
+            skipped: tally.skipped,
+            deleted: tally.deleted,
+            omitted: omitted.collect(),
         }
     }
 
@@ -123,13 +122,20 @@ impl Transfer {
         self.tally.lock().deleted += count;
     }
 
-    /// For entries that were counted as sent.
-    pub(super) fn omit_copied(&self, paths: Vec<String>, reason: Reason) {
-        let mut tally = self.tally.lock();
-        tally.sent.entries -= paths.len() as u64;
-        tally
-            .omitted
-            .extend(paths.into_iter().map(|path| (path, reason)));
+    pub(super) fn omit(&self, path: &str, reason: Reason) {
+        self.tally.lock().omitted.insert(path.to_owned(), reason);
+    }
+
+    /// For an entry that was counted as sent, and does not move into place after all.
+    pub(super) fn take_back(&self, node: Node) {
+        let sent = &mut self.tally.lock().sent;
+        let bytes = if node.kind == NodeKind::File {
+            node.size
+        } else {
+            0
+        };
+        sent.entries = sent.entries.saturating_sub(1);
+        sent.bytes = sent.bytes.saturating_sub(bytes);
     }
 
     /// `None` if reading the source's entry at `path` failed because it has gone, and that is allowed.
@@ -139,14 +145,15 @@ impl Transfer {
                 if self.options.skip_vanished
                     && matches!(error.errno(), Some("ENOENT" | "ENOTDIR")) =>
             {
-                self.tally
-                    .lock()
-                    .omitted
-                    .insert(path.to_owned(), Reason::Vanished);
+                self.omit(path, Reason::Vanished);
                 Ok(None)
             }
             read => read.map(Some),
         }
+    }
+
+    pub(super) fn omitted(&self) -> Vec<String> {
+        self.tally.lock().omitted.keys().cloned().collect()
     }
 
     pub(super) fn has_omitted(&self, path: &str) -> bool {
@@ -160,7 +167,7 @@ impl Transfer {
             ("EISDIR", "it is a folder, and the source's is not")
         };
         let advice = if self.options.delete {
-            "It stays, since it is excluded or ignored, or holds something that is"
+            "It stays, since it is excluded or ignored or was never copied, or holds something that is"
         } else {
             "`delete` would replace it"
         };

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use async_trait::async_trait;
 
+use super::git::Repository;
 use crate::error::{Error, Result};
 use crate::guest::fs::Time;
 use crate::provider::Node;
@@ -24,6 +25,15 @@ pub(super) trait Tree: Sync {
 
     /// For each file its SHA-256 in hex, and for each link its target. `None` if it cannot be read.
     async fn digests(&self, entries: Vec<(String, Node)>) -> Result<Vec<Option<String>>>;
+
+    /// It follows links.
+    async fn exists(&self, path: &str) -> Result<bool>;
+
+    /// The names that lead from the root to the top folder, with no link among them.
+    async fn names_to_top(&self) -> Result<Vec<String>>;
+
+    /// The repository whose top this folder is. The path may climb out of the tree with `..`.
+    async fn repository(&self, folder: &str) -> Result<Option<Repository>>;
 
     fn error(&self, path: &str, problem: &str) -> Error;
 }
@@ -51,6 +61,11 @@ pub(super) fn is_temporary(name: &str) -> bool {
         .strip_prefix(".upload-")
         .or(name.strip_prefix(".download-"));
     id.is_some_and(|id| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
+/// A path's folder, and its last name.
+pub(super) fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
 }
 
 /// Each folder above `path`, from the nearest. The top folder is not among them.

@@ -19,8 +19,8 @@ use crate::provider::native::agent::client::Client;
 use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unless_missing};
 use crate::provider::native::agent::messages::protocol_error;
 use crate::provider::{
-    BundleFile, Change, Content, FileSystem, MAX_BUFFER_BYTES, Node, NodeKind, OnBytes, Owner,
-    ReadRange, Times, folder_of, not_a_folder,
+    BundleFile, Change, Content, FileSystem, MAX_BUFFER_BYTES, MAX_DOWNLOAD_BYTES, Node, NodeKind,
+    OnBytes, Owner, ReadRange, Times, folder_of, not_a_folder,
 };
 
 /// So many of the longest paths still fit in a frame.
@@ -55,6 +55,7 @@ impl FileSystem for Files {
     }
 
     async fn download_file(&self, path: &str, to: &Path, max_bytes: Option<u64>) -> Result<()> {
+        let max_bytes = max_bytes.or(Some(MAX_DOWNLOAD_BYTES));
         let mut reader = self.read_unless_fifo(path, max_bytes).await?;
         let host_error = |error| Error::host_io(to, error);
         let mut target = Destination::open(to).await.map_err(host_error)?;

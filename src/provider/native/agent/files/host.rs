@@ -135,7 +135,7 @@ impl Destination {
 
     fn open_unless_fifo(path: PathBuf) -> io::Result<Option<Self>> {
         // Writing to a link writes to what it points at.
-        let path = std::fs::canonicalize(&path).unwrap_or(path);
+        let path = dunce::canonicalize(&path).unwrap_or(path);
         let (file, rename) = match std::fs::metadata(&path).ok() {
             Some(existing) if fifo::is_one(&existing) => return Ok(None),
             Some(existing) if !existing.is_file() => {

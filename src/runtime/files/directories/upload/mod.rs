@@ -2,16 +2,20 @@
 
 mod staged;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::{try_join, try_join3};
 
 use super::archive;
+use super::baseline::{Baseline, Changes};
 use super::compare::{Direction, Matches};
+use super::git::{check_self_contained, git_dirs_in, stale_paths};
+use super::gitignore::Rules;
 use super::guest_tree::GuestTree;
 use super::host_tree::HostTree;
-use super::plan::{Item, Plan, Removal, likely_left_out};
+use super::plan::{Action, Fate, Item, Plan, Removal, likely_left_out};
 use super::transfer::{ENTRIES_AT_ONCE, Quota, Transfer, each};
 use super::work_folder::{WorkFolder, identify};
 use crate::error::{Error, Result, SdkClass};
@@ -35,8 +39,10 @@ struct Upload<'a> {
     has_old_tree: bool,
 }
 
+/// `baselines` is the host's folder for this sandbox's.
 pub async fn run(
     connection: Arc<dyn Connection>,
+    baselines: &Path,
     host_dir: &Path,
     guest_dir: &str,
     owner: Owner,
@@ -53,7 +59,7 @@ pub async fn run(
         quota(MAX_LISTED, "entries"),
         quota(MAX_LISTED_BYTES, "bytes of paths"),
     );
-    let (host, options) = (&HostTree(host_dir.to_owned()), &transfer.options);
+    let (host, options) = (&HostTree::at(host_dir).await?, &transfer.options);
     let guest = &GuestTree::new(connection, guest_dir, listed, path_bytes);
     let inode = if options.atomic {
         identify(guest).await?
@@ -73,11 +79,24 @@ pub async fn run(
         Matches::load(host, guest, Direction::Up, transfer),
         look_ahead,
     );
-    let (mut plan, top, (old_top, mut matches, ())) =
-        try_join3(Plan::scan(host, transfer, None), host.top(), in_guest).await?;
+    let on_host = async {
+        let rules = Rules::around(host, options.gitignore.as_ref()).await?;
+        let mut plan = Plan::scan(host, rules, transfer, None).await?;
+        check_self_contained(host, &mut plan, transfer).await?;
+        // Before anything is sent, so that an edit which is made meanwhile still counts as one.
+        let baseline = Baseline::load(baselines, host, guest_dir).await?;
+        let nodes = plan.items.iter().map(|item| (item.path.clone(), item.node));
+        let copied = baseline
+            .describe(host.clone(), nodes.collect(), true)
+            .await?;
+        Ok((plan, baseline, copied))
+    };
+    let ((mut plan, baseline, copied), top, (old_top, mut matches, ())) =
+        try_join3(on_host, host.top(), in_guest).await?;
+    let mut omitted = HashSet::new();
     match old_top {
         Some(old) if old.kind != NodeKind::Folder => return Err(not_a_folder(guest_dir)),
-        Some(_) => plan.meet(guest, transfer).await?,
+        Some(_) => omitted = meet(&mut plan, host, guest, &baseline, transfer).await?,
         None => {}
     }
     if let Some(matches) = &mut matches {
@@ -96,11 +115,52 @@ pub async fn run(
         top,
         has_old_tree: old_top.is_some(),
     };
+    baseline.begin().await?;
     if options.atomic {
-        upload.atomically(inode.unwrap_or_default(), matches).await
+        upload
+            .atomically(inode.unwrap_or_default(), matches)
+            .await?;
     } else {
-        upload.in_place(matches).await
+        upload.in_place(matches).await?;
     }
+    let changes = Changes {
+        copied,
+        left_out: plan.left_out,
+        removed: Vec::new(),
+        omitted: omitted.into_iter().collect(),
+        is_whole: true,
+    };
+    baseline.save(changes).await
+}
+
+/// Fits the plan to what the guest has. What the last download omitted exists nowhere else, and so
+/// stays as it is. This gives those paths.
+async fn meet(
+    plan: &mut Plan,
+    host: &HostTree,
+    guest: &GuestTree,
+    baseline: &Baseline,
+    transfer: &Transfer,
+) -> Result<HashSet<String>> {
+    let (host, baseline, git_dirs) = (host.clone(), baseline.clone(), git_dirs_in(plan));
+    let on_host =
+        blocking(move || Ok((baseline.still_omitted(&host), stale_paths(&host, &git_dirs))));
+    let gitignore = (transfer.options.gitignore.as_ref()).filter(|_| transfer.options.delete);
+    let ((omitted, stale), own_rules) = try_join(on_host, Rules::around(guest, gitignore)).await?;
+    let fate = |path: &str, _| {
+        if stale.contains(path) {
+            Fate::Remove
+        } else {
+            Fate::keep_if(omitted.contains(path))
+        }
+    };
+    plan.meet(guest, own_rules, &fate, transfer).await?;
+    for item in &mut plan.items {
+        if item.old.is_some() && omitted.contains(&item.path) {
+            item.action = Action::Skip;
+        }
+    }
+    Ok(omitted)
 }
 
 impl Upload<'_> {

@@ -1,0 +1,267 @@
+//! What the host's folder held at its last copy to or from a folder of the guest. It is how a download
+//! tells the host's own work from what the guest may replace.
+
+mod digest;
+mod store;
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub(super) use self::digest::are_alike;
+use self::digest::{short_digest, short_digest_of};
+pub use self::store::{baselines_of, forget_copies, take_turn};
+use super::host_tree::HostTree;
+use super::tree::parents;
+use crate::error::Result;
+use crate::provider::{Node, NodeKind, blocking, is_within, join};
+
+type Entries = BTreeMap<String, Entry>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Entry {
+    Folder,
+    /// The host had it, and it was excluded or ignored.
+    LeftOut,
+    /// A file or a link that came from the host.
+    Uploaded(Content),
+    /// One that the guest made.
+    Downloaded(Content),
+    /// The last download left the guest's out. This is what the host had, if it had been copied.
+    Omitted(Option<Content>),
+}
+
+/// A digest, and the [`Node::version`] that saves working it out again.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Content(u64, Option<u64>);
+
+/// What the last copy knew of a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum History {
+    /// It was copied.
+    Copied,
+    /// It was left out, or a folder above it was.
+    LeftOut,
+    /// A folder above it was copied, and it was not there.
+    Absent,
+    /// There has been no copy of any folder above it.
+    None,
+}
+
+/// What a copy has done, by path from its top folder.
+#[derive(Default)]
+pub(super) struct Changes {
+    pub copied: Vec<(String, Entry)>,
+    pub left_out: HashSet<String>,
+    pub removed: Vec<String>,
+    /// What stays in the guest alone.
+    pub omitted: Vec<String>,
+    /// Whether the copy has accounted for all that the host's folder holds.
+    pub is_whole: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Baseline {
+    file: PathBuf,
+    /// The way to the top folder, within the file.
+    prefix: String,
+    entries: Arc<Entries>,
+}
+
+impl Entry {
+    fn content(self) -> Option<Content> {
+        match self {
+            Self::Uploaded(content) | Self::Downloaded(content) => Some(content),
+            Self::Omitted(content) => content,
+            Self::Folder | Self::LeftOut => None,
+        }
+    }
+}
+
+impl Baseline {
+    /// `baselines` is the sandbox's folder.
+    pub async fn load(baselines: &Path, host: &HostTree, guest_dir: &str) -> Result<Self> {
+        // The names that both paths end in are taken off, so that a copy of `app/src` meets one of `app`.
+        let (mut host_dir, mut shared) = (host.0.as_path(), Vec::new());
+        let mut guest_names: Vec<_> = guest_dir
+            .split('/')
+            .filter(|name| !matches!(*name, "" | "."))
+            .collect();
+        while let Some(name) =
+            guest_names.pop_if(|name| host_dir.file_name() == Some(name.as_ref()))
+        {
+            shared.insert(0, name);
+            host_dir = host_dir.parent().unwrap_or(host_dir);
+        }
+        let pair = format!("{}\0{}", host_dir.display(), guest_names.join("/"));
+        let mut baseline = Self {
+            file: baselines.join(hex::encode(&Sha256::digest(pair)[..16])),
+            prefix: shared.join("/"),
+            entries: Arc::default(),
+        };
+        blocking(move || {
+            baseline.entries = Arc::new(baseline.read()?);
+            Ok(baseline)
+        })
+        .await
+    }
+
+    /// After damage, all that the host has counts as its own work.
+    fn read(&self) -> Result<Entries> {
+        let damaged = || Entries::from([(self.prefix.clone(), Entry::Folder)]);
+        Ok(store::read(&self.file)?.unwrap_or_else(damaged))
+    }
+
+    fn get(&self, path: &str) -> Option<Entry> {
+        let entry = self.entries.get(&join(&self.prefix, path)).copied();
+        entry.filter(|entry| *entry != Entry::Omitted(None))
+    }
+
+    pub fn history(&self, path: &str) -> History {
+        match self.get(path) {
+            Some(Entry::LeftOut) => return History::LeftOut,
+            Some(_) => return History::Copied,
+            None => {}
+        }
+        // A folder that was left out of a larger copy may be the top of this one.
+        let top = self.get("").filter(|top| *top == Entry::Folder);
+        match parents(path).find_map(|above| self.get(above)).or(top) {
+            Some(Entry::LeftOut) => History::LeftOut,
+            Some(_) => History::Absent,
+            None => History::None,
+        }
+    }
+
+    pub fn was_uploaded(&self, path: &str) -> bool {
+        matches!(self.get(path), Some(Entry::Uploaded(_) | Entry::Omitted(_)))
+    }
+
+    pub fn was_folder(&self, path: &str) -> bool {
+        self.get(path) == Some(Entry::Folder)
+    }
+
+    /// Whether the host's file or link is as it was copied. This blocks.
+    pub fn is_unchanged(&self, host: &HostTree, path: &str) -> bool {
+        let Some(Content(digest, version)) = self.get(path).and_then(Entry::content) else {
+            return false;
+        };
+        (version.is_some() && version == host.node(path).and_then(|now| now.version))
+            || short_digest(&host.path(path)).is_ok_and(|now| now == digest)
+    }
+
+    /// Whether a small file had this content when it was copied.
+    pub fn held(&self, path: &str, content: &[u8]) -> bool {
+        let known = self.get(path).and_then(Entry::content);
+        known.is_some_and(|Content(digest, _)| digest == short_digest_of(content))
+    }
+
+    /// The paths that the last download omitted, and that the host has not changed since. This blocks.
+    pub fn still_omitted(&self, host: &HostTree) -> HashSet<String> {
+        let still = |(key, entry): (&String, &Entry)| {
+            let path = path_in(key, &self.prefix)?;
+            match entry {
+                Entry::Omitted(Some(_)) => self.is_unchanged(host, path),
+                Entry::Omitted(None) => host.node(path).is_none(),
+                _ => false,
+            }
+            .then(|| path.to_owned())
+        };
+        self.entries.iter().filter_map(still).collect()
+    }
+
+    /// The entries for what `tree` has at these paths, each given with what a listing of `tree` said.
+    /// One that cannot be read gets none, and so will count as the host's own.
+    pub async fn describe(
+        &self,
+        tree: HostTree,
+        nodes: Vec<(String, Node)>,
+        is_upload: bool,
+    ) -> Result<Vec<(String, Entry)>> {
+        let baseline = self.clone();
+        let describe = move |(path, node): (String, Node)| {
+            if node.kind == NodeKind::Folder {
+                return Some((path, Entry::Folder));
+            }
+            let known = baseline.get(&path).and_then(Entry::content);
+            let content = match known.filter(|known| known.1.is_some() && known.1 == node.version) {
+                Some(known) => known,
+                None => Content(short_digest(&tree.path(&path)).ok()?, node.version),
+            };
+            if is_upload || baseline.was_uploaded(&path) {
+                Some((path, Entry::Uploaded(content)))
+            } else {
+                Some((path, Entry::Downloaded(content)))
+            }
+        };
+        // A download neither replaces nor removes a repository's objects.
+        let wanted = nodes
+            .into_iter()
+            .filter(|(path, _)| !path.contains(".git/objects/"));
+        let entries = wanted.filter_map(describe);
+        blocking(move || Ok(entries.collect())).await
+    }
+
+    /// Notes that a first upload has begun. If it is cut short, no file of the host counts as given.
+    pub async fn begin(&self) -> Result<()> {
+        if self.was_folder("") {
+            return Ok(());
+        }
+        self.save(Changes::default()).await
+    }
+
+    pub async fn save(&self, changes: Changes) -> Result<()> {
+        let baseline = self.clone();
+        blocking(move || {
+            store::replace(&baseline.file, || {
+                // Another copy may have changed other parts of it meanwhile.
+                let mut entries = baseline.read()?;
+                changes.apply(&mut entries, &baseline.prefix);
+                Ok(entries)
+            })
+        })
+        .await
+    }
+}
+
+impl Changes {
+    fn apply(self, entries: &mut Entries, prefix: &str) {
+        entries.retain(|key, entry| {
+            let Some(path) = path_in(key, prefix) else {
+                return true;
+            };
+            match *entry {
+                Entry::Omitted(Some(content)) => *entry = Entry::Uploaded(content),
+                Entry::Omitted(None) => return false,
+                _ => {}
+            }
+            // What the guest made stays its own, though an upload ignores it.
+            let is_left_out =
+                || (parents(path).chain([path])).any(|each| self.left_out.contains(each));
+            !self.is_whole || (matches!(entry, Entry::Downloaded(_)) && is_left_out())
+        });
+        for path in self.removed {
+            entries.remove(&join(prefix, &path));
+        }
+        for path in self.left_out {
+            entries.entry(join(prefix, &path)).or_insert(Entry::LeftOut);
+        }
+        entries.insert(prefix.to_owned(), Entry::Folder);
+        let copied = self.copied.into_iter();
+        entries.extend(copied.map(|(path, entry)| (join(prefix, &path), entry)));
+        for path in self.omitted {
+            let entry = entries
+                .entry(join(prefix, &path))
+                .or_insert(Entry::Omitted(None));
+            if let Some(content) = entry.content() {
+                *entry = Entry::Omitted(Some(content));
+            }
+        }
+    }
+}
+
+fn path_in<'a>(key: &'a str, prefix: &str) -> Option<&'a str> {
+    is_within(key, prefix).then(|| key[prefix.len()..].trim_start_matches('/'))
+}

@@ -1,0 +1,96 @@
+//! The folders above a mount. The guest makes those that are missing as root, which would keep the
+//! user out of their own `~/.cache`.
+
+use futures::{StreamExt, TryStreamExt};
+
+use super::Sandboxes;
+use crate::error::{Error, Result};
+use crate::provider::{
+    CreateSpec, Created, FileSystem, Mount, NodeKind, is_within, join, parent_of,
+};
+
+const ROOT_HOME: &str = "/root";
+
+/// The folders that lead to a mount, parents first. Those within another mount are not the guest's.
+pub(super) fn folders_above(mounts: &[Mount]) -> Vec<&str> {
+    let is_mounted = |path: &&str| mounts.iter().any(|mount| is_within(path, path_of(mount)));
+    let ancestors =
+        |mount| std::iter::successors(parent_of(path_of(mount)), |path| parent_of(path));
+    let mut folders: Vec<_> = mounts.iter().flat_map(ancestors).collect();
+    folders.retain(|path| !is_mounted(path));
+    folders.sort_unstable();
+    folders.dedup();
+    folders
+}
+
+fn path_of(mount: &Mount) -> &str {
+    mount.guest_path.trim_end_matches('/')
+}
+
+impl Sandboxes {
+    /// Gives the user each folder that was made for a mount in their home, or in another folder of theirs.
+    pub(super) async fn give_mount_parents(
+        &self,
+        spec: &CreateSpec,
+        created: &mut Created,
+    ) -> Result<()> {
+        let (context, mounts) = (&self.context, spec.machine.mounts());
+        let access = context.provider.require_agent("mounts")?;
+        let connection = match &created.connection {
+            Some(connection) => connection.clone(),
+            None => {
+                let sandbox = context.provider.get(&spec.name).await?;
+                let sandbox = sandbox.filter(|found| found.entry().identity == created.identity);
+                let name = spec.name.clone();
+                let sandbox = sandbox.ok_or(Error::NoLongerAvailable { name })?;
+                let (timeout, defaults) =
+                    (context.settings.connect_timeout, &created.exec_defaults);
+                let connection = sandbox.connect(timeout, defaults.clone()).await?;
+                created.connection.insert(connection).clone()
+            }
+        };
+        let user = context.command_user(&*connection, access).await?;
+        if user.uid == 0 {
+            return Ok(());
+        }
+        // A runtime's `homeDir` may be root's, while one of its launches names another user.
+        let home = context.settings.home_dir.as_deref();
+        let home = home.map(|home| home.trim_end_matches('/'));
+        let home = home.filter(|home| *home != ROOT_HOME);
+
+        let (files, folders) = (connection.files(), folders_above(mounts));
+        let leads_to_mount =
+            |path: &str| mounts.iter().any(|mount| is_within(path_of(mount), path));
+        let mut users_folders = Vec::new();
+        for folder in folders {
+            let Some(found) = files.stat(folder).await? else {
+                continue;
+            };
+            let is_in_users = parent_of(folder).is_some_and(|above| users_folders.contains(&above));
+            if found.owner.uid == user.uid {
+                users_folders.push(folder);
+            } else if found.owner.uid == 0
+                && (is_in_users || home == Some(folder))
+                && holds_only(files, folder, leads_to_mount).await?
+            {
+                files.put_folder(folder, found.mode, user).await?;
+                users_folders.push(folder);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A link, or a folder that holds anything else, came with the image.
+async fn holds_only(
+    files: &dyn FileSystem,
+    folder: &str,
+    is_expected: impl Fn(&str) -> bool,
+) -> Result<bool> {
+    let found = files.stat_link(folder).await?;
+    if found.is_none_or(|found| found.kind != NodeKind::Folder) {
+        return Ok(false);
+    }
+    let first_page = files.list(folder).take(1).try_concat().await?;
+    Ok((first_page.iter()).all(|(name, _)| is_expected(&join(folder, name))))
+}
