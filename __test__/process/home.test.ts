@@ -5,7 +5,8 @@ import { chmodSync, existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { tempFolder } from "../support/sandboxes";
+import { ensureMsb } from "../../testbed/setup.mjs";
+import { inAnotherProcess, tempFolder } from "../support/sandboxes";
 import { sql } from "../support/home";
 
 const runtimeAt = (home, options?) => new MicrosandboxRuntime({ backend: "local", image: "any", homeDir: "/root", home, ...options });
@@ -64,6 +65,53 @@ test("the database is kept from other users, also in a home that was open to the
   chmodSync(join(home, "db"), 0o755);
   await runtimeAt(home).getById("any");
   expect(mode()).toBe(0o700);
+});
+
+describe("every user of a home sees the same records", () => {
+  const PRELUDE = `
+    import { execFileSync } from "node:child_process";
+    import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
+    const options = { backend: "local", image: "any", homeDir: "/root" };
+    const ours = new MicrosandboxRuntime(options);
+    const msb = (...args) => execFileSync(input, args, { encoding: "utf8" });
+    // The last to close a database removes its log, if no lock shows that another has it open.
+    const openAndClose = () => execFileSync("python3", ["-c", "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute('SELECT 1 FROM volume').fetchall(); db.close()", process.env.MSB_HOME + "/db/msb.db"]);
+    const names = async (listing) => (await listing).map(({ name }) => name).sort().join();
+    const elsewhere = () => names(JSON.parse(msb("volume", "ls", "--format", "json")));`;
+  const outputOf = (body) => inAnotherProcess(PRELUDE + body, ensureMsb(), { env: { MSB_HOME: join(tempFolder(), "home") }, nodeFlags: ["--expose-gc"] });
+
+  test("after diagnose() in a process that has it open", async () => {
+    const output = await outputOf(`
+      for (const name of ["a", "b"]) msb("volume", "create", name);
+      await ours.listVolumes();
+      await ours.diagnose();
+      openAndClose();
+      await ours.removeVolume("a");
+      msb("volume", "create", "c");
+      console.log(await names(ours.listVolumes()), await elsewhere());`);
+    expect(output).toBe("b,c b,c\n");
+  });
+
+  test.each([
+    ["we open it first, and the SDK closes it", "await ours.listVolumes(); await sdk.withDefaultBackend('local', () => sdk.Volume.list());"],
+    ["the SDK opens it first, and we close it", "await sdk.Volume.list(); await ours.diagnose(); await useAndDrop();"],
+  ])("with the npm SDK in the same process, when %s", async (_, opening) => {
+    const output = await outputOf(`
+      const sdk = await import("microsandbox");
+      async function useAndDrop() {
+        await new MicrosandboxRuntime(options).listVolumes();
+        for (const _ of [1, 2, 3]) await new Promise((resolve) => setTimeout(resolve, 100)).then(gc);
+      }
+      for (const name of ["a", "b"]) msb("volume", "create", name);
+      ${opening}
+      await new Promise((resolve) => setTimeout(resolve, 300));
+      openAndClose();
+      await ours.removeVolume("a");
+      msb("volume", "create", "c");
+      await sdk.Volume.builder("d").create();
+      console.log(await names(ours.listVolumes()), await names(sdk.Volume.list()), await elsewhere());`);
+    expect(output).toBe("b,c,d b,c,d b,c,d\n");
+  });
 });
 
 test("a home that a newer msb has migrated is named, with the option that leads elsewhere", async () => {

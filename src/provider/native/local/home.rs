@@ -1,5 +1,7 @@
 //! microsandbox's home: the folder that holds its database, images and disks.
 
+#[cfg(windows)]
+use std::fs::copy as copy_file;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +13,8 @@ use microsandbox::{
 use sea_orm::{ConnectionTrait, DbBackend, Statement, TryGetableMany, Value};
 use tempfile::TempDir;
 
+#[cfg(unix)]
+use super::database_locks::{self, copy as copy_file};
 use super::host::{Host, MsbLocation, TESTED_MSB};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::blocking;
@@ -69,6 +73,8 @@ impl Home {
 
 /// Creates nothing.
 pub async fn backend_at(folder: Option<PathBuf>) -> Result<Arc<LocalBackend>> {
+    #[cfg(unix)]
+    database_locks::install();
     blocking(move || {
         let builder = (folder.into_iter()).fold(LocalBackend::builder(), |builder, folder| {
             builder.home(folder)
@@ -121,8 +127,12 @@ fn copy_database(home: &Path) -> io::Result<Option<TempDir>> {
     make_private(&folder).map_err(io::Error::other)?;
     for file in files {
         let file = file?;
-        if file.file_type()?.is_file() {
-            std::fs::copy(file.path(), folder.join(file.file_name()))?;
+        // SQLite makes its index of the log again, and removes both when the last process leaves.
+        if file.file_type()?.is_file() && !file.file_name().to_string_lossy().ends_with("-shm") {
+            match copy_file(&file.path(), &folder.join(file.file_name())) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
         }
     }
     Ok(Some(copy))

@@ -1,6 +1,8 @@
 //! The provider for microVMs on this machine.
 
 mod create;
+#[cfg(unix)]
+mod database_locks;
 mod home;
 mod host;
 mod listing;
