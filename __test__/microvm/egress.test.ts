@@ -1,7 +1,7 @@
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { runWithMicroVms } from "../../testbed/microvm.mjs";
-import { INSIDE, INSIDE_RANGE, installOpenssl, isEmulatedHost, OUTSIDE, RESOLVER, startLab } from "../support/network-lab";
+import { INSIDE, INSIDE_RANGE, installOpenssl, isEmulatedHost, LAN, OUTSIDE, REMOTE, RESOLVER, startLab, startLan } from "../support/network-lab";
 import { newRuntime, NONROOT, ownSandbox, unique } from "../support/sandboxes";
 
 const SECRETS = [
@@ -136,6 +136,18 @@ function labTests() {
     await expectNotLookedUp(sandbox, "api.test");
     await expectNotLookedUp(sandbox, "outside.corp.test");
     expect((await attempt(sandbox, () => 'echo "[$TOKEN]"')).output).toBe("[]\n");
+  });
+
+  test("by default a guest reaches public addresses, but not this machine or its neighbours at theirs", async (context) => {
+    context.onTestFinished(await startLan());
+    const urlOf = (address) => `http://${address.includes(":") ? `[${address}]` : address}:8080/`;
+    const sandbox = await ownSandbox({}, { image: NONROOT });
+    const fetchInGuest = async (address) => (await attempt(sandbox, () => `wget -q -O- ${urlOf(address)}`)).output;
+    for (const address of REMOTE) expect(await fetchInGuest(address), address).toBe("served");
+    for (const [what, address] of Object.entries(LAN)) {
+      expect(await (await fetch(urlOf(address))).text(), what).toBe("served");
+      expect.soft(await fetchInGuest(address), what).toMatch(/can't connect/);
+    }
   });
 
   test('"none" gives no network card, and no other way out', async () => {

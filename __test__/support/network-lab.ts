@@ -1,6 +1,6 @@
 // A small internet inside the emulated host: DNS, HTTP and HTTPS on documentation addresses.
 
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -85,6 +85,32 @@ export async function startLab(tlsNames) {
       rmSync(folder, { recursive: true });
     },
   };
+}
+
+/** The lab's machine is on a link that has global addresses, and its router leads to `REMOTE`. */
+export const LAN = {
+  "its own IPv6 address": "2001:db8:1::10",
+  "an IPv6 neighbour": "2001:db8:1::20",
+  "a neighbour under a prefix that it has no address in": "2001:db8:2::20",
+  "its own IPv4 address": "198.51.100.130",
+  "an IPv4 neighbour": "198.51.100.140",
+};
+export const REMOTE = ["2001:db8:99::1", "203.0.113.99"];
+
+/** Serves HTTP on each of those, the neighbours and `REMOTE` from a network namespace. Gives a function that ends it all. */
+export async function startLan() {
+  if (!isEmulatedHost) throw new Error("The LAN changes addresses and routes, so it exists only in the emulated host");
+  const [own6, neighbour6, otherPrefix, own4, neighbour4] = Object.values(LAN);
+  const serve = 'require("node:http").createServer((_, response) => response.end("served")).listen(8080, "::", () => console.log("up"))';
+  const [here, there] = [spawn(process.execPath, ["-e", serve]), spawn("unshare", ["--net", process.execPath, "-e", serve])];
+  await Promise.all([here, there].map((server) => once(server.stdout, "data")));
+  const ip = (pid, ...lines) => execFileSync("nsenter", ["--net", "--target", `${pid}`, "ip", "-batch", "-"], { input: `${lines.join("\n")}\n` });
+  ip(here.pid, `link add lan type veth peer name lan netns ${there.pid}`, "link set lan up", `address add ${own6}/64 dev lan nodad`, `address add ${own4}/25 dev lan`);
+  const addresses = [`${neighbour6}/64 nodad`, `${otherPrefix}/64 nodad`, `${neighbour4}/25`, `${REMOTE[0]}/128 nodad`, `${REMOTE[1]}/32`];
+  ip(there.pid, "link set lan up", ...addresses.map((address) => `address add ${address.replace(/\/\d+/, "$& dev lan")}`));
+  ip(here.pid, "route add 2001:db8:2::/64 dev lan", `route add 2001:db8::/32 via ${neighbour6}`, `route add 203.0.113.0/24 via ${neighbour4}`);
+  // The link ends with the namespace.
+  return () => [here, there].forEach((server) => server.kill());
 }
 
 /** Busybox's TLS checks no certificate, so the guest gets this machine's openssl. Gives the command that runs it. */

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { cached } from "../cache.mjs";
 import { ensureDebianPackages, isMain, toStderr } from "../setup.mjs";
 
-const MODULES = "virtio_pci virtio_console virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic ext4 overlay dummy kvm-amd".split(" ");
+const MODULES = "virtio_pci virtio_console virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic ext4 overlay dummy veth kvm-amd".split(" ");
 
 /** @returns {string | undefined} */
 function kernelPackage() {

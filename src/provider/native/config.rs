@@ -1,6 +1,7 @@
 //! Turns a [`CreateSpec`] into the crate's configuration, for either backend.
 
 mod network;
+mod off_limits;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use microsandbox_image::Reference;
 use self::network::with_egress;
 use super::errors::worth_hiding;
 use super::local_only;
-use crate::egress::Secret;
+use crate::egress::{Network, Secret};
 use crate::error::{Error, Result};
 use crate::provider::{
     CreateSpec, Mount, MountSource, NO_POLICY, OWN_LABELS, POLICY_LABEL, Source,
@@ -163,7 +164,10 @@ fn builder_for(is_local: bool, spec: &CreateSpec) -> Result<SandboxBuilder> {
         })
         .labels(spec.own_labels());
     let builder = (machine.mounts().iter()).fold(builder, with_mount);
-    with_egress(builder, &machine.egress, is_local)
+    let has_network = !matches!(machine.egress.network, Some(Network::None));
+    let own_networks = (is_local && has_network).then(off_limits::host_networks);
+    let own_networks = own_networks.transpose()?.unwrap_or_default();
+    with_egress(builder, &machine.egress, is_local, &own_networks)
 }
 
 fn with_mount(builder: SandboxBuilder, mount: &Mount) -> SandboxBuilder {

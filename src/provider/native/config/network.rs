@@ -1,40 +1,30 @@
 //! Puts an [`Egress`] in the crate's options.
 
-use std::net::Ipv6Addr;
-
-use ipnetwork::{IpNetwork, Ipv6Network};
+use ipnetwork::IpNetwork;
 use microsandbox::NetworkPolicy;
 use microsandbox::sandbox::SandboxBuilder;
 use microsandbox_network::policy::{self, Rule};
 
+use super::off_limits;
 use crate::egress::{Destination, Egress, Network};
 use crate::error::{Error, Result};
 
-/// A NAT64 gateway passes `64:ff9b::a.b.c.d` on to `a.b.c.d`, and `msb` takes every such address for
-/// a public one. These are the ranges that it refuses as IPv4, and the prefix for private gateways.
-const PRIVATE_BEHIND_NAT64: [(&str, u8); 9] = [
-    ("64:ff9b::0.0.0.0", 96 + 8),
-    ("64:ff9b::10.0.0.0", 96 + 8),
-    ("64:ff9b::100.64.0.0", 96 + 10),
-    ("64:ff9b::127.0.0.0", 96 + 8),
-    ("64:ff9b::169.254.0.0", 96 + 16),
-    ("64:ff9b::172.16.0.0", 96 + 12),
-    ("64:ff9b::192.168.0.0", 96 + 16),
-    ("64:ff9b::224.0.0.0", 96 + 4),
-    ("64:ff9b:1::", 48),
-];
-
+/// `own_networks` are the networks that this machine is on.
 pub fn with_egress(
     builder: SandboxBuilder,
     egress: &Egress,
     is_local: bool,
+    own_networks: &[IpNetwork],
 ) -> Result<SandboxBuilder> {
+    let denials = is_local.then(|| denials(own_networks));
     let mut builder = match &egress.network {
-        None if is_local => builder.prepend_network_policy_rules(nat64_rules().collect()),
-        None => builder,
+        None => match denials {
+            Some(denials) => builder.prepend_network_policy_rules(denials),
+            None => builder,
+        },
         Some(Network::None) => builder.disable_network(),
         Some(Network::Allow(allowed)) => {
-            let policy = policy_for(allowed, is_local)?;
+            let policy = policy_for(allowed, denials)?;
             builder.network(|network| network.policy(policy))
         }
     };
@@ -58,20 +48,20 @@ pub fn with_egress(
     Ok(builder)
 }
 
-fn nat64_rules() -> impl Iterator<Item = Rule> {
-    PRIVATE_BEHIND_NAT64.into_iter().map(|(address, bits)| {
-        let address: Ipv6Addr = address.parse().expect("the table holds addresses");
-        let range = Ipv6Network::new(address, bits).expect("the table holds prefixes");
-        Rule::deny_egress(policy::Destination::Cidr(IpNetwork::V6(range)))
-    })
+fn denials(own_networks: &[IpNetwork]) -> Vec<Rule> {
+    let deny = |range| Rule::deny_egress(policy::Destination::Cidr(range));
+    off_limits::ranges(own_networks)
+        .into_iter()
+        .map(deny)
+        .collect()
 }
 
 /// Has no rule for DNS, so only the names that it allows are looked up.
-fn policy_for(allowed: &[Destination], is_local: bool) -> Result<NetworkPolicy> {
+fn policy_for(allowed: &[Destination], denials: Option<Vec<Rule>>) -> Result<NetworkPolicy> {
     let mut rules: Vec<Rule> = allowed.iter().map(rule_for).collect::<Result<_>>()?;
     // The first match decides. As with IPv4, a CIDR can open a private address and a name cannot.
-    if is_local {
-        rules.extend(nat64_rules());
+    if let Some(denials) = denials {
+        rules.extend(denials);
         rules.sort_by_key(|rule| !matches!(rule.destination, policy::Destination::Cidr(_)));
     }
     Ok(NetworkPolicy {
@@ -102,14 +92,18 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn nat64_leads_to_a_private_address_only_by_a_cidr() {
+    async fn only_a_cidr_opens_this_machines_networks_or_a_private_address_behind_nat64() {
+        let own = ["2001:db8:1::/64", "203.0.113.0/24"].map(|range| range.parse().unwrap());
         let allows = async |network: Option<Network>, address: &str| {
             let egress = Egress {
                 network,
                 secrets: None,
             };
             let builder = SandboxBuilder::new("any").image("any");
-            let config = with_egress(builder, &egress, true).unwrap().build().await;
+            let config = with_egress(builder, &egress, true, &own)
+                .unwrap()
+                .build()
+                .await;
             let policy = serde_json::to_value(config.unwrap().spec.network.policy).unwrap();
             let policy: Option<NetworkPolicy> = serde_json::from_value(policy).unwrap();
             let (state, server) = (
@@ -127,19 +121,21 @@ mod tests {
             let rules = rules.iter().map(|rule| Destination::parse(rule).unwrap());
             Some(Network::Allow(rules.collect()))
         };
-        for behind in [
-            "10.1.2.3",
-            "100.127.0.1",
-            "127.0.0.1",
-            "169.254.1.1",
-            "172.31.0.1",
-            "192.168.0.1",
+        for address in [
+            "64:ff9b::10.1.2.3",
+            "64:ff9b::100.127.0.1",
+            "64:ff9b::127.0.0.1",
+            "64:ff9b::169.254.1.1",
+            "64:ff9b::172.31.0.1",
+            "64:ff9b::192.168.0.1",
+            "64:ff9b::203.0.113.9",
+            "203.0.113.9",
+            "2001:db8:1::9",
         ] {
-            let address = format!("64:ff9b::{behind}");
-            assert!(!allows(None, &address).await, "{address}");
-            assert!(!allows(only(&["a.test"]), &address).await, "{address}");
+            assert!(!allows(None, address).await, "{address}");
+            assert!(!allows(only(&["a.test"]), address).await, "{address}");
             assert!(
-                allows(only(&["a.test", &address]), &address).await,
+                allows(only(&["a.test", address]), address).await,
                 "{address}"
             );
         }
@@ -152,7 +148,7 @@ mod tests {
     #[test]
     fn a_name_opens_only_the_addresses_that_it_resolved_to() {
         let allowed = ["a.test", "*.b.test"].map(|rule| Destination::parse(rule).unwrap());
-        let policy = policy_for(&allowed, true).unwrap();
+        let policy = policy_for(&allowed, Some(denials(&[]))).unwrap();
         let server = SocketAddr::from(([198, 51, 100, 1], 443));
         for (resolved, tls_name, is_allowed) in [
             (Some("a.test"), None, true),
