@@ -3,6 +3,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { privateSandbox } from "../support/private-cloud";
+import { repositoryWith } from "../support/repositories";
 import { DEBIAN } from "../support/sandboxes";
 
 const AsyncFunction = (async () => {}).constructor;
@@ -35,6 +36,15 @@ test("each recipe prints what its page says", async (context) => {
     [expect.stringMatching(/^git version/), EXITED],
   ]);
   expect(await cloud.sandboxes()).toHaveLength(1);
+});
+
+test("the first example of the files page brings a commit home, and leaves an ignored file there", async (context) => {
+  const { runtime, handle } = await privateSandbox(context, { image: DEBIAN });
+  const { folder, host } = repositoryWith({ ".gitignore": ".env" });
+  host("git config user.name test; git config user.email test@example.test; echo secret >.env");
+  const code = blocksOf("docs/files.md")[0].replaceAll('"./project"', JSON.stringify(folder));
+  expect(await run(code, { runtime, handle })).toEqual([[]]);
+  expect(host("git log --format=%s; git status --short; cat NOTES.md .env")).toBe("Add notes\nfirst\ndone\nsecret\n");
 });
 
 test("the README's example works for a user who is not root", async (context) => {
