@@ -4,7 +4,7 @@ import { MicrosandboxLeaseLostError } from "@agent-relay/microsandbox";
 import { expect, onTestFinished, test } from "vitest";
 import { agentProxy } from "../support/faults-proxy";
 import { eventually, outputOf, untilExists } from "../support/observe";
-import { privateSandbox } from "../support/private-cloud";
+import { privateCloud, privateSandbox } from "../support/private-cloud";
 import { BUSYBOX, cloudControls, inAnotherProcess, MINIMAL, newRuntime, NONROOT, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
 
 const LONG = { ttlMs: 600_000 };
@@ -180,4 +180,12 @@ test.concurrent("the signal of a lease that does not renew itself aborts too, an
 test("a lease that renews itself does not keep Node alive", async () => {
   const { handle } = await ownSandbox();
   expect(await inAnotherProcess("console.log((await newRuntime().acquireLeaseById(input, { ttlMs: 600_000, autoRenew: true })).signal.aborted)", handle.id)).toBe("false\n");
+});
+
+test("findByLabels gives the sandbox under the runtime's policy, though an open one is newer", async (context) => {
+  const { runtime, another } = await privateCloud(context, { network: "none" });
+  const labels = { role: "warm" };
+  const closed = await runtime.launch({ labels });
+  await another({ network: undefined }).launch({ labels });
+  expect(await runtime.findByLabels(labels)).toMatchObject({ id: closed.id });
 });

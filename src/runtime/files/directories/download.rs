@@ -69,27 +69,8 @@ pub async fn run(
     limits: DownloadOptions,
     transfer: &Transfer,
 ) -> Result<()> {
-    let entries = |limit, unit| Quota::new(limit, unit, "Raise `maxEntries` to allow more");
-    let scaled = |per_entry, unit| {
-        entries(
-            limits
-                .max_entries
-                .max(MIN_ENTRIES_TO_SCALE)
-                .saturating_mul(per_entry),
-            unit,
-        )
-    };
-    let listed = scaled(
-        LEFT_OUT_PER_ENTRY + 1,
-        "entries, with those that are left out",
-    );
-    let guest = &GuestTree::new(
-        connection,
-        guest_dir,
-        listed,
-        scaled(PATH_BYTES_PER_ENTRY, "bytes of paths"),
-    );
-    let (host, options) = (&HostTree::at(host_dir).await?, &transfer.options);
+    let guest = &bounded_tree(connection, guest_dir, limits.max_entries);
+    let host = &HostTree::at(host_dir).await?;
     let look_ahead = async {
         guest
             .list_ahead(likely_left_out(guest, transfer).await)
@@ -107,28 +88,7 @@ pub async fn run(
         Some(_) => return Err(not_a_folder(guest_dir)),
         None => return Err(no_such_file(guest_dir)),
     };
-    let gitignore = options.gitignore.as_ref();
-    let (mut rules, own_rules) = try_join(
-        Rules::around(guest, gitignore),
-        Rules::around(host, gitignore),
-    )
-    .await?;
-    // A part of a repository that was uploaded without its `.git` is still that part.
-    if !rules.is_in_repository() && own_rules.tracks("") {
-        rules = own_rules.clone();
-    }
-    let quota = entries(limits.max_entries, "entries");
-    let plan = Plan::scan(guest, rules, transfer, Some(quota)).await?;
-    if cfg!(windows) {
-        check_names_for_windows(guest, &plan)?;
-    }
-
-    let (mut plan, mut guard) = screen(host, plan).await?;
-    guard.report(host, guest, transfer).await?;
-    if options.skip_unchanged || options.delete || gitignore.is_some() || guard.has_git_dirs() {
-        let fate = |path: &str, is_folder| guard.fate(path, is_folder, &baseline);
-        plan.meet(host, own_rules, &fate, transfer).await?;
-    }
+    let (mut plan, guard) = make_plan(guest, host, &baseline, limits.max_entries, transfer).await?;
     if let Some(matches) = &mut matches {
         let fits = |new: Node, old: Node| {
             cfg!(windows) || new.kind == NodeKind::Link || old.mode == kept_bits(new)
@@ -183,13 +143,54 @@ pub async fn run(
     blocking(move || point_submodules_home(&host, &pointers)).await
 }
 
-async fn screen(host: &HostTree, mut plan: Plan) -> Result<(Plan, Guard)> {
-    let host = host.clone();
-    blocking(move || {
-        let guard = Guard::screen(&host, &mut plan);
-        Ok((plan, guard))
-    })
-    .await
+fn entries_quota(limit: u64, unit: &'static str) -> Quota {
+    Quota::new(limit, unit, "Raise `maxEntries` to allow more")
+}
+
+fn bounded_tree(connection: Arc<dyn Connection>, guest_dir: &str, max_entries: u64) -> GuestTree {
+    let entries = max_entries.max(MIN_ENTRIES_TO_SCALE);
+    let scaled = |per_entry, unit| entries_quota(entries.saturating_mul(per_entry), unit);
+    let listed = scaled(
+        LEFT_OUT_PER_ENTRY + 1,
+        "entries, with those that are left out",
+    );
+    let path_bytes = scaled(PATH_BYTES_PER_ENTRY, "bytes of paths");
+    GuestTree::new(connection, guest_dir, listed, path_bytes)
+}
+
+/// What to fetch and to remove, as far as names tell.
+async fn make_plan(
+    guest: &GuestTree,
+    host: &HostTree,
+    baseline: &Baseline,
+    max_entries: u64,
+    transfer: &Transfer,
+) -> Result<(Plan, Guard)> {
+    let (options, gitignore) = (&transfer.options, transfer.options.gitignore.as_ref());
+    let (mut rules, own_rules) = try_join(
+        Rules::around(guest, gitignore),
+        Rules::around(host, gitignore),
+    )
+    .await?;
+    // A part of a repository that was uploaded without its `.git` is still that part.
+    if !rules.is_in_repository() && own_rules.tracks("") {
+        rules = own_rules.clone();
+    }
+    let quota = entries_quota(max_entries, "entries");
+    let mut plan = Plan::scan(guest, rules, transfer, Some(quota)).await?;
+    if cfg!(windows) {
+        check_names_for_windows(guest, &plan)?;
+    }
+
+    let tree = host.clone();
+    let (mut guard, mut plan) =
+        blocking(move || Ok((Guard::screen(&tree, &mut plan), plan))).await?;
+    guard.report(host, guest, transfer).await?;
+    if options.skip_unchanged || options.delete || gitignore.is_some() || guard.has_git_dirs() {
+        let fate = |path: &str, is_folder| guard.fate(path, is_folder, baseline);
+        plan.meet(host, own_rules, &fate, transfer).await?;
+    }
+    Ok((plan, guard))
 }
 
 /// The baseline's entries for what has arrived, from before anyone else can change it.

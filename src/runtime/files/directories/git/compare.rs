@@ -64,7 +64,7 @@ impl Guard {
                 Action::Send => ((*path).to_owned(), draft.path(&item.path)),
                 _ => ((*path).to_owned(), host.path(&item.path)),
             });
-            let mut pair = Pair {
+            let pair = Pair {
                 theirs: Refs::read(places, hash),
                 commits: Commits::new(host, draft, git_dir, hash),
                 files,
@@ -91,7 +91,7 @@ impl Guard {
 
 impl Pair<'_> {
     fn judge(
-        &mut self,
+        &self,
         name: &str,
         path: String,
         own: &Ref,
@@ -99,15 +99,15 @@ impl Pair<'_> {
         changes: &mut RefChanges,
     ) {
         let guests = self.theirs.0.get(name);
-        let (is_packed_there, tip) = (
-            guests.is_some_and(|each| !each.is_loose),
-            guests.and_then(Ref::id),
-        );
+        let is_packed_there = guests.is_some_and(|each| !each.is_loose);
+        let tip = guests.and_then(Ref::id);
         let is_absent = guests.is_none();
         let is_safe = match own.id() {
             _ if own.is_symbolic() || guests.is_some_and(|guests| own.is_alike(guests)) => true,
             // The guest may rewrite what it was given, but a repository that it began anew is another one.
-            Some(id) if is_unchanged => self.has_object(id) || self.shares_history_with(id),
+            Some(id) if is_unchanged => {
+                self.has_object(id) || self.commits.has_reachable_ancestor(id, &self.theirs)
+            }
             None => is_unchanged,
             Some(id) if tip.is_some_and(|tip| self.commits.descends(tip, id)) => true,
             Some(id) => {
@@ -148,9 +148,5 @@ impl Pair<'_> {
         self.files.contains_key(&*loose)
             || self.commits.has_arrived(id)
             || self.files.iter().any(is_shared_pack)
-    }
-
-    fn shares_history_with(&mut self, id: ObjectId) -> bool {
-        self.commits.has_reachable_ancestor(id, &self.theirs)
     }
 }

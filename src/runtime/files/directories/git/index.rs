@@ -9,9 +9,11 @@ use sha2::{Digest, Sha256};
 
 use super::layout::check_name;
 use crate::provider::MAX_PATH_BYTES;
+use crate::runtime::files::directories::host_tree::read_start;
 
 /// About two million files.
 pub const MAX_BYTES: u64 = 256 << 20;
+const SIGNATURE: &[u8; 4] = b"DIRC";
 const HEADER_BYTES: usize = 12;
 /// An entry's times, ids, mode and size.
 const STAT_BYTES: usize = 40;
@@ -96,9 +98,11 @@ fn number(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_be_bytes)
 }
 
+/// `None` for a file that only has the name, which may be a large one.
 pub fn read(path: &Path) -> Option<Vec<u8>> {
+    let start = read_start(path, 0, SIGNATURE.len() as u64).ok()?;
     let fits = std::fs::metadata(path).ok()?.len() <= MAX_BYTES;
-    fits.then(|| std::fs::read(path).ok())?
+    (fits && start.starts_with(SIGNATURE)).then(|| std::fs::read(path).ok())?
 }
 
 /// Stays the same for as long as what is staged does.
@@ -144,7 +148,7 @@ mod tests {
         let mut entry = vec![0; STAT_BYTES + 20 + 2 + 1];
         entry[24..28].copy_from_slice(&0o100_644_u32.to_be_bytes());
         entry.extend(added.iter().chain(&[0]));
-        let header = [*b"DIRC", 4_u32.to_be_bytes(), count.to_be_bytes()].concat();
+        let header = [*SIGNATURE, 4_u32.to_be_bytes(), count.to_be_bytes()].concat();
         [header, entry.repeat(count as usize), vec![0; 20]].concat()
     }
 
