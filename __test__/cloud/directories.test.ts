@@ -36,7 +36,7 @@ test.each([[3, BUSYBOX], [4, MINIMAL]])("600 small files take %i commands, whate
   const env = { PATH: "/nowhere", IFS: "/1", SHELLOPTS: "noclobber", LC_ALL: "none", LD_DEBUG: "help", p0: "/wrong", c1: "wrong", written: "7" };
   const sandbox = await ownSandbox({ env }, { image });
   const files = smallFiles("/var/tmp/new", 600);
-  // The first upload on a connection asks who the user is.
+  // The first upload to a sandbox asks who the user is.
   await sandbox.runtime.uploadFile(sandbox.handle, Buffer.from(""), "/first");
   expect(await requestsOf(() => sandbox.runtime.uploadBundle(sandbox.handle, { files }))).toEqual({ commands, fileRequests: 0 });
   await expectWritten(sandbox, files.filter((_, index) => index % 17 === 0 || index < 2));

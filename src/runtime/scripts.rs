@@ -12,6 +12,8 @@ use crate::provider::{AgentAccess, Connection, ExecOutput, ExecRequest, Owner, R
 /// How long a script of ours that does little may take.
 pub(super) const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
 
+const MAX_REMEMBERED_USERS: usize = 4096;
+
 pub(super) fn answer(output: &ExecOutput) -> Cow<'_, str> {
     String::from_utf8_lossy(&output.stdout)
 }
@@ -97,18 +99,30 @@ impl Context {
         connection: &dyn Connection,
         access: AgentAccess,
     ) -> Result<Owner> {
+        let agent = access.to(connection);
         let ask = || async {
+            if let Some(user) = self.users.lock().get(&agent.fingerprint) {
+                return Ok(*user);
+            }
             let output = connection.exec(self.script(calls::ids())).await?;
             match ids_in(&output) {
                 // A shell that succeeds without running our script would run no command either.
                 Err(_) if output.code == Some(0) => Ok(Owner::default()),
-                ids => ids,
+                ids => ids.inspect(|user| self.remember_user(&agent.fingerprint, *user)),
             }
         };
-        match access.to(connection).user.get_or_try_init(ask).await {
+        match agent.user.get_or_try_init(ask).await {
             Err(error) if never_started(&error) => Ok(Owner::default()),
             ids => ids.copied(),
         }
+    }
+
+    fn remember_user(&self, fingerprint: &str, user: Owner) {
+        let mut users = self.users.lock();
+        if users.len() >= MAX_REMEMBERED_USERS {
+            users.clear();
+        }
+        users.insert(fingerprint.to_owned(), user);
     }
 
     /// Only the guest can turn a user's name into ids.

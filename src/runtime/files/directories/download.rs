@@ -98,7 +98,7 @@ pub async fn run(
     // Now, so that an edit which is made during the download still counts as one.
     let skipped = plan.items.iter().filter(|item| item.action != Action::Send);
     let skipped = skipped.filter_map(|item| Some((item.path.clone(), item.old?)));
-    let mut copied = (baseline.describe(host.clone(), skipped.collect(), false)).await?;
+    let mut copied = (baseline.describe(host, skipped.collect(), Direction::Down)).await?;
 
     let bytes = Quota::new(limits.max_bytes, "bytes", "Raise `maxBytes` to allow more");
     let download = Download {
@@ -198,20 +198,26 @@ async fn describe_draft(
     draft: &DraftTree,
     plan: &Plan,
     baseline: &Baseline,
-    mut matches: Option<&mut Matches<'_>>,
+    matches: Option<&mut Matches<'_>>,
 ) -> Result<Vec<(String, Entry)>> {
-    let (tree, mut arrived) = (HostTree(draft.path()), Vec::new());
-    let paths = plan.to_send().map(|item| item.path.clone()).collect();
-    for (item, copy) in plan.to_send().zip(tree.nodes(paths).await?) {
-        let Some(copy) = copy else {
-            continue;
-        };
-        if let Some(matches) = matches.as_mut().filter(|_| !item.is_folder()) {
-            matches.note_copy(item, copy.version);
+    let tree = HostTree(draft.path());
+    if let Some(matches) = matches {
+        let copies = || plan.to_send().filter(|item| !item.is_folder());
+        let paths = copies().map(|item| item.path.clone()).collect();
+        for (item, copy) in copies().zip(tree.nodes(paths).await?) {
+            matches.note_copy(item, copy.and_then(|copy| copy.version));
         }
-        arrived.push((item.path.clone(), copy));
     }
-    baseline.describe(tree, arrived, false).await
+    // The versions in the plan are the guest's.
+    let as_copied = |item: &Item| Node {
+        version: None,
+        ..item.node
+    };
+    let arrived = plan
+        .to_send()
+        .map(|item| (item.path.clone(), as_copied(item)))
+        .collect();
+    baseline.describe(&tree, arrived, Direction::Down).await
 }
 
 fn check_names_for_windows(guest: &GuestTree, plan: &Plan) -> Result<()> {

@@ -8,16 +8,21 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub(super) use self::digest::are_alike;
 use self::digest::{short_digest, short_digest_of};
 pub use self::store::{baselines_of, forget_copies, take_turn};
+use super::compare::Direction;
 use super::host_tree::HostTree;
 use super::tree::parents;
 use crate::error::Result;
 use crate::provider::{Node, NodeKind, blocking, is_within, join};
+
+const FILES_PER_BATCH: usize = 256;
+const BATCHES_AT_ONCE: usize = 4;
 
 type Entries = BTreeMap<String, Entry>;
 
@@ -173,35 +178,58 @@ impl Baseline {
     }
 
     /// The entries for what `tree` has at these paths, each given with what a listing of `tree` said.
-    /// One that cannot be read gets none, and so will count as the host's own.
+    /// One that cannot be read, or has changed since, gets none, and so will count as the host's own.
     pub async fn describe(
         &self,
-        tree: HostTree,
-        nodes: Vec<(String, Node)>,
-        is_upload: bool,
+        tree: &HostTree,
+        mut nodes: Vec<(String, Node)>,
+        direction: Direction,
     ) -> Result<Vec<(String, Entry)>> {
-        let baseline = self.clone();
-        let describe = move |(path, node): (String, Node)| {
-            if node.kind == NodeKind::Folder {
-                return Some((path, Entry::Folder));
-            }
-            let known = baseline.get(&path).and_then(Entry::content);
-            let content = match known.filter(|known| known.1.is_some() && known.1 == node.version) {
-                Some(known) => known,
-                None => Content(short_digest(&tree.path(&path)).ok()?, node.version),
+        // A download neither replaces nor removes a repository's objects.
+        nodes.retain(|(path, _)| !path.contains(".git/objects/"));
+        let describe_some = |some: Vec<(String, Node)>| {
+            let (baseline, tree) = (self.clone(), tree.clone());
+            let describe = move |(path, node): (String, Node)| {
+                let entry = baseline.entry_for(&tree, &path, node, direction)?;
+                Some((path, entry))
             };
-            if is_upload || baseline.was_uploaded(&path) {
-                Some((path, Entry::Uploaded(content)))
-            } else {
-                Some((path, Entry::Downloaded(content)))
+            blocking(move || Ok(some.into_iter().filter_map(describe).collect::<Vec<_>>()))
+        };
+        let batches: Vec<_> = stream::iter(nodes)
+            .chunks(FILES_PER_BATCH)
+            .map(describe_some)
+            .collect()
+            .await;
+        stream::iter(batches)
+            .buffer_unordered(BATCHES_AT_ONCE)
+            .try_concat()
+            .await
+    }
+
+    fn entry_for(
+        &self,
+        tree: &HostTree,
+        path: &str,
+        node: Node,
+        direction: Direction,
+    ) -> Option<Entry> {
+        if node.kind == NodeKind::Folder {
+            return Some(Entry::Folder);
+        }
+        let (known, version) = (self.get(path).and_then(Entry::content), node.version);
+        let content = match known.filter(|known| version.is_some() && known.1 == version) {
+            Some(known) => known,
+            None => {
+                let digest = short_digest(&tree.path(path)).ok()?;
+                let is_as_listed = version.is_none() || tree.node(path)?.version == version;
+                is_as_listed.then_some(Content(digest, version))?
             }
         };
-        // A download neither replaces nor removes a repository's objects.
-        let wanted = nodes
-            .into_iter()
-            .filter(|(path, _)| !path.contains(".git/objects/"));
-        let entries = wanted.filter_map(describe);
-        blocking(move || Ok(entries.collect())).await
+        if direction == Direction::Up || self.was_uploaded(path) {
+            Some(Entry::Uploaded(content))
+        } else {
+            Some(Entry::Downloaded(content))
+        }
     }
 
     /// Notes that a first upload has begun. If it is cut short, no file of the host counts as given.

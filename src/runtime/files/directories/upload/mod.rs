@@ -83,16 +83,14 @@ pub async fn run(
         let rules = Rules::around(host, options.gitignore.as_ref()).await?;
         let mut plan = Plan::scan(host, rules, transfer, None).await?;
         check_self_contained(host, &mut plan, transfer).await?;
-        // Before anything is sent, so that an edit which is made meanwhile still counts as one.
-        let baseline = Baseline::load(baselines, host, guest_dir).await?;
-        let nodes = plan.items.iter().map(|item| (item.path.clone(), item.node));
-        let copied = baseline
-            .describe(host.clone(), nodes.collect(), true)
-            .await?;
-        Ok((plan, baseline, copied))
+        Ok((plan, Baseline::load(baselines, host, guest_dir).await?))
     };
-    let ((mut plan, baseline, copied), top, (old_top, mut matches, ())) =
+    let ((mut plan, baseline), top, (old_top, mut matches, ())) =
         try_join3(on_host, host.top(), in_guest).await?;
+    // A file without a version could be edited unnoticed between its sending and its reading.
+    let nodes = plan.items.iter().map(|item| (item.path.clone(), item.node));
+    let (settled, fresh) = nodes.partition(|(_, node)| node.version.is_some());
+    let mut copied = baseline.describe(host, fresh, Direction::Up).await?;
     let mut omitted = HashSet::new();
     match old_top {
         Some(old) if old.kind != NodeKind::Folder => return Err(not_a_folder(guest_dir)),
@@ -116,13 +114,15 @@ pub async fn run(
         has_old_tree: old_top.is_some(),
     };
     baseline.begin().await?;
-    if options.atomic {
-        upload
-            .atomically(inode.unwrap_or_default(), matches)
-            .await?;
-    } else {
-        upload.in_place(matches).await?;
-    }
+    let sent = async {
+        if options.atomic {
+            upload.atomically(inode.unwrap_or_default(), matches).await
+        } else {
+            upload.in_place(matches).await
+        }
+    };
+    let ((), described) = try_join(sent, baseline.describe(host, settled, Direction::Up)).await?;
+    copied.extend(described);
     let changes = Changes {
         copied,
         left_out: plan.left_out,
