@@ -90,6 +90,13 @@ impl Files {
             return Ok((None, None));
         }
         let (folders, existing) = join(folders, stat(&self.client, path)).await;
+        // The open will fail for the same reason, and its error names the file.
+        if folders
+            .as_ref()
+            .is_err_and(|error: &Error| error.errno() == Some("ENOTDIR"))
+        {
+            return Ok((None, None));
+        }
         Ok(match (folders.and(existing)?, owner) {
             // A device is written to, and stays as it is.
             (Some(existing), _) if existing.kind != "file" => (None, None),
