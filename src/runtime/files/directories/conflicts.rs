@@ -6,7 +6,7 @@ use super::baseline::{Baseline, History, are_alike};
 use super::git::{Checkouts, Guard, Part};
 use super::host_tree::HostTree;
 use super::plan::Plan;
-use super::tree::parents;
+use super::tree::{parents, with_parents};
 use crate::error::{Error, Result};
 
 /// The message names no more than these. The error's `paths` has them all.
@@ -31,10 +31,7 @@ impl Review<'_> {
         for item in self.plan.to_send().filter(|item| !item.is_folder()) {
             let path = item.path.as_str();
             // What gives way to it is judged as a removal.
-            if parents(path)
-                .chain([path])
-                .any(|each| removed.contains(each))
-            {
+            if with_parents(path).any(|each| removed.contains(each)) {
                 continue;
             }
             // The file system is asked, since it may take another name for this one.

@@ -10,7 +10,6 @@ use super::archive::{self, BATCHES_AT_ONCE};
 use super::arrival::{Arrival, take_back};
 use super::baseline::{Baseline, Changes, Entry, take_turn};
 use super::compare::{Direction, Matches};
-
 use super::draft::{DraftTree, Finish, kept_bits};
 use super::git::{Guard, point_submodules_home};
 use super::gitignore::Rules;

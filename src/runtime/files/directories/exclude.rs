@@ -1,9 +1,10 @@
 //! The `exclude` option.
 
-use std::path::{MAIN_SEPARATOR, Path};
+use std::path::Path;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+use super::host_tree::path_from;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -77,8 +78,8 @@ fn readings(typed: &str, folders: &[String], field: &str) -> Result<Vec<String>>
 /// For a path that lies beneath one of `folders`, the way from there, with a `/` before it.
 pub(super) fn from_top_folder(path: &str, folders: &[String]) -> Vec<String> {
     let beneath = |folder: &String| {
-        let rest = Path::new(path).strip_prefix(folder).ok()?.to_str()?;
-        (!rest.is_empty()).then(|| format!("/{}", rest.replace(MAIN_SEPARATOR, "/")))
+        let rest = path_from(Path::new(folder), Path::new(path))?;
+        (!rest.is_empty()).then(|| format!("/{rest}"))
     };
     folders.iter().filter_map(beneath).collect()
 }

@@ -147,6 +147,12 @@ pub(super) fn real_path(path: &Path) -> PathBuf {
     real.unwrap_or_else(|| path.to_owned())
 }
 
+/// The way from `folder` to a path in it, with `/` between its names on every platform.
+pub(super) fn path_from(folder: &Path, path: &Path) -> Option<String> {
+    let rest = path.strip_prefix(folder).ok()?.to_str()?;
+    Some(rest.replace(std::path::MAIN_SEPARATOR, "/"))
+}
+
 pub(super) fn is_executable(metadata: &Metadata) -> bool {
     mode_of(metadata) & 0o100 != 0
 }
@@ -158,6 +164,12 @@ pub(super) fn read_start(path: &Path, expected_bytes: u64, max_bytes: u64) -> Re
     let read = File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut content));
     read.map(|_| content)
         .map_err(|error| Error::host_io(path, error))
+}
+
+/// `None` if the file cannot be read, or is larger than `max_bytes`.
+pub(super) fn read_whole(path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+    let content = read_start(path, 0, max_bytes).ok()?;
+    (content.len() as u64 <= max_bytes).then_some(content)
 }
 
 pub(super) fn digest_of(path: &Path) -> io::Result<String> {

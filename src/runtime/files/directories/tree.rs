@@ -72,3 +72,8 @@ pub(super) fn split(path: &str) -> (&str, &str) {
 pub(super) fn parents(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(slash, _)| &path[..slash])
 }
+
+/// `path` itself, and then its [`parents`].
+pub(super) fn with_parents(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::once(path).chain(parents(path))
+}

@@ -17,7 +17,7 @@ use self::digest::{short_digest, short_digest_of};
 pub use self::store::{baselines_of, forget_copies, take_turn};
 use super::compare::Direction;
 use super::host_tree::HostTree;
-use super::tree::parents;
+use super::tree::{parents, with_parents};
 use crate::error::Result;
 use crate::provider::{Node, NodeKind, blocking, is_within, join};
 
@@ -266,8 +266,7 @@ impl Changes {
                 _ => {}
             }
             // What the guest made stays its own, though an upload ignores it.
-            let is_left_out =
-                || (parents(path).chain([path])).any(|each| self.left_out.contains(each));
+            let is_left_out = || with_parents(path).any(|each| self.left_out.contains(each));
             !self.is_whole || (matches!(entry, Entry::Downloaded(_)) && is_left_out())
         });
         for path in self.removed {

@@ -11,7 +11,7 @@ use gix::index::entry::{Stat, stat};
 use gix::objs::{Kind, compute_hash, compute_stream_hash};
 
 use super::layout::DOT_GIT;
-use crate::runtime::files::directories::host_tree::HostTree;
+use crate::runtime::files::directories::host_tree::{HostTree, path_from};
 
 /// Its calls block.
 pub struct Checkouts<'a> {
@@ -92,14 +92,9 @@ impl States {
 }
 
 impl Checkout {
-    fn path_to(&self, file: &Path) -> Option<String> {
-        let path = file.strip_prefix(&self.top).ok()?.to_str()?;
-        Some(path.replace(std::path::MAIN_SEPARATOR, "/"))
-    }
-
     /// A folder in which it tracks nothing, such as one for reports, is no part of it.
     fn reaches(&self, folder: &Path) -> bool {
-        match (self.path_to(folder), &self.states) {
+        match (path_from(&self.top, folder), &self.states) {
             (Some(path), Some(states)) if !path.is_empty() => {
                 states.index.path_is_directory(path.as_bytes().as_bstr())
             }
@@ -108,7 +103,7 @@ impl Checkout {
     }
 
     fn is_committed(&self, file: &Path) -> Option<bool> {
-        let (States { index, head }, path) = (self.states.as_ref()?, self.path_to(file)?);
+        let (States { index, head }, path) = (self.states.as_ref()?, path_from(&self.top, file)?);
         let committed = head.entry_by_path(path.as_bytes().as_bstr())?.id;
         // A filter, as for line ends, makes a clean file differ from its blob. The index knows better.
         let now = Stat::from_fs(&gix::index::fs::Metadata::from_path_no_follow(file).ok()?).ok()?;

@@ -8,14 +8,13 @@ use gix::config::file::Metadata;
 use gix::hash::Kind;
 use gix::url::Scheme;
 
-use crate::runtime::files::directories::host_tree::read_start;
+use crate::runtime::files::directories::host_tree::read_whole;
 
 const MAX_BYTES: u64 = 1 << 20;
 
 fn read(path: &Path) -> Option<File> {
-    let content = read_start(path, 0, MAX_BYTES).ok()?;
-    let file = File::from_bytes_no_includes(&content, Metadata::api(), Default::default());
-    file.ok().filter(|_| content.len() as u64 <= MAX_BYTES)
+    let content = read_whole(path, MAX_BYTES)?;
+    File::from_bytes_no_includes(&content, Metadata::api(), Default::default()).ok()
 }
 
 pub fn hash_of(config: &Path) -> Kind {

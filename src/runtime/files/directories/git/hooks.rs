@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use gix::bstr::ByteSlice;
 
 use super::layout::{DOT_GIT, fold};
-use crate::runtime::files::directories::host_tree::{HostTree, real_path};
+use crate::runtime::files::directories::host_tree::{HostTree, path_from, real_path};
 
 /// Folded paths from the top folder, for its own repository and for those at `work_trees`. This blocks.
 pub fn trusted_paths<'a>(
@@ -18,9 +18,7 @@ pub fn trusted_paths<'a>(
     folders.sort_unstable();
     folders.dedup();
     let inside = |path: PathBuf| {
-        let real = real_path(&path);
-        let path = real.strip_prefix(&host.0).ok()?.to_str()?;
-        let path = fold(&path.replace(std::path::MAIN_SEPARATOR, "/"));
+        let path = fold(&path_from(&host.0, &real_path(&path))?);
         // The guard has rules of its own for `.git`.
         let is_elsewhere = !path.is_empty() && !path.split('/').any(|name| name == DOT_GIT);
         is_elsewhere.then_some(path)

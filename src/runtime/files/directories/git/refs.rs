@@ -10,7 +10,7 @@ use gix::refs::{Target, packed};
 
 use super::layout::Part;
 use crate::provider::join;
-use crate::runtime::files::directories::host_tree::read_start;
+use crate::runtime::files::directories::host_tree::read_whole;
 
 pub const PACKED: &str = "packed-refs";
 pub const HEAD: &str = "HEAD";
@@ -37,11 +37,6 @@ enum Value {
 
 pub fn read_loose(file: &Path) -> Option<Vec<u8>> {
     read_whole(file, MAX_LOOSE_BYTES)
-}
-
-pub fn read_whole(file: &Path, max_bytes: u64) -> Option<Vec<u8>> {
-    let content = read_start(file, 0, max_bytes).ok()?;
-    (content.len() as u64 <= max_bytes).then_some(content)
 }
 
 fn parse_loose(content: &[u8], hash: Kind) -> Option<Target> {

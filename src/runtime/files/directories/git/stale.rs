@@ -8,7 +8,7 @@ use super::refs::{HEAD, PACKED, Refs};
 use crate::provider::join;
 use crate::runtime::files::directories::host_tree::HostTree;
 use crate::runtime::files::directories::plan::Plan;
-use crate::runtime::files::directories::tree::{parents, split};
+use crate::runtime::files::directories::tree::{split, with_parents};
 
 pub fn git_dirs_in(plan: &Plan) -> Vec<String> {
     let named = plan.items.iter().map(|item| split(&item.path));
@@ -26,7 +26,7 @@ pub fn stale_paths(host: &HostTree, git_dirs: &[String]) -> HashSet<String> {
         let hash = config::hash_of(&host.path(&join(git_dir, "config")));
         let packed = (PACKED.to_owned(), host.path(&join(git_dir, PACKED)));
         let refs = Refs::read([packed].into_iter(), hash);
-        let names = (refs.0.keys()).flat_map(|name| parents(name).chain([name.as_str()]));
+        let names = (refs.0.keys()).flat_map(|name| with_parents(name));
         let names = names.filter(|name| name.starts_with("refs/"));
         paths.extend(names.chain(MERGE_FILES).map(|name| join(git_dir, name)));
     }

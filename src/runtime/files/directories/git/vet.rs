@@ -12,7 +12,7 @@ use super::{config, index, refs};
 use crate::error::{Error, Result};
 use crate::provider::{NodeKind, join};
 use crate::runtime::files::directories::baseline::are_alike;
-use crate::runtime::files::directories::host_tree::{HostTree, read_start};
+use crate::runtime::files::directories::host_tree::{HostTree, read_start, read_whole};
 use crate::runtime::files::directories::plan::Plan;
 use crate::runtime::files::directories::tree::split;
 
@@ -119,7 +119,7 @@ fn cut_off_commits(
     hash: gix::hash::Kind,
 ) -> Option<Vec<u8>> {
     let listed = |tree: &HostTree| {
-        let text = refs::read_whole(
+        let text = read_whole(
             &tree.path(&join(git_dir, "shallow")),
             refs::MAX_PACKED_BYTES,
         )?;
