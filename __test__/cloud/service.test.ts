@@ -53,7 +53,8 @@ describe.concurrent("a status that we do not know", () => {
     await cloud.cutConnections();
     await expect(lease.release()).rejects.toMatchObject({ code: "sandboxNotRunning" });
     await cloud.show(handle.id, {});
-    await runtime.exec(handle, ": >/go");
+    // A call may still join a dial of the waiter's that has seen the other status.
+    await eventually(() => outputOf({ runtime, handle }, ": >/go")).toBe("");
     expect(await waited).toEqual({ exitCode: 0, reason: "exited" });
   });
 

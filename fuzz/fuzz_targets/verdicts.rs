@@ -5,7 +5,7 @@ use relay_fuzz::error::summary;
 use relay_fuzz::guest::lease;
 use relay_fuzz::guest::session::directory_name;
 use relay_fuzz::guest::verdict::{self, Admission, LogFile, Status, WriteAnswer};
-use relay_fuzz::guest::{folder, fs};
+use relay_fuzz::guest::folder;
 
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
@@ -43,7 +43,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if verdict::write(&answer) == Some(WriteAnswer::Written) {
         assert_eq!(line, "WRITTEN");
     }
-    assert!(!verdict::takes_default_action(&answer, 15) || answer.lines().count() == 3);
     if let Some(dumped) = verdict::hex_dump(&answer) {
         let digits = bytes.iter().filter(|byte| byte.is_ascii_hexdigit());
         assert_eq!(dumped.len() * 2, digits.count());
@@ -51,7 +50,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some((_, entries)) = folder::parse_survey(bytes) {
         assert!(bytes.ends_with(b"end\n") && entries.len() <= answer.matches("//\n").count());
     }
-    assert!(fs::parse_stat(&answer).is_none() || answer.matches('|').count() >= 3);
-    assert!(fs::parse_list(bytes).len() <= bytes.len());
     assert!(summary(&answer).encode_utf16().count() <= 201);
 });

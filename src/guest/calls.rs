@@ -151,22 +151,6 @@ pub fn is_original(argv: &Argv) -> bool {
     matches!(argv[2].as_str(), "msb-admit" | "msb-status" | "msb-log")
 }
 
-pub fn ids() -> Argv {
-    argv(script!("ids.sh"), "msb-ids", &[])
-}
-
-pub fn workdir() -> Argv {
-    argv(script!("workdir.sh"), "msb-workdir", &[])
-}
-
-pub fn bundle() -> Argv {
-    argv(script!("bundle.sh"), "msb-bundle", &[])
-}
-
-pub fn bundle_of_new_files() -> Argv {
-    argv(script!("bundle-new.sh"), "msb-bundle-new", &[])
-}
-
 /// Prints the path of the agent's one descriptor of this file.
 pub fn find_open_file(path: &str) -> Argv {
     argv(script!("chunk.sh"), "msb-chunk", &[path])
@@ -191,28 +175,6 @@ pub fn stage(folders: &[String]) -> Argv {
 
 pub fn unstage(folders: &[String]) -> Argv {
     [&argv(script!("unstage.sh"), "msb-unstage", &[]), folders].concat()
-}
-
-/// Runs a command on pipes of the user's own. `None` for a shell that may not speak our language.
-pub fn with_own_streams(
-    shell: &str,
-    command: &str,
-    has_stdin: bool,
-    env: &[String],
-) -> Option<Argv> {
-    let flags = match shell.rsplit('/').next()? {
-        "sh" | "ash" | "dash" => None,
-        // So that the file in BASH_ENV is read once, by the command's shell.
-        "bash" => Some("--posix".to_owned()),
-        _ => return None,
-    };
-    let level = env.iter().find_map(|pair| pair.strip_prefix("SHLVL="));
-    let call = argv(
-        script!("streams.sh"),
-        shell,
-        &[command, flag(has_stdin), level.unwrap_or_default()],
-    );
-    Some(flags.into_iter().chain(call).collect())
 }
 
 pub fn read(path: &str, offset: u64, len: u64) -> Argv {
@@ -297,45 +259,6 @@ pub fn write(run_dir: &str, age: Duration, message: Option<&Receipt>) -> Argv {
     call
 }
 
-pub fn spawn(program: &str, args: &[String], has_tty: bool) -> Argv {
-    [
-        &argv(script!("spawn.sh"), "sh", &[flag(has_tty), program]),
-        args,
-    ]
-    .concat()
-}
-
-pub fn pump_in(pid: u32, has_tty: bool) -> Argv {
-    let text = script!("pump-in.sh");
-    argv(
-        text,
-        "msb-pump",
-        &[&pid.to_string(), if has_tty { text } else { "" }],
-    )
-}
-
-pub fn pump_out(pid: u32, is_stderr: bool) -> Argv {
-    let descriptor = if is_stderr { "5" } else { "4" };
-    argv(
-        script!("pump-out.sh"),
-        "msb-pump",
-        &[&pid.to_string(), descriptor],
-    )
-}
-
-/// `pid` is the process's, while it lives.
-pub fn signal(tag: u64, pid: Option<u32>, signal: u8, to_tree: bool) -> Argv {
-    let pid = pid.map_or("none".to_owned(), |pid| pid.to_string());
-    let args = [
-        PROC,
-        &tag.to_string(),
-        &pid,
-        &signal.to_string(),
-        flag(to_tree),
-    ];
-    argv(script!("signal.sh"), "msb-signal", &args)
-}
-
 /// So that it is carried through whatever becomes of the caller.
 fn detached(shell: &str, call: Argv) -> Argv {
     [argv(script!("detach.sh"), "msb-detach", &[shell]), call].concat()
@@ -344,11 +267,6 @@ fn detached(shell: &str, call: Argv) -> Argv {
 pub fn kill(run_dir: &str, shell: &str, grace: Duration) -> Argv {
     let args = [run_dir, PROC, "killed", &centiseconds(grace)];
     detached(shell, argv(script!("kill.sh"), "msb-kill", &args))
-}
-
-pub fn sweep(tag: u64, shell: &str, grace: Duration) -> Argv {
-    let args = [PROC, &tag.to_string(), &centiseconds(grace)];
-    detached(shell, argv(script!("sweep.sh"), "msb-sweep", &args))
 }
 
 pub fn remove(run_dir: &str) -> Argv {

@@ -25,50 +25,35 @@ pub fn ending(error: &str) -> Option<&'static str> {
     name(number.parse().ok()?)
 }
 
-/// What glibc and musl call the errors of file calls, and GNU `rmdir` one of them.
-const TEXTS: [(&str, &str); 32] = [
-    ("Operation not permitted", "EPERM"),
-    ("No such file or directory", "ENOENT"),
-    ("Input/output error", "EIO"),
-    ("I/O error", "EIO"),
-    ("No such device or address", "ENXIO"),
-    ("Cannot allocate memory", "ENOMEM"),
-    ("Out of memory", "ENOMEM"),
-    ("Permission denied", "EACCES"),
-    ("Device or resource busy", "EBUSY"),
-    ("Resource busy", "EBUSY"),
-    ("File exists", "EEXIST"),
-    ("No such device", "ENODEV"),
-    ("Not a directory", "ENOTDIR"),
-    ("Symbolic link not followed", "ENOTDIR"),
-    ("Is a directory", "EISDIR"),
-    ("Invalid argument", "EINVAL"),
-    ("Too many open files in system", "ENFILE"),
-    ("Text file busy", "ETXTBSY"),
-    ("File too large", "EFBIG"),
-    ("No space left on device", "ENOSPC"),
-    ("Read-only file system", "EROFS"),
-    ("Too many links", "EMLINK"),
-    ("File name too long", "ENAMETOOLONG"),
-    ("Filename too long", "ENAMETOOLONG"),
-    ("Directory not empty", "ENOTEMPTY"),
-    ("Too many levels of symbolic links", "ELOOP"),
-    ("Symbolic link loop", "ELOOP"),
-    ("Operation not supported", "ENOTSUP"),
-    ("Not supported", "ENOTSUP"),
-    ("Stale file handle", "ESTALE"),
-    ("Disk quota exceeded", "EDQUOT"),
-    ("Quota exceeded", "EDQUOT"),
-];
-
-/// The first error that a line ends in, by its name or its text in the C locale.
-pub fn told_in(stderr: &str) -> Option<&'static str> {
-    stderr.lines().find_map(|line| {
-        let (_, end) = line.rsplit_once(": ")?;
-        let by_text = TEXTS.iter().find(|(text, _)| *text == end);
-        let by_name = || (NAMES.split_whitespace()).find(|name| *name == end && end != "-");
-        by_text.map(|(_, name)| *name).or_else(by_name)
-    })
+/// What an error means, in the C library's words. For a rare one, that is left to its name.
+pub fn meaning(name: &'static str) -> &'static str {
+    match name {
+        "EPERM" => "Operation not permitted",
+        "ENOENT" => "No such file or directory",
+        "EIO" => "Input/output error",
+        "ENOEXEC" => "Exec format error",
+        "EAGAIN" => "Resource temporarily unavailable",
+        "ENOMEM" => "Cannot allocate memory",
+        "EACCES" => "Permission denied",
+        "EBUSY" => "Device or resource busy",
+        "EEXIST" => "File exists",
+        "ENOTDIR" => "Not a directory",
+        "EISDIR" => "Is a directory",
+        "EINVAL" => "Invalid argument",
+        "EMFILE" => "Too many open files",
+        "ETXTBSY" => "Text file busy",
+        "EFBIG" => "File too large",
+        "ENOSPC" => "No space left on device",
+        "EROFS" => "Read-only file system",
+        "EPIPE" => "Broken pipe",
+        "ENAMETOOLONG" => "File name too long",
+        "ELOOP" => "Too many levels of symbolic links",
+        "ECONNRESET" => "Connection reset by peer",
+        "ETIMEDOUT" => "Connection timed out",
+        "ECONNREFUSED" => "Connection refused",
+        "EDQUOT" => "Disk quota exceeded",
+        _ => name,
+    }
 }
 
 #[cfg(test)]
@@ -86,15 +71,5 @@ mod tests {
     fn an_error_is_known_by_the_end_of_its_line() {
         let errors = ["open: gone (os error 2)", "open (os error 2): x"];
         assert_eq!(errors.map(ending), [Some("ENOENT"), None]);
-        let lines = [
-            "rm: a: Is a directory",
-            "x: y\nsh: a: ELOOP",
-            "a: -",
-            "EIO: a",
-        ];
-        assert_eq!(
-            lines.map(told_in),
-            [Some("EISDIR"), Some("ELOOP"), None, None]
-        );
     }
 }

@@ -3,8 +3,26 @@
 use std::collections::HashMap;
 
 use super::calls::{Argv, argv};
-use super::fs::{Time, parse_time};
 use super::script::script;
+
+pub const TYPE_BITS: u32 = 0o170_000;
+pub const FILE: u32 = 0o100_000;
+pub const FOLDER: u32 = 0o040_000;
+pub const LINK: u32 = 0o120_000;
+
+/// Seconds since 1970, and nanoseconds.
+pub type Time = (i64, u32);
+
+/// `SECONDS DATE TIME.NANOSECONDS ZONE`. busybox prints a time before 1970 without its sign.
+pub(super) fn parse_time(text: &str) -> Option<Time> {
+    let (seconds, date) = text.split_once(' ')?;
+    let unsigned = || seconds.parse().map(u64::cast_signed);
+    let nanoseconds = date.split_once('.').and_then(|(_, rest)| rest.get(..9));
+    Some((
+        seconds.parse().or_else(|_| unsigned()).ok()?,
+        nanoseconds.map_or(Ok(0), str::parse).ok()?,
+    ))
+}
 
 fn call(name: &str, folder: &str, rest: impl IntoIterator<Item = String>) -> Argv {
     let mut call = argv(script!("folder.sh"), "msb-folder", &[name, folder]);

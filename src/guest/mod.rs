@@ -4,7 +4,6 @@
 pub mod calls;
 pub mod errno;
 pub mod folder;
-pub mod fs;
 pub mod lease;
 mod script;
 pub mod session;

@@ -6,12 +6,10 @@ macro_rules! parts {
 }
 
 /// Each names only later ones.
-const PARTS: [(&str, &str); 11] = parts!(
-    "copy.sh",
+const PARTS: [(&str, &str); 9] = parts!(
     "pipeline.sh",
     "relay.sh",
     "wrapper.sh",
-    "lib/fs.sh",
     "lib/observe.sh",
     "lib/pipe.sh",
     "lib/tree.sh",

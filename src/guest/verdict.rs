@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{fs, session};
+use super::{folder, session};
 
 /// The public `reason` of a lost run. Callers compare these.
 pub mod lost {
@@ -221,7 +221,7 @@ pub struct ListedRun {
 }
 
 fn moment(text: &str) -> Option<Duration> {
-    let (seconds, nanoseconds) = fs::parse_time(text)?;
+    let (seconds, nanoseconds) = folder::parse_time(text)?;
     Some(Duration::new(
         u32::try_from(seconds).ok()?.into(),
         nanoseconds,
@@ -283,26 +283,6 @@ pub fn write(answer: &str) -> Option<WriteAnswer> {
         "UNUSABLE" => WriteAnswer::Unusable,
         line => WriteAnswer::NotRunning(status(line)?),
     })
-}
-
-/// Whether a live process neither blocks, ignores nor catches a signal, by its three masks.
-pub fn takes_default_action(masks: &str, signal: u8) -> bool {
-    let is_clear =
-        |mask| u64::from_str_radix(mask, 16).is_ok_and(|mask| mask >> (signal - 1) & 1 == 0);
-    masks.lines().count() == 3 && masks.lines().all(is_clear)
-}
-
-/// A uid and a gid.
-pub fn ids(answer: &str) -> Option<(u32, u32)> {
-    let mut ids = answer.lines().rev().map(|line| line.parse().ok());
-    let gid = ids.next()??;
-    Some((ids.next()??, gid))
-}
-
-pub fn workdir(answer: &str) -> Option<&str> {
-    answer
-        .strip_suffix('\n')
-        .filter(|path| path.starts_with('/'))
 }
 
 pub fn hex_dump(answer: &str) -> Option<Vec<u8>> {
@@ -439,14 +419,6 @@ mod tests {
             times,
             [[Some(7250), Some(8000)], [None, Some(9000)], [None, None]]
         );
-    }
-
-    #[test]
-    fn a_signal_takes_its_default_action_only_if_no_mask_has_it() {
-        assert!(takes_default_action("0\n2\n8001\n", 15));
-        for masks in ["4000\n0\n0\n", "0\n0\n4002\n", "0\n0\n", "0\nx\n0\n", ""] {
-            assert!(!takes_default_action(masks, 15), "{masks}");
-        }
     }
 
     #[test]

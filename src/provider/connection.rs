@@ -9,23 +9,23 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore, mpsc};
 
-use super::{FileSystem, Identity, Owner, Pairs, Spawner, needs_native};
+use super::native::helper::Helper;
+use super::{FileSystem, Identity, Owner, Pairs, needs_native};
 use crate::budget::Budget;
 use crate::error::Result;
 
-/// The most that [`ExecRequest::stdin`] may hold for a command that might not read it. The agent
+/// The most that [`ExecRequest::stdin`] may hold for a script that might not read it. The agent
 /// stalls every client while a write to stdin blocks, so this much must fit in the pipe unread.
 pub const MAX_INLINE_STDIN_BYTES: usize = 16 * 1024;
 
-/// How long a command waits for the guest to have a descriptor or a process to spare.
+/// How long a script waits for the guest to have a descriptor or a process to spare.
 pub const TURN_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Reaches one boot of a sandbox. It never redials: once it has died, calls fail with
 /// `Error::ConnectionLost`, and the runtime makes another.
 ///
 /// # Cancel safety
-/// On the native provider, dropping `exec` kills its command's process group, or with
-/// [`ExecRequest::sweep_with`] its whole tree.
+/// On the native provider, dropping `exec` kills a command's whole tree, and a script's process group.
 /// An injected SDK has no way to cancel, so there the command runs on.
 #[async_trait]
 pub trait Connection: Send + Sync {
@@ -33,14 +33,14 @@ pub trait Connection: Send + Sync {
 
     fn files(&self) -> &dyn FileSystem;
 
-    /// To a server on the guest's loopback. It includes [`check_sockets`](Self::check_sockets).
-    async fn open_socket(&self, _port: u16, _patience: Budget) -> Result<Arc<dyn Socket>> {
-        Err(needs_native("connect"))
+    /// Starts the helper in the guest, unless it is running.
+    async fn helper(&self) -> Result<Arc<Helper>> {
+        Err(needs_native("spawn"))
     }
 
-    /// Fails if the backend has not shown within `patience` that it carries sockets.
-    async fn check_sockets(&self, _patience: Budget) -> Result<()> {
-        Err(needs_native("forwardPort"))
+    /// Of `user`, or else of the user who runs the sandbox's commands.
+    async fn ids_of(&self, user: Option<&str>) -> Result<Owner> {
+        self.helper().await?.ids_of(user).await
     }
 
     /// Given by the connections of a provider that has [`AgentAccess`](super::AgentAccess).
@@ -67,19 +67,6 @@ pub trait Connection: Send + Sync {
     }
 }
 
-/// A TCP connection inside the guest. Dropping it closes it, after what has been written.
-#[async_trait]
-pub trait Socket: Send + Sync {
-    /// `None` once the server has ended its side.
-    ///
-    /// # Cancel safety
-    /// Dropping this loses nothing.
-    async fn read(&self) -> Result<Option<Bytes>>;
-    /// Waits while the server is behind.
-    async fn write(&self, data: Bytes) -> Result<()>;
-    async fn end(&self) -> Result<()>;
-}
-
 /// While one exists, neither the connection nor its sandbox counts as idle.
 pub type Hold = Box<dyn Send + Sync>;
 
@@ -90,14 +77,10 @@ pub struct Agent {
     pub fingerprint: String,
     /// Set once the folder for durable runs is ready.
     pub state_dir: OnceCell<()>,
-    /// Who runs commands, and where.
+    /// Who runs commands.
     pub user: OnceCell<Owner>,
-    pub workdir: OnceCell<String>,
     /// The owners of run directories that belong to another user.
     pub record_owners: Mutex<HashMap<String, String>>,
-    /// Spawned processes that are being started. Each needs several commands, so a burst of them
-    /// could take all that the agent has, and none would get its last.
-    pub starts: Turns<8>,
     /// Calls of `runtime.fs`, of which a tool may make thousands at once.
     pub file_calls: Turns<32>,
 }
@@ -123,7 +106,7 @@ pub type OnOutput = Arc<dyn Fn(Stream, &[u8]) -> Result<()> + Send + Sync>;
 pub enum Role {
     #[default]
     Plain,
-    /// `args` are `-c` and a caller's command, which may open /dev/stdout and its like.
+    /// `args` are `-c` and a caller's command. On the native provider the helper runs it.
     Command,
     /// A script of ours, which must read no start-up file: a command may have broken those.
     Script,
@@ -147,13 +130,10 @@ pub struct ExecRequest {
     pub user: Option<String>,
     /// From [`new_tag`]. Every process that the command starts inherits it.
     pub tag: Option<u64>,
-    /// Runs the task that kills all that has the `tag`, if the command is cut short.
-    pub sweep_with: Option<Spawner>,
-    /// Followed by end of file, unless there is more `input`.
-    pub stdin: Bytes,
-    /// What the process is sent while it runs. The sender must not outrun it: see `runtime/feed.rs`.
+    /// Followed by end of file, unless there is more `input`. Unset, a command's stdin is /dev/null.
+    pub stdin: Option<Bytes>,
+    /// What a script is sent while it runs. The sender must not outrun it: see `runtime/feed.rs`.
     pub input: Option<Inputs>,
-    pub terminal: Option<Terminal>,
     /// Whether output that is cut may start in the middle of a character.
     pub is_binary: bool,
     /// How much of the end of each stream to keep. Unset, 1 MiB.
@@ -161,39 +141,16 @@ pub struct ExecRequest {
     pub on_output: Option<OnOutput>,
 }
 
-pub enum Input {
-    Stdin(Bytes),
-    /// To the process's group.
-    Signal(u8),
-    Resize(Terminal),
-}
+pub type Inputs = Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<Bytes>>>;
 
-pub type Inputs = Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<Input>>>;
-
-pub fn inputs() -> (mpsc::UnboundedSender<Input>, Inputs) {
+pub fn inputs() -> (mpsc::UnboundedSender<Bytes>, Inputs) {
     let (sender, receiver) = mpsc::unbounded_channel();
     (sender, Arc::new(receiver.into()))
 }
 
-#[derive(Clone, Copy)]
-pub struct Terminal {
-    pub cols: u16,
-    pub rows: u16,
-}
-
-/// Linux's numbers, whatever the host's are.
-pub mod signal {
-    pub const INT: u8 = 2;
-    pub const QUIT: u8 = 3;
-    pub const KILL: u8 = 9;
-    pub const TERM: u8 = 15;
-    pub const CONT: u8 = 18;
-    pub const STOP: u8 = 19;
-}
-
-/// Marks the processes of one command; `lib/tree.sh` says how. As microseconds, over a century.
+/// Marks the processes of one command.
 pub fn new_tag() -> u64 {
-    fastrand::u64(1 << 52..1 << 53)
+    fastrand::u64(guest_protocol::process::TAGS)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -232,10 +189,5 @@ impl ExecRequest {
             script_timeout: Some(Duration::from_secs(30)),
             ..Self::default()
         }
-    }
-
-    /// Kills what has this tag, and has not ended by the end of the grace.
-    pub fn sweep(tag: u64, grace: Duration) -> Self {
-        Self::as_root(crate::guest::calls::sweep(tag, SYSTEM_SHELL, grace))
     }
 }

@@ -6,6 +6,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, StreamExt};
+pub use guest_protocol::Owner;
+use guest_protocol::fs::Actor;
+pub use guest_protocol::fs::FileOwner;
 
 use super::needs_native;
 use crate::error::{Error, Result};
@@ -36,18 +39,23 @@ fn refused<T>() -> Result<T> {
     Err(needs_native("files"))
 }
 
-/// Everything runs as root. Calls made together share their round trips. What comes back is the
+/// All but one run as root. Calls made together share their round trips. What comes back is the
 /// guest's word, and none of it has been checked. Without [`AgentAccess`](super::AgentAccess)
-/// there are only the first three calls, with no mode, owner or `max_bytes`.
+/// there are only the transfers of whole files, with no mode, owner or `max_bytes`.
 #[async_trait]
 #[expect(unused_variables, reason = "a call that is left out is refused")]
 pub trait FileSystem: Send + Sync {
-    /// In order, up to the first that fails: makes each file's folders if it can, then truncates and writes it.
+    /// In order, up to the first that fails: makes each file's folders if it can, then writes it.
     async fn write_files(&self, files: &[BundleFile]) -> Result<()> {
         refused()
     }
 
     async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {
+        refused()
+    }
+
+    /// With the permissions of `user`.
+    async fn read_file_as(&self, user: &Actor, path: &str, follows_link: bool) -> Result<Vec<u8>> {
         refused()
     }
 
@@ -228,12 +236,6 @@ pub enum NodeKind {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Owner {
-    pub uid: u32,
-    pub gid: u32,
-}
-
 pub struct BundleFile {
     pub content: Content,
     pub destination: String,
@@ -241,21 +243,6 @@ pub struct BundleFile {
     pub mode: Option<u32>,
     /// Unset, what is made belongs to root.
     pub owner: Option<FileOwner>,
-}
-
-/// Who gets a file, and the folders that are made for it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum FileOwner {
-    /// A file that exists keeps its owner.
-    IfNew(Owner),
-    Always(Owner),
-}
-
-impl FileOwner {
-    pub fn ids(self) -> Owner {
-        let (Self::IfNew(ids) | Self::Always(ids)) = self;
-        ids
-    }
 }
 
 #[derive(Clone)]

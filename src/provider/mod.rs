@@ -102,6 +102,13 @@ impl AgentAccess {
     pub fn to(self, connection: &dyn Connection) -> &Agent {
         connection.agent().expect("the provider has agent access")
     }
+
+    /// Who runs the sandbox's commands.
+    pub async fn command_user(self, connection: &dyn Connection) -> Result<Owner> {
+        let user = &self.to(connection).user;
+        let ids = user.get_or_try_init(|| connection.ids_of(None)).await;
+        ids.copied()
+    }
 }
 
 /// The holder of a name at the time of a `get`. Where it has an identity, every call here

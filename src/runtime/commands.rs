@@ -5,12 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::connections::Connections;
-use super::staging::{MAX_ARGUMENT_BYTES, check_command_size, stage};
+use super::staging::{MAX_ARGUMENT_BYTES, Staged, check_command_size, stage};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::provider::{
-    ExecOutput, ExecRequest, MAX_INLINE_STDIN_BYTES, OnOutput, Pairs, Role, new_tag,
-};
+use crate::provider::{ExecOutput, ExecRequest, OnOutput, Pairs, Role, new_tag};
 use crate::text::{keep_tail, lossy};
 
 const DEFAULT_OUTPUT_BYTES: usize = 64 << 20;
@@ -93,30 +91,19 @@ impl Commands {
         }
         let connection = connections.connect(name).await?;
 
-        // Each staged file is removed by the shell that has it open, before the command runs.
-        let mut staged = Vec::new();
-        let mut text = command.text;
-        let mut stdin = command.stdin.unwrap_or_default();
-        if stdin.len() > MAX_INLINE_STDIN_BYTES {
-            let file = stage(connections, &connection, &command.user, |_| {
-                std::mem::take(&mut stdin)
-            })
-            .await?;
-            text = format!("exec <{} || exit; {}\n{text}", file.path(), file.removal());
-            staged.push(file);
-        }
+        // A staged command is removed by the shell that has it open, before it runs.
+        let (mut text, mut staged) = (command.text, None);
         if text.len() > MAX_ARGUMENT_BYTES {
             let script = |removal: &str| format!("{removal}\n{text}").into();
             let file = stage(connections, &connection, &command.user, script).await?;
             text = format!(". {}", file.path());
-            staged.push(file);
+            staged = Some(file);
         }
 
         let max_output_bytes = command
             .max_output_bytes
             .or(context.settings.max_output_bytes);
-        let may_be_cut_short =
-            command.timeout.is_some() || command.is_abortable || command.on_output.is_some();
+        let tag = new_tag();
         let request = ExecRequest {
             program: context.settings.shell.clone(),
             args: vec!["-c".to_owned(), text],
@@ -126,17 +113,15 @@ impl Commands {
             is_binary,
             timeout: command.timeout,
             role: Role::Command,
-            tag: may_be_cut_short.then(new_tag),
-            sweep_with: Some(context.spawn.clone()),
-            stdin,
+            tag: Some(tag),
+            stdin: command.stdin,
             max_output_bytes: Some(max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES)),
             on_output: command.on_output.map(|(_, on_output)| on_output),
             ..ExecRequest::default()
         };
-        let output = connections
-            .exec_or_sweep(name, &*connection, request)
-            .await?;
-        staged.into_iter().for_each(|file| file.forget());
+        let outcome = connection.exec(request).await;
+        let output = outcome.inspect_err(|error| connections.sweep_after(error, name, tag))?;
+        staged.into_iter().for_each(Staged::forget);
         Ok(output)
     }
 }

@@ -1,14 +1,12 @@
 //! What every part of a runtime shares.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::provider::{Machine, Owner, Provider, Source, Spawner};
+use crate::provider::{Machine, Provider, Source, Spawner};
 
 pub const DEFAULT_RUN_STATE_DIR: &str = "/tmp/microsandbox-run";
 
@@ -58,8 +56,6 @@ pub struct Context {
     /// the native provider, keep Node alive.
     pub spawn: Spawner,
     pub closed: CancellationToken,
-    /// Who runs commands, by fingerprint, so that an upload on a new connection need not ask again.
-    pub(super) users: Mutex<HashMap<String, Owner>>,
 }
 
 impl Context {

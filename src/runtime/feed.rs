@@ -10,10 +10,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use crate::provider::{Input, Inputs, MAX_INLINE_STDIN_BYTES, inputs};
+use crate::provider::{Inputs, MAX_INLINE_STDIN_BYTES, inputs};
 
 pub(super) struct Feed {
-    sender: mpsc::UnboundedSender<Input>,
+    sender: mpsc::UnboundedSender<Bytes>,
     room: Arc<Semaphore>,
     state: Mutex<State>,
 }
@@ -44,7 +44,7 @@ impl Feed {
         if let Ok(permit) = self.room.clone().acquire_many_owned(share).await {
             let mut state = self.state.lock();
             state.unacknowledged.push_back(permit);
-            let _ = self.sender.send(Input::Stdin(message));
+            let _ = self.sender.send(message);
         }
     }
 

@@ -57,7 +57,6 @@ impl Runtime {
             provider,
             spawn,
             closed,
-            users: Default::default(),
         });
         let ownership = Arc::<Ownership>::default();
         let connections = Connections::new(&context, &ownership);

@@ -8,7 +8,8 @@ use super::ownership::replaced;
 use crate::backoff::Backoff;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::{AgentAccess, Connection, Socket};
+use crate::provider::native::helper::Socket;
+use crate::provider::{AgentAccess, Connection};
 
 pub const DEFAULT_WAIT_MS: f64 = 60_000.0;
 
@@ -23,10 +24,10 @@ pub struct Target {
 }
 
 impl Ports {
-    pub async fn connect(&self, name: &str, port: u16) -> Result<Arc<dyn Socket>> {
+    pub async fn connect(&self, name: &str, port: u16) -> Result<Socket> {
         self.0.context.provider.require_agent("connect")?;
-        let open = |connection| self.open(connection, port);
-        self.0.retrying(name, Retry::Briefly, open).await
+        let dial = |connection| open(connection, port);
+        self.0.retrying(name, Retry::Briefly, dial).await
     }
 
     /// Waits until a server accepts a connection, which is then closed.
@@ -35,7 +36,7 @@ impl Ports {
         let poll = |connection: Arc<dyn Connection>| async move {
             let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(100));
             loop {
-                match self.open(connection.clone(), port).await {
+                match open(connection.clone(), port).await {
                     // Such as a refusal, or a server that is too busy to accept.
                     Err(Error::Socket { .. }) => backoff.pause().await,
                     outcome => return outcome.map(drop),
@@ -58,7 +59,7 @@ impl Ports {
     pub async fn target(&self, name: &str, port: u16) -> Result<Target> {
         let access = self.0.context.provider.require_agent("forwardPort")?;
         let look = |connection: Arc<dyn Connection>| async move {
-            connection.check_sockets(self.patience()).await?;
+            connection.helper().await?;
             Ok(Target {
                 name: name.to_owned(),
                 port,
@@ -69,21 +70,17 @@ impl Ports {
         self.0.retrying(name, Retry::Briefly, look).await
     }
 
-    pub async fn connect_to(&self, target: &Target) -> Result<Arc<dyn Socket>> {
-        let open = |connection: Arc<dyn Connection>| async move {
+    pub async fn connect_to(&self, target: &Target) -> Result<Socket> {
+        let dial = |connection: Arc<dyn Connection>| async move {
             if target.access.to(&*connection).fingerprint != target.fingerprint {
                 return Err(replaced(&target.name));
             }
-            self.open(connection, target.port).await
+            open(connection, target.port).await
         };
-        self.0.retrying(&target.name, Retry::Briefly, open).await
+        self.0.retrying(&target.name, Retry::Briefly, dial).await
     }
+}
 
-    async fn open(&self, connection: Arc<dyn Connection>, port: u16) -> Result<Arc<dyn Socket>> {
-        connection.open_socket(port, self.patience()).await
-    }
-
-    fn patience(&self) -> Budget {
-        self.0.context.settings.connect_timeout
-    }
+async fn open(connection: Arc<dyn Connection>, port: u16) -> Result<Socket> {
+    connection.helper().await?.connect(port).await
 }

@@ -1,4 +1,4 @@
-//! A script that is sent input, and whose output is read, while it runs.
+//! A script whose output is read while it runs.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,16 +11,15 @@ use tokio::sync::mpsc;
 
 use crate::budget::within;
 use crate::error::{Result, SdkClass};
-use crate::provider::{Connection, ExecOutput, ExecRequest, Input, Stream, inputs};
+use crate::provider::{Connection, ExecOutput, ExecRequest, Stream, inputs};
 
 /// As for a file request.
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 const ERROR_OUTPUT_BYTES: usize = 16 * 1024;
 
-/// It starts, and its input moves, only while something waits on it. Dropping it kills the script.
+/// It starts only when something waits on it. Dropping it kills the script.
 pub(super) struct Running {
     exit: Shared<BoxFuture<'static, Result<ExecOutput>>>,
-    stdin: mpsc::UnboundedSender<Input>,
     stdout: mpsc::UnboundedReceiver<Bytes>,
     unread: Bytes,
     allowance: Arc<AtomicU64>,
@@ -28,7 +27,7 @@ pub(super) struct Running {
 
 impl Running {
     pub fn new(connection: Arc<dyn Connection>, request: ExecRequest) -> Self {
-        let ((stdin, input), (printed, stdout)) = (inputs(), mpsc::unbounded_channel());
+        let (printed, stdout) = mpsc::unbounded_channel();
         let allowance = Arc::<AtomicU64>::default();
         let left = allowance.clone();
         let on_output = move |stream, data: &[u8]| {
@@ -42,7 +41,8 @@ impl Running {
             Ok(())
         };
         let request = ExecRequest {
-            input: Some(input),
+            // Its stdin stays open, for a script that waits there.
+            input: Some(inputs().1),
             on_output: Some(Arc::new(on_output)),
             max_output_bytes: Some(ERROR_OUTPUT_BYTES),
             script_timeout: None,
@@ -52,7 +52,6 @@ impl Running {
             exit: async move { connection.exec(request).await }
                 .boxed()
                 .shared(),
-            stdin,
             stdout,
             unread: Bytes::new(),
             allowance,
@@ -64,18 +63,12 @@ impl Running {
         self.allowance.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    /// The agent serves nobody until the script has read this, so it must be about to.
-    pub fn send(&self, data: impl Into<Bytes>) {
-        let _ = self.stdin.send(Input::Stdin(data.into()));
-    }
-
     /// Some of its output, up to `max_bytes`. `None` once it has ended, well or not.
     pub async fn read(&mut self, max_bytes: usize) -> Result<Option<Bytes>> {
         if self.unread.is_empty() {
             let next = async {
                 tokio::select! {
                     biased;
-                    // The exit comes first, so that input moves even while output is waiting.
                     _ = self.exit.clone() => self.stdout.try_recv().ok(),
                     Some(data) = self.stdout.recv() => Some(data),
                 }

@@ -1,4 +1,4 @@
-//! Carries what is too large for an argument or a pipe into the guest, as a private file.
+//! Carries what is too large for an argument into the guest, as a private file.
 
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ impl CleanUp {
 }
 
 impl Staged {
-    pub fn at(
+    fn at(
         connections: &Arc<Connections>,
         connection: &Arc<dyn Connection>,
         folders: Vec<String>,
@@ -124,7 +124,8 @@ pub(super) async fn stage(
     let Some(folder) =
         (staged.folders.iter()).find(|folder| made.stdout.trim_ascii() == folder.as_bytes())
     else {
-        let what = "A large command or stdin needs a temporary file, and none could be made in /var/tmp or /tmp";
+        let what =
+            "A large command needs a temporary file, and none could be made in /var/tmp or /tmp";
         return Err(helper_failed(what, &made));
     };
     staged.folders = vec![folder.clone()];

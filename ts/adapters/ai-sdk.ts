@@ -109,8 +109,7 @@ export function createSandboxSession(runtime: MicrosandboxRuntime, handle: Runti
   function spawn(command: Command & { stdin: true }): Promise<Process & { stdin: WritableStream<Uint8Array> }>;
   function spawn(command: Command & { stdin?: boolean }): Promise<Process>;
   async function spawn(command: Command & { stdin?: boolean }): Promise<Process> {
-    const child = runtime.spawn(handle, command.command, { ...(await settingsOf(command)), shell: true });
-    if (!command.stdin) child.stdin.end();
+    const child = runtime.spawn(handle, command.command, { ...(await settingsOf(command)), shell: true, stdio: [command.stdin ? "pipe" : "ignore"] }) as SandboxProcess;
     await Promise.race([child.wait(), once(child, "spawn")]);
     return { ...processOf(child, command.abortSignal), ...(command.stdin && { stdin: Writable.toWeb(child.stdin) }) };
   }

@@ -1,18 +1,16 @@
 import type { Buffer } from "node:buffer";
 import { EventEmitter } from "node:events";
 import type { Readable, Writable } from "node:stream";
+import { MessageChannel } from "node:worker_threads";
 import type { Core } from "../bridge/core";
 import type { ProcessEvent } from "../bridge/generated";
 import type { Resource } from "../bridge/resource";
 import { unwatchSignal, watchSignal } from "../bridge/signals";
+import { signalName, signalNumber } from "./signal-names";
 import { readableFrom, type Source, writableTo } from "./streams";
-import type { ProcessExit, SandboxProcess } from "./types/process";
-
-/** By Linux's numbers, whatever the host's are. */
-const SIGNALS = (
-  "0 HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM " +
-  "STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
-).split(" ").map((name) => `SIG${name}` as NodeJS.Signals);
+import { errnoOf } from "./system-errors";
+import type { RuntimeHandle } from "./types/original";
+import type { ProcessExit, SandboxProcess, SpawnOptionsWithStdio } from "./types/process";
 
 /** How long `exit` waits for the last output, which a background child or a paused reader may hold up for ever. */
 const LAST_OUTPUT_MS = 1000;
@@ -21,18 +19,40 @@ type Opened = Resource<ProcessEvent>;
 
 const ignore = (): void => {};
 
+/** The core checks the arguments, and a bad one is an `error` event. So nothing here may throw on one. */
+export function spawn(core: Core, handle: RuntimeHandle, command: string, args: readonly string[] | undefined, options: Partial<SpawnOptionsWithStdio> | undefined): GuestProcess {
+  const { killSignal: signal, shell, stdio } = options ?? {};
+  const killSignal = signal === undefined || signal === null ? undefined : signalNumber(signal);
+  const opening = core.runtime.spawn({ handle, command, args, killSignal, options });
+  const words = [command, ...(Array.isArray(args) ? args : [])].filter((word) => typeof word === "string");
+  const spawnargs = shell ? [typeof shell === "string" ? shell : (core.shell ?? "/bin/sh"), "-c", words.join(" ")] : words;
+  const isPipe = (descriptor: number): boolean => (Array.isArray(stdio) ? stdio[descriptor] : stdio) !== "ignore";
+  return new GuestProcess(core.process, opening, { spawnargs, isPipe, signal: options?.signal });
+}
+
+interface Settings {
+  spawnargs: string[];
+  isPipe(descriptor: number): boolean;
+  signal: AbortSignal | undefined;
+}
+
 /** Its public methods are arrow functions, so that they work through a Proxy. */
-export class GuestProcess extends EventEmitter implements SandboxProcess {
-  readonly stdin: Writable;
-  readonly stdout: Readable;
-  readonly stderr: Readable;
+class GuestProcess extends EventEmitter implements SandboxProcess<Writable | null, Readable | null> {
+  readonly stdin: Writable | null;
+  readonly stdout: Readable | null;
+  readonly stderr: Readable | null;
+  readonly stdio: readonly [Writable | null, Readable | null, Readable | null];
+  readonly spawnfile: string;
+  readonly spawnargs: string[];
   pid: number | undefined;
   exitCode: number | null = null;
   signalCode: NodeJS.Signals | null = null;
   killed = false;
   readonly #methods: Core["process"];
   readonly #started: Promise<Opened>;
-  readonly #sources: [Source, Source];
+  readonly #sources: Source[];
+  /** It carries nothing, and keeps Node alive until the exit unless `unref` is called. */
+  readonly #keepAlive = new MessageChannel().port1;
   readonly #outcome: Promise<ProcessExit>;
   readonly #closed: Promise<void>;
   #lastSignal: Promise<unknown>;
@@ -41,8 +61,10 @@ export class GuestProcess extends EventEmitter implements SandboxProcess {
   #isAwaited = false;
   #hasEnded = false;
 
-  constructor(methods: Core["process"], opening: Promise<Opened>, signal: AbortSignal | undefined) {
+  constructor(methods: Core["process"], opening: Promise<Opened>, { spawnargs, isPipe, signal }: Settings) {
     super();
+    [this.spawnfile = ""] = this.spawnargs = spawnargs;
+    this.#keepAlive.ref();
     this.#methods = methods;
     this.#lastSignal = this.#started = this.#start(opening, signal);
     // As in Node, a process that never started has empty streams.
@@ -52,19 +74,18 @@ export class GuestProcess extends EventEmitter implements SandboxProcess {
       const chunks = await methods.output({ resource: opened.id, isStderr });
       return chunks;
     };
-    this.#sources = [readableFrom(output(false)), readableFrom(output(true))];
-    [this.stdin, this.stdout, this.stderr] = [writableTo(this.#started), this.#sources[0].stream, this.#sources[1].stream];
+    const [stdout, stderr] = [1, 2].map((descriptor) => (isPipe(descriptor) ? readableFrom(output(descriptor === 2)) : undefined));
+    this.#sources = [stdout, stderr].filter((source) => source !== undefined);
+    this.stdio = [isPipe(0) ? writableTo(this.#started) : null, stdout?.stream ?? null, stderr?.stream ?? null];
+    [this.stdin, this.stdout, this.stderr] = this.stdio;
     // The process reports a failure too, so one that nobody hears on a stream must not end Node.
-    for (const stream of [this.stdin, this.stdout, this.stderr]) stream.on("error", ignore);
+    for (const stream of this.stdio) stream?.on("error", ignore);
     this.#outcome = this.#end();
     this.#closed = this.#close(signal);
   }
 
   readonly kill = (signal: NodeJS.Signals | number = "SIGTERM"): boolean => {
-    const number = typeof signal === "number" ? signal : SIGNALS.indexOf(String(signal).toUpperCase() as NodeJS.Signals);
-    if (SIGNALS[number] === undefined) {
-      throw Object.assign(new TypeError(`Unknown signal: ${String(signal)}`), { code: "ERR_UNKNOWN_SIGNAL" });
-    }
+    const number = signalNumber(signal);
     // What the process left behind is signalled even after its exit.
     if (number > 0) this.#lastSignal = this.#lastSignal.then(() => this.#control((resource) => this.#methods.kill({ resource, signal: number })), ignore);
     this.killed ||= number > 0 && !this.#hasEnded;
@@ -78,6 +99,14 @@ export class GuestProcess extends EventEmitter implements SandboxProcess {
   readonly wait = (): Promise<ProcessExit> => {
     this.#isAwaited = true;
     return this.#outcome;
+  };
+
+  readonly ref = (): void => this.#keepAlive.ref();
+
+  readonly unref = (): void => this.#keepAlive.unref();
+
+  readonly [Symbol.dispose] = (): void => {
+    if (!this.killed) this.kill();
   };
 
   readonly [Symbol.asyncDispose] = async (): Promise<void> => {
@@ -94,7 +123,7 @@ export class GuestProcess extends EventEmitter implements SandboxProcess {
   };
 
   async #start(opening: Promise<Opened>, signal: AbortSignal | undefined): Promise<Opened> {
-    const opened = await opening;
+    const opened = await opening.catch((error: unknown) => Promise.reject(this.#asSpawnError(error)));
     const event = await opened.next();
     if (event?.type === "spawn") this.pid = event.pid;
     if (signal?.aborted) this.#abort(signal.reason);
@@ -103,12 +132,19 @@ export class GuestProcess extends EventEmitter implements SandboxProcess {
     return opened;
   }
 
+  /** A refusal by the guest's kernel gets the fields that Node gives one. */
+  #asSpawnError(error: unknown): unknown {
+    const errno = error instanceof Error ? errnoOf((error as NodeJS.ErrnoException).code)?.errno : undefined;
+    if (errno === undefined) return error;
+    return Object.assign(error as Error, { errno, syscall: `spawn ${this.spawnfile}`, path: this.spawnfile, spawnargs: this.spawnargs.slice(1) });
+  }
+
   async #end(): Promise<ProcessExit> {
     let event: ProcessEvent | undefined;
     let failure: { reason: unknown } | undefined;
     let timer: NodeJS.Timeout | undefined;
     try {
-      const last = await (await this.#started).next();
+      const last = await (await this.#started).watch();
       await Promise.race([this.#finishOutput(), new Promise((resolve) => (timer = setTimeout(resolve, LAST_OUTPUT_MS)))]);
       event = last;
     } catch (reason) {
@@ -118,12 +154,13 @@ export class GuestProcess extends EventEmitter implements SandboxProcess {
     }
     clearTimeout(timer);
     this.#hasEnded = true;
-    this.stdin.destroy();
+    this.#keepAlive.close();
+    this.stdin?.destroy();
     failure = this.#aborted ?? failure;
     if (failure) await this.#emit("error", failure.reason);
     if (event?.type === "exit") {
       const { code, signal, hasTimedOut } = event.exit;
-      [this.exitCode, this.signalCode] = [code, signal === null ? null : (SIGNALS[signal] ?? null)];
+      [this.exitCode, this.signalCode] = [code, signal === null ? null : signalName(signal)];
       this.killed ||= hasTimedOut;
       await this.#emit("exit", this.exitCode, this.signalCode);
     }

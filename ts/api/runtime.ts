@@ -1,5 +1,5 @@
 import type { Buffer } from "node:buffer";
-import type { Duplex } from "node:stream";
+import type { Duplex, Readable, Writable } from "node:stream";
 import { Core } from "../bridge/core";
 import type * as Forwards from "./forward";
 import type * as Files from "./fs";
@@ -42,7 +42,7 @@ import type {
 } from "./types/original";
 import type { PoolOptions, SandboxPool } from "./types/pools";
 import type { ConnectOptions, ForwardPortOptions, PortForward, WaitForPortOptions } from "./types/ports";
-import type { SandboxProcess, SpawnOptions } from "./types/process";
+import type { SandboxProcess, SpawnOptions, SpawnOptionsWithStdio } from "./types/process";
 import type { Diagnosis, DurableRun, ExecBytesResult, RunInfo, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
 
@@ -165,15 +165,16 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   }
 
   /** Starts a program, as `child_process.spawn` does. Every failure is an `error` event. */
+  spawn(handle: RuntimeHandle, command: string, options: SpawnOptionsWithStdio): SandboxProcess<Writable | null, Readable | null>;
+  spawn(handle: RuntimeHandle, command: string, args: readonly string[] | undefined, options: SpawnOptionsWithStdio): SandboxProcess<Writable | null, Readable | null>;
   spawn(handle: RuntimeHandle, command: string, options?: SpawnOptions): SandboxProcess;
   spawn(handle: RuntimeHandle, command: string, args?: readonly string[], options?: SpawnOptions): SandboxProcess;
-  spawn(handle: RuntimeHandle, command: string, second?: readonly string[] | SpawnOptions, third?: SpawnOptions): SandboxProcess {
+  spawn(handle: RuntimeHandle, command: string, second?: readonly string[] | SpawnOptions, third?: SpawnOptions): SandboxProcess<Writable | null, Readable | null> {
     const hasArgs = typeof second !== "object" || second === null || Array.isArray(second);
     const [args, options] = hasArgs ? [second as readonly string[] | undefined, third] : [undefined, second as SpawnOptions];
-    const opening = core.of(this).runtime.spawn({ handle, command, args, options });
     // Not imported, since that would load Node's streams with the package.
-    const { GuestProcess } = require("./process") as typeof Processes;
-    return new GuestProcess(core.of(this).process, opening, options?.signal);
+    const { spawn } = require("./process") as typeof Processes;
+    return spawn(core.of(this), handle, command, args, options);
   }
 
   /** Like `exec`, with stdout and stderr apart as well. `sessionId` has no effect. */

@@ -8,6 +8,9 @@ import type { Resource } from "../bridge/resource";
 const WRITE_BYTES = 1 << 20;
 const MAX_READ_AHEAD_BYTES = 16 << 20;
 
+/** The options of a file stream that are the stream's own. */
+export type StreamSettings = Pick<WritableOptions, "highWaterMark" | "emitClose" | "autoDestroy">;
+
 type Done = (error?: Error | null) => void;
 
 export type Pipe<Item> = Pick<Resource<Item>, "next" | "write" | "close">;
@@ -28,12 +31,13 @@ function writing(opened: Promise<Pipe<unknown>>, end: () => Promise<void>): Pick
 }
 
 /** A stream that is destroyed calls `onDestroy`, or else ends the input. */
-export function writableTo(opened: Promise<Pipe<unknown>>, onDestroy?: (pipe: Pipe<unknown>) => void): Writable {
+export function writableTo(opened: Promise<Pipe<unknown>>, onDestroy?: (pipe: Pipe<unknown>) => void, settings?: StreamSettings): Writable {
   let ending: Promise<void> | undefined;
   const end = (): Promise<void> => (ending ??= opened.then((pipe) => pipe.write()));
   return new Writable({
     ...writing(opened, end),
     highWaterMark: WRITE_BYTES,
+    ...settings,
     destroy(error, done: Done) {
       (onDestroy ? opened.then(onDestroy) : end()).catch(ignore);
       done(error);
@@ -69,13 +73,13 @@ export interface Source {
   stream: Readable;
   /**
    * Resolves once the stream has closed, and rejects if its source failed. A stream that nobody is
-   * reading is instead buffered to its end.
+   * reading is instead buffered to its end, unless it is empty or someone waits for that end.
    */
   finish(): Promise<void>;
 }
 
 /** With no resource, the stream is empty. */
-export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>): Source {
+export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>, settings?: StreamSettings): Source {
   let [isWanted, isPulling, readsAhead, hasEnded] = [false, false, false, false];
   let [onFinish, onFailure]: [() => void, (error: Error) => void] = [ignore, ignore];
   const finished = new Promise<void>((...settle) => ([onFinish, onFailure] = settle));
@@ -99,7 +103,9 @@ export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>): Source 
         await new Promise<void>((resolve) => process.nextTick(() => (resolve(), stream.push(chunk ?? null))));
       }
       if (hasEnded) close();
-      if (hasEnded && isUnread()) onFinish();
+      // A stream ends only once it is read past its last byte.
+      if (hasEnded && isUnread() && stream.readableLength === 0) stream.read();
+      else if (hasEnded && isUnread()) onFinish();
     } catch (error) {
       fail(error as Error);
     }
@@ -107,6 +113,7 @@ export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>): Source 
   }
 
   const stream = new Readable({
+    ...settings,
     read() {
       isWanted = true;
       void pull();
@@ -124,6 +131,8 @@ export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>): Source 
     stream,
     finish() {
       readsAhead = true;
+      // One of the listeners for `close` is ours.
+      if (isUnread() && stream.listenerCount("end") + stream.listenerCount("close") > 1) stream.resume();
       void pull();
       return finished;
     },

@@ -65,6 +65,11 @@ export class Core {
     this.#options = Object.fromEntries([...names].map((name) => [name, Reflect.get(options, name)])) as MicrosandboxRuntimeOptions;
   }
 
+  /** As the caller gave it. */
+  get shell(): string | undefined {
+    return this.#options.shell;
+  }
+
   /**
    * Stands in for the addon's functions, since it is not loaded yet. Each starts its call before it
    * returns, so the arguments are read as they are now. A resource's calls have the trace of its opening.

@@ -2,15 +2,15 @@
 
 use bytes::Bytes;
 use futures::{sink, stream};
+use guest_protocol::fs::{Call as FileCall, Delivery, Entry, Extent, Opening, Stat};
+
+use serde::de::DeserializeOwned;
 
 use super::files::target;
 use super::prelude::*;
 use crate::binding::resources::Resource;
-use crate::guest::fs::{Change, Open, Stat};
-use crate::runtime::files::fs::{Entry, Reader, UserCall, View, WriteOptions};
-
-/// A stream gives at least this much at a time, where the file has it.
-const CHUNK_BYTES: usize = 64 * 1024;
+use crate::provider::native::helper::FileReader;
+use crate::runtime::files::fs::{UserCall, View};
 
 #[derive(FromJs)]
 struct Place {
@@ -32,7 +32,12 @@ struct OpenFlags {
     exclusive: bool,
     append: bool,
     truncate: bool,
+    follows_link: bool,
+    flush: bool,
+    sync: bool,
     atomic: bool,
+    /// Whether each piece is written as it comes.
+    streamed: bool,
     mode: u32,
     start: u64,
 }
@@ -74,14 +79,34 @@ impl Place {
         call.files.as_user(self.view(call)?).await
     }
 
-    async fn change(self, call: &Call, path: &str, change: Change<'_>) -> Result<()> {
-        self.open(call).await?.change(path, change).await.map(drop)
+    async fn stat(self, call: &Call, path: &str, follows_link: bool) -> Result<FileStatus> {
+        let stat = |path| FileCall::Stat { path, follows_link };
+        Ok(self.ask::<Stat>(call, path, stat).await?.into())
+    }
+
+    async fn ask<T: DeserializeOwned>(
+        self,
+        call: &Call,
+        path: &str,
+        request: impl FnOnce(String) -> FileCall,
+    ) -> Result<T> {
+        self.open(call).await?.ask(path, request).await
     }
 }
 
 #[method(of = "fs")]
-async fn read_file(call: Call, #[js(flatten)] place: Place, path: String) -> Result<Bytes> {
-    Ok(place.open(&call).await?.read_file(&path).await?.into())
+async fn read_file(
+    call: Call,
+    #[js(flatten)] place: Place,
+    path: String,
+    follows_link: bool,
+) -> Result<Bytes> {
+    let content = place
+        .open(&call)
+        .await?
+        .read_file(&path, follows_link)
+        .await?;
+    Ok(content.into())
 }
 
 #[method(of = "fs")]
@@ -103,14 +128,26 @@ async fn create_read_stream(
     path: String,
     start: u64,
     #[js(read = Input::limit)] length: u64,
+    follows_link: bool,
+    chunk_bytes: u32,
 ) -> Result<Resource<Bytes>> {
-    let reader = (place.open(&call).await?.open_reader(&path, start, length)).await?;
-    let chunks = stream::try_unfold(reader, async |mut reader: Reader| {
+    let extent = Extent::Range {
+        start,
+        bytes: length,
+    };
+    let reader = (place
+        .open(&call)
+        .await?
+        .open_reader(&path, follows_link, extent))
+    .await?;
+    let chunk_bytes = chunk_bytes as usize;
+    // As from a file of Node's, every chunk but the last is full.
+    let chunks = stream::try_unfold(reader, move |reader: FileReader| async move {
         let mut chunk = Vec::new();
-        while chunk.len() < CHUNK_BYTES
-            && let Some(more) = reader.next().await?
+        while chunk.len() < chunk_bytes
+            && let Some(more) = reader.read(chunk_bytes - chunk.len()).await?
         {
-            chunk.extend(more);
+            chunk.extend_from_slice(&more);
         }
         Ok((!chunk.is_empty()).then(|| (chunk.into(), reader)))
     });
@@ -124,11 +161,18 @@ async fn create_write_stream(
     path: String,
     opening: OpenFlags,
 ) -> Result<Resource<()>> {
-    let mut writer = (place.open(&call).await?.writer(&path, opening.into())).await?;
-    writer.write(&[], false).await?;
-    let writer = sink::unfold(writer, async |mut writer, data: Option<Bytes>| {
-        let is_last = data.is_none();
-        writer.write(&data.unwrap_or_default(), is_last).await?;
+    let is_streamed = opening.streamed;
+    let writer = (place.open(&call).await?.open_writer(&path, opening.into())).await?;
+    let writer = sink::unfold(writer, move |mut writer, data: Option<Bytes>| async move {
+        let Some(data) = data else {
+            writer.close(0);
+            return writer.finish().await.map(|()| writer);
+        };
+        writer.write(&data).await?;
+        // As in Node, what a stream has written is then in the file.
+        if is_streamed {
+            writer.confirm().await?;
+        }
         Ok(writer)
     });
     Ok(call.resources.open(stream::empty(), Some(Box::pin(writer))))
@@ -153,27 +197,30 @@ async fn readdir(
 
 #[method(of = "fs")]
 async fn stat(call: Call, #[js(flatten)] place: Place, path: String) -> Result<FileStatus> {
-    Ok(place.open(&call).await?.stat(&path, true).await?.into())
+    place.stat(&call, &path, true).await
 }
 
 #[method(of = "fs")]
 async fn lstat(call: Call, #[js(flatten)] place: Place, path: String) -> Result<FileStatus> {
-    Ok(place.open(&call).await?.stat(&path, false).await?.into())
+    place.stat(&call, &path, false).await
 }
 
 #[method(of = "fs")]
 async fn access(call: Call, #[js(flatten)] place: Place, path: String, mode: u8) -> Result<()> {
-    place.open(&call).await?.access(&path, mode).await
+    let access = |path| FileCall::Access { path, mode };
+    place.ask(&call, &path, access).await
 }
 
 #[method(of = "fs")]
 async fn readlink(call: Call, #[js(flatten)] place: Place, path: String) -> Result<Bytes> {
-    place.open(&call).await?.read_link(&path).await
+    let read = |path| FileCall::ReadLink { path };
+    place.ask(&call, &path, read).await
 }
 
 #[method(of = "fs")]
 async fn realpath(call: Call, #[js(flatten)] place: Place, path: String) -> Result<Bytes> {
-    place.open(&call).await?.real_path(&path).await
+    let resolve = |path| FileCall::RealPath { path };
+    place.ask(&call, &path, resolve).await
 }
 
 #[method(of = "fs")]
@@ -184,35 +231,40 @@ async fn mkdir(
     mode: u32,
     recursive: bool,
 ) -> Result<Option<String>> {
-    (place.open(&call).await?.make_folder(&path, mode, recursive)).await
+    let make = |path| FileCall::MakeFolder {
+        path,
+        mode,
+        is_recursive: recursive,
+    };
+    place.ask(&call, &path, make).await
 }
 
 #[method(of = "fs")]
 async fn rm(call: Call, #[js(flatten)] place: Place, path: String, recursive: bool) -> Result<()> {
-    place
-        .change(
-            &call,
-            &path,
-            Change::Remove {
-                is_recursive: recursive,
-            },
-        )
-        .await
+    let remove = |path| FileCall::Remove {
+        path,
+        is_recursive: recursive,
+    };
+    place.ask(&call, &path, remove).await
 }
 
 #[method(of = "fs")]
 async fn rmdir(call: Call, #[js(flatten)] place: Place, path: String) -> Result<()> {
-    place.change(&call, &path, Change::RemoveFolder).await
+    let remove = |path| FileCall::RemoveFolder { path };
+    place.ask(&call, &path, remove).await
 }
 
 #[method(of = "fs")]
 async fn unlink(call: Call, #[js(flatten)] place: Place, path: String) -> Result<()> {
-    place.change(&call, &path, Change::Unlink).await
+    let unlink = |path| FileCall::Unlink { path };
+    place.ask(&call, &path, unlink).await
 }
 
 #[method(of = "fs")]
 async fn rename(call: Call, #[js(flatten)] place: Place, path: String, dest: String) -> Result<()> {
-    place.open(&call).await?.rename(&path, &dest).await
+    let user = place.open(&call).await?;
+    let to = user.resolve(&dest).await?;
+    user.ask(&path, |from| FileCall::Rename { from, to }).await
 }
 
 #[method(of = "fs")]
@@ -223,7 +275,14 @@ async fn copy_file(
     dest: String,
     exclusive: bool,
 ) -> Result<()> {
-    place.open(&call).await?.copy(&path, &dest, exclusive).await
+    let user = place.open(&call).await?;
+    let to = user.resolve(&dest).await?;
+    let copy = |from| FileCall::Copy {
+        from,
+        to,
+        is_exclusive: exclusive,
+    };
+    user.ask(&path, copy).await
 }
 
 #[method(of = "fs")]
@@ -233,12 +292,13 @@ async fn symlink(
     path: String,
     dest: String,
 ) -> Result<()> {
-    place.open(&call).await?.link(&path, &dest).await
+    place.open(&call).await?.link(path, &dest).await
 }
 
 #[method(of = "fs")]
 async fn chmod(call: Call, #[js(flatten)] place: Place, path: String, mode: u32) -> Result<()> {
-    place.change(&call, &path, Change::Mode(mode)).await
+    let set = |path| FileCall::SetMode { path, mode };
+    place.ask(&call, &path, set).await
 }
 
 #[method(of = "fs")]
@@ -249,32 +309,31 @@ async fn utimes(
     accessed: f64,
     modified: f64,
 ) -> Result<()> {
-    place
-        .change(&call, &path, Change::Times { accessed, modified })
-        .await
+    let set = |path| FileCall::SetTimes {
+        path,
+        accessed,
+        modified,
+    };
+    place.ask(&call, &path, set).await
 }
 
-impl From<OpenFlags> for WriteOptions {
-    fn from(opening: OpenFlags) -> Self {
-        let OpenFlags {
-            create,
-            exclusive,
-            append,
-            truncate,
-            atomic,
-            mode,
-            start,
-        } = opening;
+impl From<OpenFlags> for Opening {
+    fn from(flags: OpenFlags) -> Self {
         Self {
-            open: Open {
-                create,
-                exclusive,
-                append,
-                truncate,
-                mode,
-                start,
+            create: flags.create,
+            exclusive: flags.exclusive,
+            append: flags.append,
+            truncate: flags.truncate,
+            follows_link: flags.follows_link,
+            flush: flags.flush,
+            sync: flags.sync,
+            mode: flags.mode,
+            start: flags.start,
+            delivery: match (flags.atomic, flags.streamed) {
+                (true, _) => Delivery::Atomic,
+                (false, true) => Delivery::Streamed,
+                (false, false) => Delivery::Whole,
             },
-            is_atomic: atomic,
         }
     }
 }

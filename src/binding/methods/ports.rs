@@ -9,7 +9,7 @@ use futures::{sink, stream};
 use super::prelude::*;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
-use crate::provider::Socket;
+use crate::provider::native::helper::Socket;
 use crate::runtime::ports::{DEFAULT_WAIT_MS, Target};
 
 #[derive(Options)]
@@ -76,16 +76,16 @@ async fn dial(call: Call, resource: u32, _options: AbortOptions) -> Result<Resou
 
 async fn open(
     call: &Call,
-    connecting: impl Future<Output = Result<Arc<dyn Socket>>>,
+    connecting: impl Future<Output = Result<Socket>>,
 ) -> Result<Resource<Bytes>> {
-    let socket = call.context.until_closed(connecting).await?;
+    let socket = Arc::new(call.context.until_closed(connecting).await?);
     let chunks = stream::try_unfold(socket.clone(), |socket| async {
         Ok(socket.read().await?.map(|chunk| (chunk, socket)))
     });
-    let writer = sink::unfold(socket, |socket, data| async {
+    let writer = sink::unfold(socket, |socket, data: Option<Bytes>| async {
         match data {
-            Some(data) => socket.write(data).await?,
-            None => socket.end().await?,
+            Some(data) => socket.write(&data).await?,
+            None => socket.end(),
         }
         Ok(socket)
     });

@@ -5,13 +5,21 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, sink, stream};
+use guest_protocol::process::{self, Stdio, signal};
 use napi::ValueType;
 
 use super::prelude::*;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
-use crate::provider::{Pairs, Terminal};
-use crate::runtime::processes::{Exit, Output, Spawn, Spawned};
+use crate::error::Error;
+use crate::provider::Pairs;
+use crate::provider::native::helper::Output;
+use crate::runtime::processes::{Exit, Spawn, Spawned};
+
+/// As a pipe of Node's gives.
+const CHUNK_BYTES: usize = 64 * 1024;
+const STDIO: &str =
+    r#""pipe" | "ignore" | Array<"pipe" | "ignore" | null | undefined> | undefined"#;
 
 #[derive(Options)]
 struct SpawnOptions {
@@ -24,7 +32,13 @@ struct SpawnOptions {
     timeout_ms: Option<Budget>,
     #[js(read = shell, ts = "boolean | string | undefined")]
     shell: Option<Option<String>>,
+    #[js(read = time_limit)]
+    timeout: Option<Budget>,
     tty: Option<Size>,
+    #[js(read = optional(pipes), ts = STDIO)]
+    stdio: Option<[bool; 3]>,
+    /// JavaScript has made a number of it.
+    _kill_signal: Given,
     _signal: Given,
 }
 
@@ -48,6 +62,7 @@ async fn spawn(
     handle: Handle,
     #[js(read = Input::filled_string)] command: String,
     args: Option<Vec<String>>,
+    kill_signal: Option<u8>,
     options: SpawnOptions,
 ) -> Result<Resource<ProcessEvent>> {
     let (mut program, mut args) = (command, args.unwrap_or_default());
@@ -56,14 +71,24 @@ async fn spawn(
         args = vec!["-c".to_owned(), args.join(" ")];
         program = shell.unwrap_or_else(|| call.context.settings.shell.clone());
     }
+    if options.timeout.is_some() && options.timeout_ms.is_some() {
+        let problem = "is Node's name for `timeoutMs`, so give only one of the two";
+        return Err(Error::invalid("timeout", problem));
+    }
+    let stdio = match (options.tty, options.stdio.unwrap_or([true; 3])) {
+        (None, pipes) => Stdio::Pipes(pipes),
+        (Some(size), [true, true, true]) => Stdio::Terminal(size.into()),
+        _ => return Err(Error::invalid("stdio", "must be \"pipe\" with a `tty`")),
+    };
     let spawn = Spawn {
         program,
         args,
         cwd: handle.cwd(&call, options.cwd)?,
         env: options.env,
         user: options.user,
-        timeout: options.timeout_ms,
-        terminal: options.tty.map(Terminal::from),
+        timeout: options.timeout_ms.or(options.timeout),
+        kill_signal: kill_signal.unwrap_or(signal::TERM),
+        stdio,
     };
     let process = Arc::new(
         call.context
@@ -75,10 +100,10 @@ async fn spawn(
     };
     let child = process.child.clone();
     let exit = async move { child.exit().await.map(|exit| ProcessEvent::Exit { exit }) };
-    let stdin = sink::unfold(process.clone(), async |process, data| {
+    let stdin = sink::unfold(process.clone(), async |process, data: Option<Bytes>| {
         match data {
-            Some(data) => process.stdin.write(data).await?,
-            None => process.stdin.end().await?,
+            Some(data) => process.stdin.write(&data).await?,
+            None => process.stdin.end().await,
         }
         Ok(process)
     });
@@ -96,7 +121,10 @@ async fn output(call: Call, resource: u32, is_stderr: bool) -> Result<Resource<B
         let Some(output) = output else {
             return Ok(None);
         };
-        Ok(output.next().await?.map(|chunk| (chunk, Some(output))))
+        Ok(output
+            .read(CHUNK_BYTES)
+            .await?
+            .map(|chunk| (chunk, Some(output))))
     });
     Ok(call.resources.open(chunks, None))
 }
@@ -104,7 +132,7 @@ async fn output(call: Call, resource: u32, is_stderr: bool) -> Result<Resource<B
 #[method(of = "process")]
 async fn kill(call: Call, resource: u32, signal: u8) -> Result<()> {
     let child = call.resources.state::<Spawned>(resource)?.child.clone();
-    child.kill(signal.clamp(1, 31)).await
+    child.kill(signal).await
 }
 
 #[method(of = "process")]
@@ -122,12 +150,12 @@ fn resize(
 ) -> Result<impl Future<Output = Result<()>>> {
     call.resources
         .state::<Spawned>(resource)?
-        .child
+        .screen
         .resize(size.into());
     Ok(async { Ok(()) })
 }
 
-impl From<Size> for Terminal {
+impl From<Size> for process::Size {
     fn from(Size { cols, rows }: Size) -> Self {
         Self { cols, rows }
     }
@@ -139,6 +167,24 @@ fn cells(count: &Input) -> Result<u16> {
         .and_then(|cells| u16::try_from(cells).ok());
     (cells.filter(|cells| *cells > 0))
         .ok_or_else(|| count.invalid("must be a whole number from 1 to 65535"))
+}
+
+/// Which of stdin, stdout and stderr are pipes. As in Node, one that is left out is.
+fn pipes(stdio: &Input) -> Result<[bool; 3]> {
+    let is_pipe = |kind: &Input| match optional(Input::string)(kind).as_ref().map(Option::as_deref)
+    {
+        Ok(None | Some("pipe")) => Ok(true),
+        Ok(Some("ignore")) => Ok(false),
+        _ => Err(kind.invalid("must be \"pipe\" or \"ignore\", since the process is in a sandbox")),
+    };
+    if stdio.kind == ValueType::String {
+        return Ok([is_pipe(stdio)?; 3]);
+    }
+    let given = stdio.list(is_pipe)?;
+    if given.len() > 3 {
+        return Err(stdio.invalid("has more than stdin, stdout and stderr"));
+    }
+    Ok([0, 1, 2].map(|index| given.get(index).copied().unwrap_or(true)))
 }
 
 /// `Some(None)` is the runtime's shell.

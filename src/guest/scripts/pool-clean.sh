@@ -14,8 +14,15 @@ if [ -n "$4" ]; then
 fi
 get "$1/set-up" || { echo "$1/set-up is missing" >&2; exit 1; }
 mark=$value
+# A helper of ours is nobody's, and what it has started is judged as if the agent had.
+is_helper() {
+  # shellcheck disable=SC3013,SC3067
+  for helper in /dev/.msb-helper-*; do [ -O "$proc/$1" ] && [ "$proc/$1/exe" -ef "$helper" ] && return; done
+  return 1
+}
 is_spared() {
-  while [ "$1" != 1 ] && [ "$1" != "$PPID" ] && inspect "$proc/$1"; do
+  is_helper "$1" && return
+  while [ "$1" != 1 ] && [ "$1" != "$PPID" ] && ! is_helper "$1" && inspect "$proc/$1"; do
     [ "$1" = $$ ] || [ "$ticks" -le "$mark" ] && return
     set -- "$parent"
   done

@@ -31,8 +31,6 @@ fn each_script_gets_its_arguments_in_order() {
         (calls::status("/s/a"), "msb-status /s/a /proc"),
         (calls::log("/s/a/out", 9), "msb-log /s/a/out 9"),
         (calls::command("/r"), "msb-command /r"),
-        (calls::bundle(), "msb-bundle"),
-        (calls::bundle_of_new_files(), "msb-bundle-new"),
         (calls::find_open_file("/a"), "msb-chunk /a"),
         (
             calls::chunk("/a", "/d", true, 8, 2),
@@ -61,28 +59,11 @@ fn each_script_gets_its_arguments_in_order() {
             calls::write("/r", time, Some(&receipt)),
             "msb-write /r /proc 151 a1 b2 c3 4",
         ),
-        (calls::spawn("p", &["a".into()], true), "sh 1 p a"),
-        (calls::pump_in(7, false), "msb-pump 7 "),
-        (calls::pump_out(7, true), "msb-pump 7 5"),
-        (
-            calls::signal(7, Some(8), 15, true),
-            "msb-signal /proc 7 8 15 1",
-        ),
-        (
-            calls::signal(7, None, 1, false),
-            "msb-signal /proc 7 none 1 ",
-        ),
         (calls::list("/s", Some("a/b")), "msb-list /s /proc a%2Fb"),
         (
             calls::kill("/r", "sh", time),
             "msb-detach sh -c msb-kill /r /proc killed 151",
         ),
-        (
-            calls::sweep(7, "sh", time),
-            "msb-detach sh -c msb-sweep /proc 7 151",
-        ),
-        (calls::ids(), "msb-ids"),
-        (calls::workdir(), "msb-workdir"),
         (calls::remove("/r"), "msb-remove /r /proc"),
         (calls::link("/s", "f1"), &format!("msb-link /s {home}")),
         (calls::adopt("/s", "f1"), "msb-adopt /s f1"),
@@ -138,26 +119,10 @@ fn an_admission_has_the_arguments_of_the_shared_format_and_further_ones_keep_the
 }
 
 #[test]
-fn only_a_shell_that_we_know_is_given_pipes_of_its_own() {
-    let call = |shell, has_stdin| calls::with_own_streams(shell, "x", has_stdin, &[]);
-    assert_eq!(words(call("/bin/sh", true).unwrap()), "/bin/sh x 1 ");
-    assert_eq!(words(call("dash", false).unwrap()), "dash x  ");
-    assert_eq!(
-        call("/usr/bin/bash", false).unwrap()[..2],
-        ["--posix", "-c"]
-    );
-    assert_eq!(call("/usr/bin/python3", false), None);
+fn only_some_calls_are_the_originals() {
     assert!(
         calls::is_original(&calls::status("/r")) && !calls::is_original(&calls::list("/s", None))
     );
-}
-
-#[test]
-fn ids_and_a_workdir_are_whole_or_nothing() {
-    assert_eq!(verdict::ids("1000\n5\n"), Some((1000, 5)));
-    assert_eq!(["5\n", "x\n5\n"].map(verdict::ids), [None; 2]);
-    assert_eq!(verdict::workdir("/a\n\n"), Some("/a\n"));
-    assert_eq!(["/a", "a\n"].map(verdict::workdir), [None; 2]);
 }
 
 #[test]

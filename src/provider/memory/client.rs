@@ -342,7 +342,8 @@ impl Connection for FakeConnection {
                 return Err(reply_lost(&state.vms[self.vm].name));
             }
             self.client.note(state, Op::Exec, self.vm);
-            let mut output = state.vms[self.vm].shell(&request.args, &request.stdin);
+            let mut output = state.vms[self.vm]
+                .shell(&request.args, request.stdin.as_deref().unwrap_or_default());
             if garbled.is_some() {
                 output.code = None;
                 output.stdout.truncate(3);

@@ -1,9 +1,11 @@
 //! The built-in providers. Each holds a backend of its own, and never reads the crate's ambient one.
 
 mod agent;
+mod capture;
 mod cloud;
 mod config;
 mod errors;
+pub mod helper;
 mod local;
 
 use std::path::PathBuf;

@@ -16,7 +16,7 @@ pub use retry::{Retry, is_out_of_reach};
 use super::context::Context;
 use super::ownership::Ownership;
 use crate::error::{Error, Result};
-use crate::provider::{Connection, ExecOutput, ExecRequest, Identity};
+use crate::provider::{Connection, Identity};
 
 const FIRST_SWEEP_AT: usize = 64;
 const LATE_SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -93,27 +93,18 @@ impl Connections {
         Ok(connection)
     }
 
-    /// When a connection drops, the guest kills only the process groups of its commands. So the rest
-    /// of what has the request's tag is killed over a new one.
-    pub async fn exec_or_sweep(
-        self: &Arc<Self>,
-        name: &str,
-        connection: &dyn Connection,
-        request: ExecRequest,
-    ) -> Result<ExecOutput> {
-        let tag = request.tag;
-        let outcome = connection.exec(request).await;
-        if let (Some(tag), Err(Error::ConnectionLost { .. })) = (tag, &outcome) {
-            let (connections, name) = (self.clone(), name.to_owned());
-            let sweep = async move {
-                let connection = connections.connect(&name).await?;
-                connection
-                    .exec(ExecRequest::sweep(tag, Duration::ZERO))
-                    .await
-            };
-            (self.context.spawn)(timeout(LATE_SWEEP_TIMEOUT, sweep).map(drop).boxed());
+    /// A helper kills its commands when its connection closes. It cannot if it is killed itself, and
+    /// does not know if the connection is lost on the way. So the next helper kills what has the tag.
+    pub fn sweep_after(self: &Arc<Self>, error: &Error, name: &str, tag: u64) {
+        if !matches!(error, Error::ConnectionLost { .. }) {
+            return;
         }
-        outcome
+        let (connections, name) = (self.clone(), name.to_owned());
+        let sweep = async move {
+            let helper = connections.connect(&name).await?.helper().await?;
+            helper.sweep(tag, Duration::ZERO).await
+        };
+        (self.context.spawn)(timeout(LATE_SWEEP_TIMEOUT, sweep).map(drop).boxed());
     }
 
     /// Later calls must not use a connection, or share a dial, from before a boot.

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use guest_protocol::fs::{Actor, Call};
+
 use super::directories::mode_of;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
     AgentAccess, BundleFile, Connection, Content, FileOwner, Hold, Owner, blocking, join,
 };
 use crate::runtime::connections::Connections;
-use crate::runtime::context::Context;
 use crate::runtime::scripts::never_started;
-use crate::runtime::staging::Staged;
 
 /// The sandbox of a file call.
 pub struct Target {
@@ -30,7 +30,6 @@ pub struct Upload {
 
 /// Its connection stays open while the call waits for the host.
 pub(super) struct FileCall {
-    connections: Arc<Connections>,
     /// The handle's.
     workdir: Option<String>,
     /// With `filesAsUser`.
@@ -53,7 +52,6 @@ impl FileCall {
         let as_user = as_user.map(require).transpose()?;
         let connection = connections.connect(&target.name).await?;
         Ok(Self {
-            connections: connections.clone(),
             workdir: target.workdir.clone(),
             as_user,
             _hold: connection.hold(),
@@ -64,18 +62,18 @@ impl FileCall {
     /// The path as the agent must be given it, which starts a relative one at `/`.
     pub async fn resolve(&self, path: &str) -> Result<String> {
         match self.as_user {
-            Some(access) if !path.is_empty() => self.under_workdir(access, path).await,
+            Some(_) if !path.is_empty() => self.under_workdir(path).await,
             _ => Ok(path.to_owned()),
         }
     }
 
-    pub async fn under_workdir(&self, access: AgentAccess, path: &str) -> Result<String> {
+    pub async fn under_workdir(&self, path: &str) -> Result<String> {
         let start = match &self.workdir {
-            _ if path.starts_with('/') => "",
-            Some(workdir) => workdir,
-            None => self.context().workdir(&*self.connection, access).await?,
+            _ if path.starts_with('/') => String::new(),
+            Some(workdir) => workdir.clone(),
+            None => self.sandbox_workdir().await?,
         };
-        let path = join(start, path);
+        let path = join(&start, path);
         Ok(if path.starts_with('/') {
             path
         } else {
@@ -83,21 +81,25 @@ impl FileCall {
         })
     }
 
-    /// `user` removes what is at `path`, over a new connection if need be.
-    pub fn remove_on_drop(&self, path: String, user: Option<String>) -> Staged {
-        Staged::at(&self.connections, &self.connection, vec![path], user)
+    async fn sandbox_workdir(&self) -> Result<String> {
+        match self.connection.helper().await?.workdir().await {
+            Err(error) if error.is(SdkClass::CWD_NOT_FOUND) => {
+                let problem = "it has been removed, so give an absolute path";
+                Err(Error::guest_file("the workdir", Some("ENOENT"), problem))
+            }
+            workdir => workdir,
+        }
     }
 
-    fn context(&self) -> &Context {
-        &self.connections.context
-    }
-
-    pub async fn command_user(&self, access: AgentAccess) -> Result<Owner> {
-        self.context().command_user(&*self.connection, access).await
+    /// Resolves a folder that is to be copied, which a guest user's link must not redirect.
+    pub async fn resolve_folder(&self, path: &str) -> Result<String> {
+        let (helper, path) = (self.connection.helper().await?, self.resolve(path).await?);
+        let check = Call::CheckFolder { path: path.clone() };
+        (helper.file_call(&Actor::Transfer, &path, check).await).map(|()| path)
     }
 
     async fn ids_of(&self, owner: &str) -> Result<Owner> {
-        match self.context().ids_of(&*self.connection, Some(owner)).await {
+        match self.connection.ids_of(Some(owner)).await {
             Err(error) if never_started(&error) => Err(Error::invalid(
                 "owner",
                 format!("could not be looked up in the sandbox: {error}"),
@@ -123,8 +125,8 @@ impl FileCall {
                     Some(FileOwner::Always(ids))
                 }
                 (None, Some(access)) => {
-                    let user = self.command_user(access).await?;
-                    // What the agent makes is root's already, and to say so costs a round trip.
+                    let user = access.command_user(&*self.connection).await?;
+                    // What a transfer makes is root's already.
                     (user != Owner::default()).then_some(FileOwner::IfNew(user))
                 }
                 (None, None) => None,

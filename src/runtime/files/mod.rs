@@ -110,8 +110,11 @@ impl Files {
     ) -> Result<Report> {
         let access = (self.connections.context.provider).require_agent("uploadDirectory")?;
         let call = FileCall::open(&self.connections, target, None).await?;
-        let (connection, guest_dir) = (call.connection.clone(), call.resolve(guest_dir).await?);
-        let owner = call.command_user(access).await?;
+        let connection = call.connection.clone();
+        let (guest_dir, owner) = tokio::try_join!(
+            call.resolve_folder(guest_dir),
+            access.command_user(&*connection)
+        )?;
         // One atomic upload would fail if another replaced the tree under it.
         let paths = transfer
             .is_atomic()
@@ -136,7 +139,10 @@ impl Files {
     ) -> Result<Report> {
         let access = (self.connections.context.provider).require_agent("downloadDirectory")?;
         let call = FileCall::open(&self.connections, target, None).await?;
-        let (connection, guest_dir) = (call.connection.clone(), call.resolve(guest_dir).await?);
+        let (connection, guest_dir) = (
+            call.connection.clone(),
+            call.resolve_folder(guest_dir).await?,
+        );
         let baselines = baselines_of(access.to(&*connection).fingerprint.clone()).await?;
         download::run(
             connection, &baselines, &guest_dir, host_dir, options, &transfer,

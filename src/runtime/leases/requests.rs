@@ -135,7 +135,7 @@ impl Leases {
         if sent.0 == Answer::NoFolder && holder.kind == Kind::Plain {
             let (folder, user) = (
                 holder.kind.folder(fingerprint),
-                context.command_user(connection, access).await?,
+                access.command_user(connection).await?,
             );
             let made = connection.files().put_folder(&folder, 0o700, user).await;
             made.map_err(|error| match error.errno() {

@@ -82,7 +82,7 @@ impl Runs {
                 .elapsed()
                 .saturating_sub(AGE_SLACK);
             let request = ExecRequest {
-                stdin: data.clone(),
+                stdin: Some(data.clone()),
                 ..self
                     .context
                     .run_record_script(calls::write(&record.dir, age, receipt))

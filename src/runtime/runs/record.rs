@@ -130,15 +130,12 @@ impl Record<'_> {
 
     /// `None` if there is no record, or no way to ask.
     pub async fn owner(&self) -> Result<Option<String>> {
-        let Some(access) = self.context.provider.agent_access() else {
+        if self.context.provider.agent_access().is_none() {
             return Ok(None);
-        };
+        }
         let path = match self.dir.starts_with('/') {
             true => self.dir.clone(),
-            false => join(
-                self.context.workdir(&*self.connection, access).await?,
-                &self.dir,
-            ),
+            false => join(&self.connection.helper().await?.workdir().await?, &self.dir),
         };
         let owner = (self.connection.files().stat(&path).await?).map(|node| node.owner);
         Ok(owner.map(|Owner { uid, gid }| format!("{uid}:{gid}")))

@@ -208,8 +208,8 @@ impl Record<'_> {
     async fn make_room_for(&self, user: &str) -> Result<()> {
         let (context, connection) = (self.context, &*self.connection);
         let access = context.provider.require_agent("user")?;
-        let uid = context.ids_of(connection, Some(user)).await?.uid;
-        if uid != 0 && uid != context.command_user(connection, access).await?.uid {
+        let uid = connection.ids_of(Some(user)).await?.uid;
+        if uid != 0 && uid != access.command_user(connection).await?.uid {
             let share = calls::share(&self.state_dir, &access.to(connection).fingerprint);
             connection.exec(context.run_record_script(share)).await?;
         }

@@ -49,7 +49,7 @@ impl Sandboxes {
                 created.connection.insert(connection).clone()
             }
         };
-        let user = context.command_user(&*connection, access).await?;
+        let user = access.command_user(&*connection).await?;
         if user.uid == 0 {
             return Ok(());
         }

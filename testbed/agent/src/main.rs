@@ -19,6 +19,7 @@ use microsandbox_agentd::{BootParams, agent};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::prctl::set_pdeathsig;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{Pid, getegid, geteuid, sethostname};
@@ -59,9 +60,11 @@ fn main() -> Result<()> {
     mapped.read_exact(&mut [0])?;
     drop(mapped);
     signals.thread_unblock()?;
-    sethostname(&hostname[..hostname.floor_char_boundary(64)])?;
     raise_loopback()?;
     root::enter(&layout)?;
+    name_guest(&hostname[..hostname.floor_char_boundary(64)])?;
+    // The kernel's defaults, which nothing in a microVM raises.
+    setrlimit(Resource::RLIMIT_NOFILE, 1024, 4096)?;
     serve(port, bootstrap)
 }
 
@@ -103,6 +106,18 @@ fn supervise(init: Pid, signals: &SigSet) -> Result<()> {
         WaitStatus::Exited(_, code) => exit(code),
         _ => Ok(()),
     }
+}
+
+/// A microVM's agent does this at each boot, in place of what the image has.
+fn name_guest(name: &str) -> Result<()> {
+    sethostname(name)?;
+    let hosts = [
+        format!("127.0.0.1\tlocalhost {name}\n"),
+        format!("::1\tlocalhost ip6-localhost ip6-loopback {name}\n"),
+    ];
+    fs::create_dir_all("/etc")?;
+    fs::write("/etc/hosts", hosts.concat())?;
+    Ok(fs::write("/etc/hostname", format!("{name}\n"))?)
 }
 
 fn raise_loopback() -> Result<()> {

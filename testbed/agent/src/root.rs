@@ -10,6 +10,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::unistd::{chdir, pivot_root};
 
 const NONE: Option<&str> = None;
+const LOCKED: MsFlags = (MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV)).union(MsFlags::MS_NOEXEC);
 
 pub struct Layout {
     /// The unpacked image, shared by every sandbox and never written.
@@ -27,7 +28,7 @@ pub fn enter(layout: &Layout) -> Result<()> {
     chdir(&layout.state)?;
     mount_disk(layout)?;
     chdir("root")?;
-    mount_new("proc", "proc", "")?;
+    mount_with("proc", "proc", LOCKED, "")?;
     mount_new("tmpfs", "tmp", &format!("size={}m", layout.tmp_mib))?;
     mount_dev()?;
     protect_kernel_settings()?;
@@ -79,8 +80,9 @@ fn mount_dev() -> Result<()> {
         File::create(&target)?;
         bind(&format!("/{target}"), &target)?;
     }
-    mount_new("tmpfs", "dev/shm", "")?;
-    mount_new("devpts", "dev/pts", "newinstance,ptmxmode=666")?;
+    let no_programs = MsFlags::MS_NOEXEC | MsFlags::MS_NOSUID;
+    mount_with("tmpfs", "dev/shm", no_programs, "")?;
+    mount_with("devpts", "dev/pts", no_programs, "newinstance,ptmxmode=666")?;
     symlink("pts/ptmx", "dev/ptmx")?;
     symlink("/proc/self/fd", "dev/fd")?;
     for (fd, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
@@ -91,11 +93,10 @@ fn mount_dev() -> Result<()> {
 
 /// Under root the guest's root is the machine's, and these files reach past every namespace.
 fn protect_kernel_settings() -> Result<()> {
-    let locked = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
     for path in ["proc/sys", "proc/sysrq-trigger"] {
         if Path::new(path).exists() {
             bind(path, path)?;
-            make_read_only(path, locked)?;
+            make_read_only(path, LOCKED)?;
         }
     }
     Ok(())
@@ -107,8 +108,11 @@ fn make_read_only(bound: &str, flags: MsFlags) -> Result<()> {
 }
 
 fn mount_new(kind: &str, target: &str, options: &str) -> Result<()> {
+    mount_with(kind, target, MsFlags::empty(), options)
+}
+
+fn mount_with(kind: &str, target: &str, flags: MsFlags, options: &str) -> Result<()> {
     fs::create_dir_all(target)?;
-    let flags = MsFlags::empty();
     mount(Some(kind), target, Some(kind), flags, Some(options))
         .with_context(|| format!("mounting {kind} on {target}"))
 }

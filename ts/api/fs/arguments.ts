@@ -5,12 +5,17 @@ import { constants } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { types } from "node:util";
 import type { OpenFlags } from "../../bridge/generated";
+import type { StreamSettings } from "../streams";
 
 export type Encoding = BufferEncoding | "buffer" | null | undefined;
 export type Options = Record<string, unknown> & { encoding?: Encoding; signal?: AbortSignal };
 
 const { O_APPEND, O_CREAT, O_EXCL, O_RDWR, O_TRUNC, O_WRONLY } = constants;
-const FLAGS: Record<string, number> = { r: 0, w: O_WRONLY | O_CREAT | O_TRUNC, a: O_WRONLY | O_CREAT | O_APPEND, x: O_EXCL, s: 0, "+": O_RDWR };
+// Windows lacks these.
+const { O_DSYNC = 0, O_NOCTTY = 0, O_NOFOLLOW = 0, O_NONBLOCK = 0, O_SYNC = 0 } = constants as Partial<typeof constants>;
+const FLAGS: Record<string, number> = { r: 0, w: O_WRONLY | O_CREAT | O_TRUNC, a: O_WRONLY | O_CREAT | O_APPEND, x: O_EXCL, s: O_SYNC, "+": O_RDWR };
+/** The last two are how every file is opened in the guest. */
+const KNOWN_FLAGS = O_APPEND | O_CREAT | O_DSYNC | O_EXCL | O_NOFOLLOW | O_RDWR | O_SYNC | O_TRUNC | O_WRONLY | O_NOCTTY | O_NONBLOCK;
 
 const invalid = (type: ErrorConstructor, code: string) => (name: string, problem: string): Error =>
   Object.assign(new type(`The "${name}" argument ${problem}`), { code });
@@ -61,23 +66,48 @@ export function secondsOf(time: unknown, name: string): number {
 }
 
 function flagsOf(flag: unknown): number {
+  if (typeof flag === "number" && flag & ~KNOWN_FLAGS) throw wrongValue("flags", "has a flag that a sandbox does not take, such as O_DIRECT, O_DIRECTORY or O_NOATIME");
   if (typeof flag === "number") return flag;
   if (typeof flag !== "string" || !/^(rs?|sr|wx?|xw|a[xs]?|[xs]a)\+?$/.test(flag)) throw wrongValue("flags", "is not a flag");
   return [...flag].reduce((bits, letter) => bits | (FLAGS[letter] ?? 0), 0);
 }
 
-export function checkReadFlag(flag: unknown): void {
-  if (flagsOf(flag ?? "r") & (O_CREAT | O_TRUNC | O_WRONLY)) throw wrongValue("flags", 'must only read, as "r" does');
+/** Checks a flag for reading, and says whether a link at the end of the path is followed. */
+export function followsLink(flag: unknown): boolean {
+  const flags = flagsOf(flag ?? "r");
+  if (flags & (O_CREAT | O_TRUNC | O_WRONLY)) throw wrongValue("flags", 'must only read, as "r" does');
+  return !(flags & O_NOFOLLOW);
 }
 
-export function openingOf(flag: unknown, options: Options, start: unknown = 0): OpenFlags {
+export function streamSettingsOf(options: Options): StreamSettings {
+  for (const name of ["fd", "fs"]) {
+    if (options[name] !== undefined && options[name] !== null) throw wrongValue(`options.${name}`, "belongs to this machine, and the file is in a sandbox");
+  }
+  const { highWaterMark = null, emitClose = true, autoClose = true } = options;
+  const size = highWaterMark === null ? {} : { highWaterMark: integerOf(highWaterMark, "options.highWaterMark", 0, 2 ** 31 - 1) };
+  return { ...size, emitClose: Boolean(emitClose), autoDestroy: Boolean(autoClose) };
+}
+
+export function openingOf(flag: unknown, options: Options, streamed: boolean): OpenFlags {
   const flags = flagsOf(flag);
   const has = (bits: number): boolean => (flags & bits) !== 0;
   const atomic = switchOf(options, "atomic");
   if (!has(O_WRONLY | O_RDWR)) throw wrongValue("flags", "must allow writing");
   if (atomic && (has(O_APPEND) || !has(O_TRUNC))) throw wrongValue("options.atomic", 'replaces a whole file, so its flag must be "w" or "wx"');
   const [mode, create] = [modeOf(options.mode ?? 0o666), has(O_CREAT)];
-  return { create, exclusive: create && has(O_EXCL), append: has(O_APPEND), truncate: has(O_TRUNC), atomic, mode, start: integerOf(start, "start") };
+  return {
+    create,
+    exclusive: create && has(O_EXCL),
+    append: has(O_APPEND),
+    truncate: has(O_TRUNC),
+    followsLink: !has(O_NOFOLLOW),
+    flush: switchOf(options, "flush"),
+    sync: has(O_SYNC | O_DSYNC),
+    atomic,
+    streamed,
+    mode,
+    start: streamed ? integerOf(options.start ?? 0, "start") : 0,
+  };
 }
 
 export function bytesOf(data: unknown, encoding: Encoding): Buffer {

@@ -3,17 +3,23 @@
 import type { Buffer } from "node:buffer";
 import { constants } from "node:fs";
 import { addAbortSignal, finished, type Readable, type Writable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Core } from "../../bridge/core";
 import type { FileStatus, FolderEntry, OpenFlags } from "../../bridge/generated";
 import type { Resource } from "../../bridge/resource";
 import { type Pipe, readableFrom, writableTo, writeInPieces } from "../streams";
 import type { FileSystemOptions, SandboxFileSystem } from "../types/fs";
 import type { RuntimeHandle } from "../types/original";
-import { bytesOf, checkReadFlag, integerOf, modeOf, openingOf, type Options, optionsOf, pathOf, secondsOf, switchOf, wrongValue } from "./arguments";
+import { bytesOf, followsLink, integerOf, modeOf, openingOf, type Options, optionsOf, pathOf, secondsOf, streamSettingsOf, switchOf, wrongValue } from "./arguments";
 import { direntOf, nodeError, type Site, statsOf, textOf } from "./results";
 
 /** Errors that come from the call after `open`. */
 const LATE_ERRORS: Record<string, string[]> = { read: ["EISDIR", "EIO"], write: ["ENOSPC", "EDQUOT", "EFBIG", "EIO"] };
+
+/** What `rm` tries again after, with `maxRetries`. */
+const PASSING_ERRORS: unknown[] = ["EBUSY", "EMFILE", "ENFILE", "ENOTEMPTY", "EPERM"];
+/** As for a file stream of Node's. */
+const CHUNK_BYTES = 64 * 1024;
 
 interface Place {
   handle: RuntimeHandle;
@@ -61,7 +67,7 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
     pipeOf(site, async (place): Promise<Resource<unknown>> => await core.createWriteStream({ ...place, opening }));
 
   async function write(path: unknown, data: unknown, options: Options, flag: string): Promise<void> {
-    const [site, opening] = [{ syscall: "write", path: pathOf(path), signal: options.signal }, openingOf(options.flag ?? flag, options)];
+    const [site, opening] = [{ syscall: "write", path: pathOf(path), signal: options.signal }, openingOf(options.flag ?? flag, options, false)];
     if (typeof data !== "object" || !data || ArrayBuffer.isView(data) || !(Symbol.iterator in data || Symbol.asyncIterator in data)) {
       const bytes = bytesOf(data, options.encoding);
       return await attempt(site, (place) => core.writeFile({ ...place, data: bytes, opening }));
@@ -91,19 +97,25 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
   async function rm(path: unknown, rawOptions?: unknown): Promise<void> {
     const options = optionsOf(rawOptions);
     const [recursive, force] = [switchOf(options, "recursive"), switchOf(options, "force")];
-    try {
-      await call("rm", path, (place) => core.rm({ ...place, recursive }));
-    } catch (error) {
-      if (codeOf(error) === "EISDIR") Object.assign(error as Error, { code: "ERR_FS_EISDIR" });
-      if (!force || codeOf(error) !== "ENOENT") throw error;
+    const maxRetries = integerOf(options.maxRetries ?? 0, "options.maxRetries");
+    const retryDelayMs = integerOf(options.retryDelay ?? 100, "options.retryDelay", 0, 2 ** 31 - 1);
+    for (let retries = 0; ; retries++) {
+      try {
+        return await call("rm", path, (place) => core.rm({ ...place, recursive }));
+      } catch (error) {
+        if (force && codeOf(error) === "ENOENT") return;
+        if (codeOf(error) === "EISDIR") Object.assign(error as Error, { code: "ERR_FS_EISDIR" });
+        if (retries >= maxRetries || !PASSING_ERRORS.includes(codeOf(error))) throw error;
+      }
+      await sleep((retries + 1) * retryDelayMs);
     }
   }
 
   const methods = {
     async readFile(path: unknown, rawOptions?: unknown) {
       const { encoding, flag, signal } = optionsOf(rawOptions);
-      checkReadFlag(flag);
-      const content = await attempt({ syscall: "read", path: pathOf(path), signal }, async (place): Promise<Buffer> => await core.readFile(place));
+      const read = async (place: Place): Promise<Buffer> => await core.readFile({ ...place, followsLink: followsLink(flag) });
+      const content = await attempt({ syscall: "read", path: pathOf(path), signal }, read);
       return textOf(content, encoding || "buffer");
     },
     writeFile: async (path: unknown, data: unknown, options?: unknown) => await write(path, data, optionsOf(options), "w"),
@@ -127,10 +139,11 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
       return await call("mkdir", path, async (place): Promise<string | undefined> => await core.mkdir({ ...place, mode, recursive }));
     },
     rm,
-    async rmdir(path: unknown, options?: unknown) {
-      const isRecursive = switchOf(optionsOf(options), "recursive");
+    async rmdir(path: unknown, rawOptions?: unknown) {
+      const options = optionsOf(rawOptions);
+      const isRecursive = switchOf(options, "recursive");
       await call("rmdir", path, (place) => core.rmdir(place)).catch((error: unknown) =>
-        isRecursive && codeOf(error) === "ENOTEMPTY" ? rm(path, { recursive: true }) : Promise.reject(error),
+        isRecursive && codeOf(error) === "ENOTEMPTY" ? rm(path, options) : Promise.reject(error),
       );
     },
     unlink: (path: unknown) => call("unlink", path, (place) => core.unlink(place)),
@@ -154,20 +167,23 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
       call("utime", path, (place) => core.utimes({ ...place, accessed: secondsOf(atime, "atime"), modified: secondsOf(mtime, "mtime") })),
 
     createReadStream(path: unknown, rawOptions?: unknown): Readable {
-      const { encoding, signal, flags, start: first = 0, end = Infinity } = optionsOf(rawOptions);
-      checkReadFlag(flags);
+      const options = optionsOf(rawOptions);
+      const { encoding, signal, flags, start: first = 0, end = Infinity } = options;
+      const settings = { highWaterMark: CHUNK_BYTES, ...streamSettingsOf(options) };
+      const reading = { followsLink: followsLink(flags), chunkBytes: Math.max(settings.highWaterMark, 1) };
       const start = integerOf(first, "start");
       const length = end === Infinity ? Infinity : Math.min(integerOf(end, "end", start) - start + 1, Number.MAX_SAFE_INTEGER);
-      const open = async (place: Place): Promise<Resource<Buffer>> => await core.createReadStream({ ...place, start, length });
-      const { stream } = readableFrom(pipeOf({ syscall: "read", path: pathOf(path), signal }, open));
+      const open = async (place: Place): Promise<Resource<Buffer>> => await core.createReadStream({ ...place, ...reading, start, length });
+      const { stream } = readableFrom(pipeOf({ syscall: "read", path: pathOf(path), signal }, open), settings);
       if (encoding && encoding !== "buffer") stream.setEncoding(encoding);
       return fileStream(stream, signal, () => stream.destroy());
     },
     createWriteStream(path: unknown, rawOptions?: unknown): Writable {
       const options = optionsOf(rawOptions);
       const { encoding, signal } = options;
-      const opened = writerOf({ syscall: "write", path: pathOf(path), signal }, openingOf(options.flags ?? "w", options, options.start));
-      const stream = writableTo(opened, (writer) => writer.close());
+      const settings = streamSettingsOf(options);
+      const opened = writerOf({ syscall: "write", path: pathOf(path), signal }, openingOf(options.flags ?? "w", options, true));
+      const stream = writableTo(opened, (writer) => writer.close(), settings);
       opened.catch((error: Error) => stream.destroy(error));
       if (encoding && encoding !== "buffer") stream.setDefaultEncoding(encoding);
       return fileStream(stream, signal, () => stream.end());

@@ -3,8 +3,8 @@
 import type { Buffer } from "node:buffer";
 import { type BigIntStats, constants, Dirent, Stats, statSync } from "node:fs";
 import { posix } from "node:path";
-import { getSystemErrorMap } from "node:util";
 import type { FileStatus, FolderEntry } from "../../bridge/generated";
+import { errnoOf } from "../system-errors";
 import type { Encoding } from "./arguments";
 
 /** What an error says of its call. */
@@ -27,7 +27,7 @@ export function nodeError(error: unknown, { signal, ...site }: Site): unknown {
   }
   const { code, errno: name, stack } = error as { code?: string; errno?: string; stack?: string };
   if (code !== "sandboxFsOps" || !name) return error;
-  const [errno, [, text]] = [...getSystemErrorMap()].find(([, [each]]) => each === name) ?? [undefined, [name, "system error"]];
+  const { errno, text } = errnoOf(name) ?? { errno: undefined, text: "system error" };
   const paths = site.dest === undefined ? `'${site.path}'` : `'${site.path}' -> '${site.dest}'`;
   const made = Object.assign(new Error(`${name}: ${text}, ${site.syscall} ${paths}`), { errno, code: name, ...site });
   made.stack = `Error: ${made.message}${stack?.slice(stack.indexOf("\n    at ")) ?? ""}`;

@@ -11,6 +11,10 @@ export interface FileSystemOptions {
 
 export interface ReadStreamOptions {
   encoding?: BufferEncoding | null;
+  flags?: string | number;
+  highWaterMark?: number;
+  autoClose?: boolean;
+  emitClose?: boolean;
   start?: number;
   /** The last byte to read. */
   end?: number;
@@ -21,13 +25,18 @@ export interface WriteStreamOptions {
   encoding?: BufferEncoding | null;
   flags?: string | number;
   mode?: Mode;
+  /** Syncs the file to the guest's disk before it is closed. */
+  flush?: boolean;
+  highWaterMark?: number;
+  autoClose?: boolean;
+  emitClose?: boolean;
   start?: number;
   signal?: AbortSignal;
 }
 
-export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "start"> {
+export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "start" | "highWaterMark" | "autoClose" | "emitClose"> {
   flag?: string | number;
-  /** The path holds the whole old file or the whole new one, whatever happens. */
+  /** The path holds the whole old file or the whole new one, even to a reader meanwhile or after a crash of the guest. */
   atomic?: boolean;
 }
 

@@ -7,7 +7,7 @@
 //! relay gives a closed connection's range to the next one, which would then take the output and
 //! exit code of a command that outlived that connection for those of its own.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -28,9 +28,9 @@ use crate::error::{Error, Result, SdkClass};
 
 /// Short, since a sandbox takes only 128 connections, from all processes together.
 pub(super) const IDLE_AFTER: Duration = Duration::from_secs(15);
-const PROBE_AFTER: Duration = Duration::from_secs(10);
-pub(super) const DEAD_AFTER: Duration = Duration::from_secs(45);
-pub(super) const WATCH_EVERY: Duration = Duration::from_secs(1);
+pub const PROBE_AFTER: Duration = Duration::from_secs(10);
+pub const DEAD_AFTER: Duration = Duration::from_secs(45);
+pub const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// Small frames that are ready together go out in one write.
 const COALESCE_BYTES: usize = 64 * 1024;
 
@@ -46,6 +46,8 @@ pub struct Client {
 
 struct State {
     handlers: HashMap<u32, Handler>,
+    /// The ids of the handlers that are owed nothing.
+    listeners: HashSet<u32>,
     ids: Range<u32>,
     last_id: u32,
     /// Since when a reply has been owed, with nothing heard.
@@ -93,6 +95,7 @@ impl Client {
             outgoing,
             state: Mutex::new(State {
                 handlers: HashMap::new(),
+                listeners: HashSet::new(),
                 last_id: fastrand::u32(ids.clone()),
                 ids,
                 silent_since: now,
@@ -129,9 +132,7 @@ impl Client {
         frames: impl FnOnce(Frames) -> Result<Frames>,
         mut on_message: impl FnMut(Message) -> Result<Option<T>> + Send + 'static,
     ) -> Result<Reply<T>> {
-        let id = self.state.lock().next_id().ok_or_else(|| {
-            SdkClass::PROTOCOL.error("protocol error: the connection has no request id left")
-        })?;
+        let id = self.next_id()?;
         let frames = frames(Frames::new(id))?;
 
         let (settle, outcome) = oneshot::channel();
@@ -146,7 +147,7 @@ impl Client {
         {
             let mut state = self.state.lock();
             if state.closed_because.is_none() {
-                if state.handlers.is_empty() && !state.is_unanswered {
+                if !state.is_owed_a_reply() && !state.is_unanswered {
                     state.silent_since = Instant::now();
                 }
                 state.is_unanswered = true;
@@ -161,6 +162,32 @@ impl Client {
         })
     }
 
+    /// For a request that may stay open and silent. It does not keep the connection from going idle.
+    /// `on_message` says whether the request is over, and is dropped when the connection closes.
+    pub fn listen(
+        &self,
+        frames: impl FnOnce(Frames) -> Result<Frames>,
+        on_message: impl FnMut(Message) -> bool + Send + 'static,
+    ) -> Result<u32> {
+        let id = self.next_id()?;
+        let frames = frames(Frames::new(id))?;
+        let mut state = self.state.lock();
+        if state.closed_because.is_some() {
+            drop(state);
+            return Err(self.lost());
+        }
+        state.handlers.insert(id, Arc::new(Mutex::new(on_message)));
+        state.listeners.insert(id);
+        self.send(frames);
+        Ok(id)
+    }
+
+    fn next_id(&self) -> Result<u32> {
+        self.state.lock().next_id().ok_or_else(|| {
+            SdkClass::PROTOCOL.error("protocol error: the connection has no request id left")
+        })
+    }
+
     pub fn send(&self, frames: Frames) {
         // If the connection has closed, the request's reply says so.
         let _ = self.outgoing.send(frames.bytes);
@@ -170,6 +197,7 @@ impl Client {
     pub fn forget(&self, id: u32) {
         let mut state = self.state.lock();
         state.last_used = Instant::now();
+        state.listeners.remove(&id);
         let handler = state.handlers.remove(&id);
         // What a handler holds may use the connection as it drops.
         drop(state);
@@ -185,6 +213,7 @@ impl Client {
     pub fn close(&self, reason: impl Into<String>) {
         let mut state = self.state.lock();
         state.closed_because.get_or_insert_with(|| reason.into());
+        state.listeners.clear();
         let handlers = std::mem::take(&mut state.handlers);
         drop(state);
         self.closed.cancel();
@@ -204,6 +233,12 @@ impl Client {
         if state.was_silent {
             return Error::ConnectionSilent { name, detail };
         }
+        Error::ConnectionLost { name, detail }
+    }
+
+    /// For calls that were cut off while the connection itself stayed up.
+    pub fn lost_because(&self, detail: String) -> Error {
+        let name = self.name.clone();
         Error::ConnectionLost { name, detail }
     }
 
@@ -229,18 +264,19 @@ impl Client {
     /// Probes only while a reply is owed or the connection is held, so an idle connection never keeps its sandbox awake.
     fn watch(self: &Arc<Self>, probed_silence: &mut Option<Instant>) {
         let mut state = self.state.lock();
-        if state.handlers.is_empty() && state.holds > 0 {
+        if !state.is_owed_a_reply() && state.holds > 0 {
             drop(state);
             return self.probe();
         }
-        if state.handlers.is_empty() {
+        if !state.is_owed_a_reply() {
             // Calls that each give up early would otherwise keep a dead connection in use for ever.
             let is_suspect = state.is_unanswered && state.silent_since.elapsed() >= PROBE_AFTER;
             if is_suspect || state.last_used.elapsed() >= IDLE_AFTER {
                 // Marked under the lock, so that `is_open` cannot hand out a connection about to close.
                 let reason = if is_suspect { "silent" } else { "idle" };
                 state.closed_because = Some(format!("it was {reason}"));
-                self.closed.cancel();
+                drop(state);
+                self.close(reason);
             }
             return;
         }
@@ -266,6 +302,10 @@ impl Client {
 }
 
 impl State {
+    fn is_owed_a_reply(&self) -> bool {
+        self.handlers.len() > self.listeners.len()
+    }
+
     fn next_id(&mut self) -> Option<u32> {
         for _ in 0..=self.handlers.len() {
             let next = self.last_id + 1;

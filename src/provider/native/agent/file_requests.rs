@@ -15,7 +15,7 @@ use crate::error::{Error, Result, summary};
 use crate::guest::errno;
 
 /// Each request is small, so an agent that takes longer than this is stuck or lying.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The answer to a request that is already on its way.
 pub type Answer<T> = BoxFuture<'static, Result<T>>;

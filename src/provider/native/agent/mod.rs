@@ -1,6 +1,5 @@
 //! A connection to a guest's agent, which both backends use.
 
-mod capture;
 mod client;
 pub mod dial;
 mod exec;
@@ -9,7 +8,6 @@ mod files;
 mod messages;
 mod process;
 mod splitter;
-mod tcp;
 #[cfg(test)]
 mod tests;
 pub mod wire;
@@ -20,23 +18,23 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use microsandbox::SandboxConfig;
 use sha2::{Digest, Sha256};
-use tokio::sync::OnceCell;
 
-pub use self::client::Client;
+pub(super) use self::client::{Client, DEAD_AFTER, PROBE_AFTER, WATCH_EVERY};
+pub(super) use self::exec::Commands;
+pub(super) use self::file_requests::REQUEST_TIMEOUT;
+pub(super) use self::files::Files;
+pub(super) use self::messages::{Frames, payload, protocol_error, unexpected};
 
-use self::exec::Commands;
-use self::files::Files;
-use self::tcp::Sockets;
-use crate::budget::Budget;
+use super::helper::{Helper, Helpers};
+use crate::budget::within;
 use crate::error::Result;
 use crate::provider::{
-    Agent, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold, Identity, Socket,
+    Agent, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold, Identity, Role,
 };
 
 pub struct AgentConnection {
     client: Arc<Client>,
-    files: Arc<Files>,
-    sockets: Sockets,
+    helpers: Arc<Helpers>,
     commands: Commands,
     identity: Identity,
     agent: Agent,
@@ -59,14 +57,22 @@ impl AgentConnection {
     ) -> Self {
         let agent = Agent {
             fingerprint: fingerprint_of(&identity, born),
-            workdir: OnceCell::new_with(defaults.workdir.clone()),
             ..Agent::default()
         };
-        let commands = Commands::new(client.clone(), defaults, is_local);
-        let files = Arc::new(Files::new(client.clone(), commands.clone(), is_local));
+        let commands = Commands::new(client.clone(), defaults);
+        let helpers = Arc::new_cyclic(|helpers| {
+            let files = Files::new(client.clone(), commands.clone(), helpers.clone(), is_local);
+            let fingerprint = agent.fingerprint.clone();
+            Helpers::new(
+                client.clone(),
+                commands.clone(),
+                files,
+                fingerprint,
+                is_local,
+            )
+        });
         Self {
-            sockets: Sockets::new(client.clone(), &files, is_local),
-            files,
+            helpers,
             commands,
             client,
             identity,
@@ -75,10 +81,12 @@ impl AgentConnection {
         }
     }
 
-    /// Does now what the first command would wait for.
-    pub async fn warm_up(&self) {
+    /// Does now, in a guest that has just booted, what its first command would wait for. If that fails
+    /// or is slow, the command is left to find out.
+    pub async fn warmed_up(self) -> Arc<dyn Connection> {
         self.link_streams();
-        let _ = self.files.stat("/").await;
+        let _ = within(dial::FIRST_CONNECTION_TIMEOUT, self.helpers.install()).await;
+        Arc::new(self)
     }
 
     fn link_streams(&self) {
@@ -101,19 +109,19 @@ pub fn exec_defaults_of(config: &SandboxConfig) -> ExecDefaults {
 impl Connection for AgentConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
         self.link_streams();
-        self.commands.run(request).await
+        match request.role {
+            Role::Command => self.helpers.run(request).await,
+            Role::Plain | Role::Script => self.commands.run(request).await,
+        }
     }
 
     fn files(&self) -> &dyn FileSystem {
-        &*self.files
+        self.helpers.files()
     }
 
-    async fn open_socket(&self, port: u16, patience: Budget) -> Result<Arc<dyn Socket>> {
-        self.sockets.open(port, patience).await
-    }
-
-    async fn check_sockets(&self, patience: Budget) -> Result<()> {
-        self.sockets.check(patience).await
+    async fn helper(&self) -> Result<Arc<Helper>> {
+        self.link_streams();
+        self.helpers.get().await
     }
 
     fn agent(&self) -> Option<&Agent> {

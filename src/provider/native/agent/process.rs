@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use guest_protocol::process::signal;
 use microsandbox::protocol::exec::{
-    ExecExited, ExecFailed, ExecRequest, ExecResize, ExecSignal, ExecStdin, ExecStdout,
+    ExecExited, ExecFailed, ExecRequest, ExecSignal, ExecStdin, ExecStdout,
 };
 use microsandbox::protocol::message::{Message, MessageType};
 use serde::Serialize;
@@ -12,7 +13,7 @@ use serde::Serialize;
 use super::client::{Client, Reply};
 use super::messages::{Frames, payload, unexpected};
 use crate::error::Result;
-use crate::provider::{Input, OnOutput, Stream, Terminal, signal};
+use crate::provider::{OnOutput, Stream};
 
 const STDIN_FRAME_BYTES: usize = 1 << 20;
 
@@ -52,16 +53,6 @@ impl Process {
         self.has_started.load(Ordering::Relaxed)
     }
 
-    pub fn take(&self, input: &Input) -> Result<()> {
-        match *input {
-            Input::Stdin(ref data) => self.write_stdin(data),
-            Input::Signal(number) => self.signal(number),
-            Input::Resize(Terminal { cols, rows }) => {
-                self.send(MessageType::ExecResize, &ExecResize { rows, cols })
-            }
-        }
-    }
-
     /// The agent serves nobody while this does not fit in the process's pipe.
     pub fn write_stdin(&self, data: &[u8]) -> Result<()> {
         data.chunks(STDIN_FRAME_BYTES).try_for_each(|data| {
@@ -72,17 +63,6 @@ impl Process {
 
     pub fn end_stdin(&self) -> Result<()> {
         self.send(MessageType::ExecStdin, &ExecStdin { data: Vec::new() })
-    }
-
-    /// To its process group.
-    pub fn signal(&self, number: u8) -> Result<()> {
-        let signal = number.into();
-        self.send(MessageType::ExecSignal, &ExecSignal { signal })
-    }
-
-    /// Drops the rest of its output, and its exit.
-    pub fn ignore(&self) {
-        self.client.forget(self.reply.id);
     }
 
     /// # Cancel safety
@@ -100,8 +80,9 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if !self.has_ended {
-            self.ignore();
-            let _ = self.signal(signal::KILL);
+            self.client.forget(self.reply.id);
+            let signal = signal::KILL.into();
+            let _ = self.send(MessageType::ExecSignal, &ExecSignal { signal });
         }
     }
 }

@@ -19,7 +19,7 @@ use super::files::Files;
 use super::messages::{Frames, payload};
 use super::wire::Wire;
 use crate::error::{Error, Result};
-use crate::provider::{Content, ExecOutput, ExecRequest};
+use crate::provider::{Content, ExecOutput, ExecRequest, FileSystem, Owner};
 
 const IDS: Range<u32> = 1..1 << 25;
 
@@ -50,7 +50,7 @@ impl Agent {
 
     /// Starts a command on `client`, and gives its request id.
     async fn accept(&mut self, client: &Arc<Client>) -> (u32, JoinHandle<Result<ExecOutput>>) {
-        let commands = Commands::new(client.clone(), Arc::default(), true);
+        let commands = Commands::new(client.clone(), Arc::default());
         let call = tokio::spawn(async move { commands.run(ExecRequest::default()).await });
         let id = self.expect(MessageType::ExecRequest).await.id;
         self.expect(MessageType::ExecStdin).await;
@@ -234,8 +234,8 @@ async fn connections_that_get_the_same_range_start_at_different_ids() {
 /// The most writes of an upload that wait at once for an agent that answers one each `pace`.
 async fn most_writes_in_flight(pace: Duration) -> usize {
     let (client, mut agent) = connect(IDS).await;
-    let commands = Commands::new(client.clone(), Arc::default(), false);
-    let files = Files::new(client, commands, false);
+    let commands = Commands::new(client.clone(), Arc::default());
+    let files = Files::new(client, commands, Default::default(), false);
     let content = Content::Bytes(vec![0; 16 << 20].into());
     let (mut waiting, mut most) = (VecDeque::new(), 0);
     let serve = async {
@@ -267,7 +267,7 @@ async fn most_writes_in_flight(pace: Duration) -> usize {
         }
     };
     tokio::select! {
-        sent = files.upload("/file", &content, None, None) => sent.unwrap(),
+        sent = files.put_file("/file", &content, 0o644, Owner::default(), &|_| ()) => sent.unwrap(),
         () = serve => {}
     }
     most

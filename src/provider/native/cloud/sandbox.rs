@@ -82,18 +82,16 @@ impl CloudSandbox {
         defaults: Arc<ExecDefaults>,
     ) -> Option<Arc<dyn Connection>> {
         let client = within(dial::FIRST_CONNECTION_TIMEOUT, dial::attempt(self)).await;
-        Some(self.connection_over(client?.ok()?, defaults))
+        Some(
+            self.connection_over(client?.ok()?, defaults)
+                .warmed_up()
+                .await,
+        )
     }
 
-    fn connection_over(
-        &self,
-        client: Arc<Client>,
-        defaults: Arc<ExecDefaults>,
-    ) -> Arc<dyn Connection> {
+    fn connection_over(&self, client: Arc<Client>, defaults: Arc<ExecDefaults>) -> AgentConnection {
         let identity = self.entry.identity.clone();
-        Arc::new(AgentConnection::new(
-            client, defaults, identity, None, false,
-        ))
+        AgentConnection::new(client, defaults, identity, None, false)
     }
 
     async fn ask(&self, method: Method, path: &[&str]) -> std::result::Result<(), Failure> {
@@ -177,7 +175,8 @@ impl Sandbox for CloudSandbox {
     ) -> Result<Arc<dyn Connection>> {
         let client = dial::dial(self, timeout).await?;
         // The agent knows the sandbox's workdir, user and env, which a record may omit or mask.
-        Ok(self.connection_over(client, launched_with.unwrap_or_default()))
+        let defaults = launched_with.unwrap_or_default();
+        Ok(Arc::new(self.connection_over(client, defaults)))
     }
 
     async fn start(&self) -> Result<Option<Arc<dyn Connection>>> {

@@ -10,8 +10,11 @@ use microsandbox::{MicrosandboxError, SandboxBackend, SandboxConfig};
 use super::home::Home;
 use super::sandbox::LocalSandbox;
 use super::{host, liveness, orphan, pull, volumes};
+use futures::future::OptionFuture;
+
 use crate::budget::within;
 use crate::error::{Error, Result};
+use crate::provider::native::agent::AgentConnection;
 use crate::provider::native::agent::dial::FIRST_CONNECTION_TIMEOUT;
 use crate::provider::native::config::{self, secrets_of};
 use crate::provider::native::errors::{advise, convert};
@@ -66,8 +69,9 @@ async fn create(
     host::keep_running(&sandbox);
     let identity = sandbox.id().to_string();
     let connecting = LocalSandbox::first_connection(home, &spec.name, &identity);
+    let connection = within(FIRST_CONNECTION_TIMEOUT, connecting).await.flatten();
     Ok(Created {
-        connection: within(FIRST_CONNECTION_TIMEOUT, connecting).await.flatten(),
+        connection: OptionFuture::from(connection.map(AgentConnection::warmed_up)).await,
         identity: Some(identity),
         exec_defaults: None,
     })

@@ -48,7 +48,7 @@ impl LocalSandbox {
         home: Arc<Home>,
         name: &str,
         identity: &str,
-    ) -> Option<Arc<dyn Connection>> {
+    ) -> Option<AgentConnection> {
         let client = dial::greet(name, home.open_agent(name).await.ok()?)
             .await
             .ok()?;
@@ -58,9 +58,7 @@ impl LocalSandbox {
             .await
             .ok()
             .filter(|found| found.id().to_string() == identity)?;
-        let connection = connection_over(client, &handle, &handle.config().ok()?);
-        connection.warm_up().await;
-        Some(Arc::new(connection))
+        Some(connection_over(client, &handle, &handle.config().ok()?))
     }
 
     fn error(&self, error: &MicrosandboxError) -> Error {

@@ -16,8 +16,7 @@ use super::transfer::{ENTRIES_AT_ONCE, Quota, guest_error};
 use super::tree::{Listing, NOT_UTF8, Tree, is_temporary, version};
 use crate::error::{Error, Result, summary};
 use crate::guest::calls::Argv;
-use crate::guest::folder::{self, Pruned, Surveyed};
-use crate::guest::fs::{self, Time};
+use crate::guest::folder::{self, Pruned, Surveyed, Time};
 use crate::provider::{
     Connection, FileSystem, MAX_FILE_NAME_BYTES, MAX_PATH_BYTES, Node, NodeKind, Owner, Times,
     blocking, join,
@@ -303,10 +302,10 @@ fn by_folder(entries: &[Surveyed], now: Time, pruned: &Pruned) -> Survey {
 
 fn node_of(entry: &Surveyed, now: Time) -> Node {
     Node {
-        kind: match entry.mode & fs::TYPE_BITS {
-            fs::FILE => NodeKind::File,
-            fs::FOLDER => NodeKind::Folder,
-            fs::LINK => NodeKind::Link,
+        kind: match entry.mode & folder::TYPE_BITS {
+            folder::FILE => NodeKind::File,
+            folder::FOLDER => NodeKind::Folder,
+            folder::LINK => NodeKind::Link,
             _ => NodeKind::Special,
         },
         mode: entry.mode & 0o7777,

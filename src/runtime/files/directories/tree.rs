@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::git::Repository;
 use crate::error::{Error, Result};
-use crate::guest::fs::Time;
+use crate::guest::folder::Time;
 use crate::provider::Node;
 
 pub(super) const NOT_UTF8: &str =

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::provider::memory::Backend;
-use crate::provider::{Connection, ExecOutput, ExecRequest, FileSystem, Input, ReadRange, Stream};
+use crate::provider::{Connection, ExecOutput, ExecRequest, FileSystem, ReadRange, Stream};
 use crate::runtime::{Runtime, Settings};
 use crate::text::lossy;
 
@@ -104,7 +104,7 @@ impl Scripted {
         let (inputs, print) = (request.input.unwrap(), request.on_output.unwrap());
         let mut is_followed = false;
         tokio::time::sleep(Duration::from_millis(1)).await;
-        while let Some(Input::Stdin(line)) = inputs.lock().await.recv().await {
+        while let Some(line) = inputs.lock().await.recv().await {
             print(Stream::Stdout, b"\n")?;
             let words: Vec<_> = lossy(line.into())
                 .split_whitespace()
@@ -128,7 +128,7 @@ impl Scripted {
 impl Connection for Scripted {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
         self.0.lock().calls.push(request.args[2..].to_vec());
-        self.0.lock().stdin.extend(&request.stdin);
+        self.0.lock().stdin.extend(request.stdin.iter().flatten());
         let answer = match request.args[2].as_str() {
             "msb-events" => return self.serve_events(request).await,
             "msb-link" => self.0.lock().link_answer.to_owned(),

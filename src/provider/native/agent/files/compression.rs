@@ -150,7 +150,7 @@ impl Compressor {
         })
     }
 
-    pub fn read(&self, offset: u64, len: usize) -> Answer<Vec<u8>> {
+    pub fn read(&self, offset: u64, len: usize, permit: Permit) -> Answer<Vec<u8>> {
         let this = self.clone();
         started(async move {
             let packed = this.run(offset, None).await.unwrap_or_default();
@@ -166,7 +166,7 @@ impl Compressor {
                 .fetch_or(!does_pay || data.is_none(), Ordering::Relaxed);
             match data {
                 Some(data) => Ok(data),
-                None => this.file.read(offset, len).await,
+                None => this.file.read(offset, len, permit).await,
             }
         })
     }
@@ -175,7 +175,7 @@ impl Compressor {
         let (path, index) = (&self.file.real_path, offset / CHUNK_BYTES as u64);
         let args = calls::chunk(path, &self.descriptor, stdin.is_some(), CHUNK_BYTES, index);
         let request = ExecRequest {
-            stdin: stdin.unwrap_or_default().into(),
+            stdin: stdin.map(Into::into),
             is_binary: true,
             is_urgent: true,
             ..ExecRequest::as_root(args)

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt};
+use guest_protocol::fs::Actor;
 use microsandbox::protocol::fs::{FsEntryInfo, FsOp, FsOpenOptions, FsResponseData, FsSetAttrs};
 use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
@@ -19,8 +20,8 @@ use crate::provider::native::agent::client::Client;
 use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unless_missing};
 use crate::provider::native::agent::messages::protocol_error;
 use crate::provider::{
-    BundleFile, Change, Content, FileSystem, MAX_BUFFER_BYTES, MAX_DOWNLOAD_BYTES, Node, NodeKind,
-    OnBytes, Owner, ReadRange, Times, folder_of, not_a_folder,
+    BundleFile, Change, Content, FileSystem, MAX_DOWNLOAD_BYTES, Node, NodeKind, OnBytes, Owner,
+    ReadRange, Times, folder_of, not_a_folder,
 };
 
 /// So many of the longest paths still fit in a frame.
@@ -34,29 +35,37 @@ impl FileSystem for Files {
 
     async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
         let (file, window) = (unless_missing(self.open_to_read(path).await)?, self.window);
+        let lane = self.reads.clone();
         Ok(file.map(Arc::new).map(|file| -> ReadRange {
             Box::new(move |offset, len| {
                 Box::pin(
-                    Reader::new(file.clone(), offset, offset.saturating_add(len), window).collect(),
+                    Reader::new(
+                        file.clone(),
+                        offset,
+                        offset.saturating_add(len),
+                        window,
+                        lane.clone(),
+                    )
+                    .collect(),
                 )
             })
         }))
     }
 
     async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {
-        let reader = self.read_unless_fifo(path, max_bytes).await?;
-        if reader.end > MAX_BUFFER_BYTES {
-            return Err(fs_error(
-                path,
-                "the file is over 2 GiB, too large for a Buffer; download it to a path",
-            ));
-        }
-        reader.collect().await
+        let max_bytes = max_bytes.unwrap_or(u64::MAX);
+        let download = self.download(&Actor::Transfer, path, true, max_bytes);
+        download.await?.collect().await
+    }
+
+    async fn read_file_as(&self, user: &Actor, path: &str, follows_link: bool) -> Result<Vec<u8>> {
+        let download = self.download(user, path, follows_link, u64::MAX);
+        download.await?.collect().await
     }
 
     async fn download_file(&self, path: &str, to: &Path, max_bytes: Option<u64>) -> Result<()> {
-        let max_bytes = max_bytes.or(Some(MAX_DOWNLOAD_BYTES));
-        let mut reader = self.read_unless_fifo(path, max_bytes).await?;
+        let max_bytes = max_bytes.unwrap_or(MAX_DOWNLOAD_BYTES);
+        let mut reader = (self.download(&Actor::Transfer, path, true, max_bytes)).await?;
         let host_error = |error| Error::host_io(to, error);
         let mut target = Destination::open(to).await.map_err(host_error)?;
         while let Some(chunk) = reader.next_chunk().await? {
@@ -112,7 +121,8 @@ impl FileSystem for Files {
 
     fn read<'a>(&'a self, path: &'a str, expected_bytes: u64) -> BoxStream<'a, Result<Vec<u8>>> {
         let chunks = async move {
-            let (reader, info) = self.read_whole(path, expected_bytes).await?;
+            let file = self.open_to_read(path).await?;
+            let (reader, info) = self.read_whole(file, expected_bytes).await?;
             if node(&info).kind != NodeKind::File {
                 return Err(fs_error(path, "it is no longer a regular file"));
             }
@@ -159,9 +169,9 @@ impl FileSystem for Files {
             },
         };
         let file = Arc::new(self.open_handle(path, op).await?);
-        let mut answers = self.send(source, &file, on_bytes).await?;
-        answers.extend(file.set_access(Some(mode), Some(owner)));
-        answers.extend(file.set_id_bits(Some(mode)));
+        let (mut answers, _) = self.send(source, &file, on_bytes).await?;
+        answers.push(file.set_access(mode, owner));
+        answers.extend(file.set_id_bits(mode));
         try_join_all(answers).await?;
         drop(file);
         draft.publish(path, Vec::new()).await

@@ -56,6 +56,15 @@ impl<'a> Source<'a> {
         })
     }
 
+    /// Whether all of it is known to be no more than this. Ask before the first chunk is taken.
+    pub fn is_within(&self, bytes: u64) -> bool {
+        let whole = match self {
+            Self::Bytes(chunks) => Some(chunks.clone().map(<[u8]>::len).sum()),
+            Self::Host { chunk, rest, .. } => matches!(rest, Rest::Nothing).then_some(chunk.len()),
+        };
+        whole.is_some_and(|whole| whole as u64 <= bytes)
+    }
+
     /// Never an empty one.
     pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
         match self {

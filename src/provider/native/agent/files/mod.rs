@@ -1,13 +1,13 @@
 //! A guest's files, opened and moved through its agent.
 
-mod bundle;
 mod compression;
 mod file_system;
 mod host;
 mod pacer;
+mod single;
 mod transfer;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures::{FutureExt, TryFutureExt};
 use microsandbox::protocol::fs::{
@@ -16,13 +16,14 @@ use microsandbox::protocol::fs::{
 use microsandbox::protocol::message::{Message, MessageType};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::pacer::{Pacer, Permit};
+use self::pacer::{Lane, Pacer, Permit};
 use super::client::{Client, Hold};
 use super::exec::Commands;
 use super::file_requests::{Answer, answer, ask, info, request, response};
 use super::messages::{payload, protocol_error, unexpected};
 use crate::error::{Error, Result};
 use crate::provider::Owner;
+use crate::provider::native::helper::Helpers;
 
 /// Well under the agent's 1024 for a connection.
 const MAX_OPEN_FILES: usize = 128;
@@ -38,6 +39,9 @@ pub struct Files {
     window: usize,
     is_local: bool,
     pacer: Pacer,
+    reads: Lane,
+    /// The connection holds both, and the helper is installed through these files.
+    helpers: Weak<Helpers>,
 }
 
 /// Closed when dropped.
@@ -53,7 +57,12 @@ pub struct RemoteFile {
 }
 
 impl Files {
-    pub fn new(client: Arc<Client>, commands: Commands, is_local: bool) -> Self {
+    pub fn new(
+        client: Arc<Client>,
+        commands: Commands,
+        helpers: Weak<Helpers>,
+        is_local: bool,
+    ) -> Self {
         Self {
             commands,
             client,
@@ -61,13 +70,21 @@ impl Files {
             // Only a network has a round trip to hide.
             window: if is_local { 2 } else { 8 },
             is_local,
-            pacer: Pacer::default(),
+            pacer: Pacer::new(is_local),
+            reads: Lane::new(is_local),
+            helpers,
         }
     }
 
-    pub async fn open(&self, path: &str, options: FsOpenOptions) -> Result<RemoteFile> {
+    /// `path` is what errors call it.
+    async fn open_as(
+        &self,
+        real_path: &str,
+        path: &str,
+        options: FsOpenOptions,
+    ) -> Result<RemoteFile> {
         let op = FsOp::OpenFile {
-            path: path.to_owned(),
+            path: real_path.to_owned(),
             options,
         };
         self.open_handle(path, op).await
@@ -135,18 +152,16 @@ impl RemoteFile {
     }
 
     /// Leaves out the set-id bits, which a new owner or a write would clear.
-    fn set_access(&self, mode: Option<u32>, owner: Option<Owner>) -> Option<Answer<()>> {
-        let attrs = attributes(mode.map(|mode| mode & !SET_ID_BITS), owner);
-        (mode.is_some() || owner.is_some()).then(|| self.set_stat(attrs))
+    fn set_access(&self, mode: u32, owner: Owner) -> Answer<()> {
+        self.set_stat(attributes(Some(mode & !SET_ID_BITS), Some(owner)))
     }
 
-    fn set_id_bits(&self, mode: Option<u32>) -> Option<Answer<()>> {
-        let mode = mode.filter(|mode| mode & SET_ID_BITS != 0);
-        mode.map(|mode| self.set_stat(attributes(Some(mode), None)))
+    fn set_id_bits(&self, mode: u32) -> Option<Answer<()>> {
+        (mode & SET_ID_BITS != 0).then(|| self.set_stat(attributes(Some(mode), None)))
     }
 
     /// Fewer than `len` bytes means the end of the file.
-    pub fn read(&self, offset: u64, len: usize) -> Answer<Vec<u8>> {
+    fn read(&self, offset: u64, len: usize, permit: Permit) -> Answer<Vec<u8>> {
         let op = FsOp::Read {
             handle: self.handle,
             offset,
@@ -155,6 +170,7 @@ impl RemoteFile {
         let path = self.path.clone();
         let mut read = Vec::new();
         let on_message = move |message: Message| {
+            let _until_answered = &permit;
             if message.t != MessageType::FsData {
                 return response(&message, &path).map(|_| Some(std::mem::take(&mut read)));
             }

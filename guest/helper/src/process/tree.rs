@@ -1,0 +1,168 @@
+//! Finds and signals the processes of one command: those with its tag, those in its session, and
+//! their descendants.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use guest_protocol::Reply;
+use guest_protocol::process::{Signal, TAGS, signal};
+use rustix::io::Errno;
+use rustix::process::Pid;
+use tokio::sync::RwLock;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::failure;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// A process that waits for a dead disk outlasts even KILL.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a new command waits for others to be killed.
+const KILL_WAIT: Duration = Duration::from_secs(3);
+
+/// By tag, the first process of each command, until it is reaped.
+static LEADERS: Mutex<BTreeMap<u64, i32>> = Mutex::new(BTreeMap::new());
+/// Each kill of a tree holds it for reading.
+static KILLS: RwLock<()> = RwLock::const_new(());
+
+/// While it exists, the pid is that of the command with this tag.
+pub struct Leader(u64);
+
+impl Leader {
+    pub fn new(tag: u64, pid: Pid) -> Self {
+        leaders().insert(tag, pid.as_raw_pid());
+        Self(tag)
+    }
+}
+
+impl Drop for Leader {
+    fn drop(&mut self) {
+        leaders().remove(&self.0);
+    }
+}
+
+fn leaders() -> MutexGuard<'static, BTreeMap<u64, i32>> {
+    LEADERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn signal(request: &Signal) -> Reply<()> {
+    let leader = leaders().get(&request.tag).copied();
+    let mut tree = match request.to_tree {
+        true => members(request.tag)?,
+        false => Vec::from_iter(leader),
+    };
+    // The leader is stopped first and continued last, so that a shell does not see its jobs stop.
+    tree.sort_by_key(|pid| Some(*pid) != leader);
+    if request.number != signal::CONT {
+        tree.iter().for_each(|pid| kill(*pid, request.number));
+    }
+    // A stopped process acts on a signal only once it runs again.
+    if [signal::CONT, signal::INT, signal::QUIT, signal::TERM].contains(&request.number) {
+        tree.iter().rev().for_each(|pid| kill(*pid, signal::CONT));
+    }
+    Ok(())
+}
+
+/// Kills what is left of a tree after the grace, and ends once it has gone.
+pub async fn sweep(tag: u64, grace_ms: u32) -> Reply<()> {
+    let grace = Duration::from_millis(grace_ms.into());
+    if !grace.is_zero() && until_gone(tag, grace, |_| {}).await? {
+        return Ok(());
+    }
+    let _under_way = KILLS.try_read();
+    let is_gone = until_gone(tag, KILL_TIMEOUT, |pid| {
+        // With its group, since that also takes a child which it is just making.
+        kill(-pid, signal::KILL);
+        kill(pid, signal::KILL);
+    });
+    is_gone.await?.then_some(()).ok_or(failure(Errno::BUSY))
+}
+
+/// An abort rejects at once on the host. What its caller does next must not meet the aborted command.
+pub async fn killed() {
+    let none_left = async {
+        while KILLS.try_write().is_err() {
+            sleep(FIRST_PAUSE).await;
+        }
+    };
+    let _ = timeout(KILL_WAIT, none_left).await;
+}
+
+async fn until_gone(tag: u64, limit: Duration, act: fn(i32)) -> io::Result<bool> {
+    let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
+    loop {
+        let tree = spawn_blocking(move || members(tag)).await??;
+        if tree.is_empty() || began.elapsed() >= limit {
+            return Ok(tree.is_empty());
+        }
+        tree.into_iter().for_each(act);
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+fn kill(pid: i32, number: u8) {
+    // SAFETY: it takes no pointer. A process that has ended meanwhile is no failure.
+    unsafe { libc::kill(pid, number.into()) };
+}
+
+fn members(tag: u64) -> io::Result<Vec<i32>> {
+    let leader = leaders().get(&tag).copied();
+    let (mut tree, mut children) = (Vec::new(), BTreeMap::<i32, Vec<i32>>::new());
+    for entry in std::fs::read_dir("/proc")? {
+        let Some(pid) = (entry?.file_name().to_str()).and_then(|name| name.parse().ok()) else {
+            continue;
+        };
+        // In a busy guest most processes have another command's tag, and are not worth reading.
+        let its_tag = tag_of(pid);
+        if its_tag.is_some_and(|other| other != tag) {
+            continue;
+        }
+        match kin_of(pid) {
+            Some(kin) if its_tag.is_some() || Some(kin.session) == leader => tree.push(pid),
+            Some(kin) => children.entry(kin.parent).or_default().push(pid),
+            None => {}
+        }
+    }
+    let mut next = 0;
+    while let Some(parent) = tree.get(next) {
+        tree.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+    Ok(tree)
+}
+
+fn tag_of(pid: i32) -> Option<u64> {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: no new limit is given, and the old one has a place.
+    unsafe { libc::prlimit(pid, libc::RLIMIT_RTTIME, std::ptr::null(), &raw mut limit) };
+    Some(limit.rlim_cur).filter(|soft| TAGS.contains(soft))
+}
+
+struct Kin {
+    parent: i32,
+    session: i32,
+}
+
+/// `None` if the process has ended.
+fn kin_of(pid: i32) -> Option<Kin> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The name before this may hold any character.
+    let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
+    let (state, threads) = (fields.first()?, fields.get(17)?);
+    // A process whose first thread has ended shows as a zombie while its others run.
+    if matches!(*state, "Z" | "X") && matches!(*threads, "0" | "1") {
+        return None;
+    }
+    Some(Kin {
+        parent: fields.get(1)?.parse().ok()?,
+        session: fields.get(3)?.parse().ok()?,
+    })
+}

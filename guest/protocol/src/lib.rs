@@ -1,0 +1,109 @@
+//! What the host and the helper in a guest say to each other. Both ends compile this crate, and a
+//! helper is named by its content's hash, so nothing here has a version. Nothing here does I/O.
+//!
+//! The host writes a [`Token`] to the helper's stdin, and the helper writes a [`Greeting`] to its
+//! stdout. From then on those two pipes carry a [`channel`], on which each call is a [`Request`].
+
+pub mod channel;
+pub mod fs;
+pub mod in_flight;
+pub mod process;
+
+use serde::{Deserialize, Serialize};
+
+/// The host proves itself with this on the TCP port of the [`Greeting`]. The helper then writes the
+/// rest of the channel there, after a little-endian `u64` that says how much of it went to stdout.
+pub type Token = [u8; 16];
+
+/// The argument with which the helper serves a channel. It must run as root.
+pub const SERVE: &str = "serve";
+/// The argument with which it prints `UID:GID`, a line break and its working directory.
+pub const DESCRIBE: &str = "describe";
+
+/// The helper has read no request before it writes this.
+pub struct Greeting {
+    /// On the guest's loopback. 0 if it could not listen.
+    pub port: u16,
+}
+
+impl Greeting {
+    const MAGIC: [u8; 6] = *b"helper";
+    pub const BYTES: usize = Self::MAGIC.len() + 2;
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [&Self::MAGIC[..], &self.port.to_le_bytes()].concat()
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let port = bytes.strip_prefix(&Self::MAGIC)?.try_into().ok()?;
+        Some(Self {
+            port: u16::from_le_bytes(port),
+        })
+    }
+}
+
+/// The first message on a call's first stream. Each answer to it is a [`Reply`].
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The replies are [`process::Event`]s, and the host may send [`process::Size`]s. A second stream
+    /// is stdin and stdout, and a third is stderr. If the host stops reading the replies before they
+    /// end, the process's tree is killed.
+    Spawn(process::Spawn),
+    /// The reply is `()`.
+    Signal(process::Signal),
+    /// Kills what has this tag and outlasts the grace. The reply is `()`, once nothing has it.
+    Sweep {
+        tag: u64,
+        grace_ms: u32,
+    },
+    /// To a server on the guest's loopback. After a reply of `()`, the stream is the socket.
+    Connect {
+        port: u16,
+    },
+    /// The reply is the [`Owner`] that a name, a uid or `uid:gid` means.
+    Identify {
+        user: String,
+    },
+    File {
+        actor: fs::Actor,
+        call: fs::Call,
+    },
+}
+
+pub type Reply<T> = Result<T, Failure>;
+
+/// One of Linux's error numbers, whatever the host is.
+pub type Errno = u16;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Failure {
+    Os(Errno),
+    UnknownUser,
+    UnknownGroup,
+    /// A process could not enter its working directory.
+    Cwd(Errno),
+    /// The file is a FIFO, and opening it would wait for a peer.
+    Fifo,
+    /// A link of this user leads to a place which that user could not reach.
+    PlantedLink {
+        uid: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// Linux's `EIO` stands for an error that has no number.
+pub fn errno_of(error: &std::io::Error) -> Errno {
+    let number = error.raw_os_error().and_then(|code| code.try_into().ok());
+    number.unwrap_or(5)
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Os(errno_of(&error))
+    }
+}

@@ -1,0 +1,124 @@
+//! One running helper: how a call to it is made, and what its failures mean.
+
+use std::sync::Arc;
+
+use guest_protocol::channel::{Broken, Receiver, Stream};
+use guest_protocol::{Errno, Failure, Reply, Request};
+use serde::de::DeserializeOwned;
+
+use super::Guest;
+use super::carrier::Carrier;
+use crate::budget::within;
+use crate::error::{Error, Result, SdkClass, summary};
+use crate::guest::errno;
+use crate::provider::Owner;
+use crate::provider::native::agent::{REQUEST_TIMEOUT, protocol_error};
+
+/// For every reply but a listing. The largest is a path.
+pub(super) const MAX_REPLY_BYTES: usize = 8192;
+
+pub struct Helper {
+    pub(super) guest: Arc<Guest>,
+    carrier: Carrier,
+}
+
+impl Helper {
+    pub(super) fn new(guest: Arc<Guest>, carrier: Carrier) -> Arc<Self> {
+        Arc::new(Self { guest, carrier })
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        !self.carrier.channel().is_closed()
+    }
+
+    /// `given`, or else the user who runs the sandbox's commands.
+    pub async fn user(&self, given: Option<&str>) -> Result<String> {
+        Ok(match given {
+            Some(user) => user.to_owned(),
+            None => self.guest.user().await?.clone(),
+        })
+    }
+
+    /// Where a command with no `cwd` runs.
+    pub async fn workdir(&self) -> Result<String> {
+        self.guest.workdir().await.cloned()
+    }
+
+    /// Only the guest can turn a user's name into ids.
+    pub async fn ids_of(&self, user: Option<&str>) -> Result<Owner> {
+        let user = self.user(user).await?;
+        let request = Request::Identify { user: user.clone() };
+        let ids = self.ask(&request).await?;
+        ids.map_err(|failure| unknown_user(&user, &failure))
+    }
+
+    /// Sends the request now. What `prepare` sends goes with it.
+    pub(super) fn call<const STREAMS: usize, T>(
+        &self,
+        request: &Request,
+        prepare: impl FnOnce([Stream; STREAMS]) -> T,
+    ) -> T {
+        self.carrier.expect_answer();
+        self.carrier.channel().open(|streams: [Stream; STREAMS]| {
+            streams[0].sender.send(request);
+            prepare(streams)
+        })
+    }
+
+    /// For a request after which we send nothing.
+    pub(super) fn request(&self, request: &Request) -> Receiver {
+        self.call(request, |[stream]| {
+            stream.sender.end();
+            stream.receiver
+        })
+    }
+
+    /// For a request that has one small reply, which should come soon.
+    pub(super) async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<Reply<T>> {
+        promptly(self.reply(&mut self.request(request), MAX_REPLY_BYTES)).await
+    }
+
+    /// # Cancel safety
+    /// Dropping this loses nothing.
+    pub(super) async fn reply<T: DeserializeOwned>(
+        &self,
+        replies: &mut Receiver,
+        max_bytes: usize,
+    ) -> Result<Reply<T>> {
+        let reply = replies.receive(max_bytes).await;
+        (reply.and_then(|reply| reply.ok_or(Broken::Malformed))).map_err(|broken| self.lost(broken))
+    }
+
+    /// For a stream that the helper had no reason to give up.
+    pub(super) fn lost(&self, broken: Broken) -> Error {
+        match broken {
+            Broken::Closed => self.carrier.lost(&self.guest.client),
+            Broken::Peer(_) => protocol_error("the helper gave a call up without an answer"),
+            Broken::Malformed => protocol_error("the helper's answer is unexpected or malformed"),
+        }
+    }
+}
+
+/// A guest must not hold up for ever a call that has little to do.
+pub(super) async fn promptly<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
+    within(REQUEST_TIMEOUT, answer).await.unwrap_or_else(|| {
+        Err(SdkClass::HELPER_FAILED.error(format!(
+            "The helper in the sandbox gave a call no answer for {REQUEST_TIMEOUT:?}, so the outcome is unknown"
+        )))
+    })
+}
+
+pub(super) fn name_of(number: Errno) -> &'static str {
+    errno::name(number.into()).unwrap_or("EIO")
+}
+
+/// It has the class and the words that the agent's own refusal has.
+pub(super) fn unknown_user(user: &str, failure: &Failure) -> Error {
+    let problem = match failure {
+        Failure::UnknownGroup => "guest group not found".to_owned(),
+        Failure::Os(number) => format!("{} in looking up the guest user", name_of(*number)),
+        _ => "guest user not found".to_owned(),
+    };
+    let user = summary(user);
+    SdkClass::GENERIC.error(format!("[ExecFailed] exec failed: {problem}: {user}"))
+}

@@ -1,0 +1,61 @@
+//! Copies the helper into a guest.
+//!
+//! It goes in `/dev`, which is in memory, allows execution, and can be written to by root alone. So it
+//! is in no snapshot and needs no room on the disk. Its name holds its hash, so releases never mix.
+
+use bytes::Bytes;
+
+use super::Guest;
+use crate::error::{Error, Result, SdkClass, summary};
+use crate::provider::{Content, FileSystem, Owner};
+use crate::text::lossy;
+
+// `PATH` is where it is installed, and `BUILDS` has the program for each architecture.
+include!(concat!(env!("OUT_DIR"), "/helpers.rs"));
+
+/// Any user may run it to say who they are. It serves root alone.
+const MODE: u32 = 0o755;
+
+pub async fn install(guest: &Guest) -> Result<()> {
+    // A local guest has the host's architecture, and with one build there is nothing to choose.
+    let architecture = match guest.is_local || BUILDS.len() == 1 {
+        true => std::env::consts::ARCH.to_owned(),
+        false => architecture_of(guest).await?,
+    };
+    let program = build_for(&architecture).ok_or_else(|| no_build(&architecture))?;
+    let content = Content::Bytes(Bytes::from_static(program));
+    let copied = (guest.files).put_file(PATH, &content, MODE, Owner::default(), &|_| ());
+    copied.await.map_err(|error| match error {
+        Error::File { .. } => SdkClass::HELPER_FAILED.error(format!(
+            "This package's helper could not be copied into the sandbox ({error}). It needs a /dev that root can write to, with {} KiB free. Free some of the sandbox's memory, or restart it",
+            program.len().div_ceil(1024)
+        )),
+        error => error,
+    })
+}
+
+/// For a helper that was copied in, and then did not start.
+pub async fn explain(guest: &Guest, refusal: String) -> Error {
+    match architecture_of(guest).await {
+        Ok(architecture) if build_for(&architecture).is_none() => no_build(&architecture),
+        _ => SdkClass::HELPER_FAILED.error(format!(
+            "This package's helper did not start in the sandbox ({refusal}). It runs as root from /dev, which must not be mounted noexec, and needs a little memory and two processes. Undo what prevents that, or restart the sandbox"
+        )),
+    }
+}
+
+fn build_for(architecture: &str) -> Option<&'static [u8]> {
+    let build = BUILDS.iter().find(|build| build.0 == architecture);
+    build.map(|build| build.1)
+}
+
+async fn architecture_of(guest: &Guest) -> Result<String> {
+    let name = guest.files.read_range("/proc/sys/kernel/arch", 0, 64);
+    Ok(summary(&lossy(name.await?.unwrap_or_default())))
+}
+
+fn no_build(architecture: &str) -> Error {
+    SdkClass::HELPER_FAILED.error(format!(
+        "This build of the package has no helper for the sandbox's architecture, {architecture}. The published packages have those for x86_64 and aarch64. For a build from source, first run `rustup target add` for that architecture's musl target"
+    ))
+}

@@ -1,0 +1,241 @@
+//! A process in a guest, its streams and its signals.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use guest_protocol::channel::{Broken, Receiver, Sender};
+use guest_protocol::process::{Event, Signal, Size, Spawn, Status, Stdio};
+use guest_protocol::{Failure, Reply, Request};
+
+use super::Helper;
+use super::calls::{MAX_REPLY_BYTES, name_of, unknown_user};
+use crate::error::{Error, Result, SdkClass, summary};
+use crate::guest::errno;
+use crate::provider::Pairs;
+
+/// More than the guest's kernel takes.
+const MAX_REQUEST_BYTES: usize = 3 << 20;
+
+pub struct Program {
+    pub name: String,
+    pub args: Vec<String>,
+    pub cwd: Option<String>,
+    pub env: Pairs,
+    pub user: Option<String>,
+    pub tag: u64,
+    pub stdio: Stdio,
+    /// Whether [`Events::started`] will be asked.
+    pub reports_start: bool,
+    /// Makes the error for a program that the kernel would not load, from its name and the errno's.
+    pub refusal: fn(&str, &'static str) -> Error,
+}
+
+/// Any of its parts may outlast the others.
+pub struct Process {
+    pub events: Events,
+    pub stdin: ProcessInput,
+    pub outputs: [Output; 2],
+    pub screen: Screen,
+}
+
+impl Helper {
+    /// The request is sent once. A failure to start is the first of the process's events.
+    pub async fn spawn(self: &Arc<Self>, program: Program) -> Result<Process> {
+        let user = self.user(program.user.as_deref()).await?;
+        let cwd = match program.cwd {
+            Some(cwd) => cwd,
+            None => self.workdir().await?,
+        };
+        // The helper has the sandbox's other variables, and would put the user's home in place of this.
+        let defaults = self.guest.commands.defaults.env.iter();
+        let home = defaults.filter(|(name, _)| name == "HOME").cloned();
+        let spawn = Spawn {
+            program: program.name.clone(),
+            args: program.args,
+            env: home.chain(program.env).collect(),
+            cwd: cwd.clone(),
+            user: user.clone(),
+            tag: program.tag,
+            stdio: program.stdio,
+            reports_start: program.reports_start,
+        };
+        check_size(&spawn)?;
+        Ok(
+            self.call(&Request::Spawn(spawn), |[control, main, errors]| {
+                // Ending now what we will not use saves a frame later.
+                errors.sender.end();
+                if let Stdio::Pipes([has_stdin, ..]) = program.stdio {
+                    control.sender.end();
+                    if !has_stdin {
+                        main.sender.end();
+                    }
+                }
+                Process {
+                    events: Events {
+                        helper: self.clone(),
+                        replies: control.receiver,
+                        program: program.name,
+                        cwd,
+                        user,
+                        refusal: program.refusal,
+                    },
+                    stdin: ProcessInput(self.clone(), main.sender),
+                    outputs: [main.receiver, errors.receiver]
+                        .map(|half| Output(self.clone(), half)),
+                    screen: Screen(control.sender),
+                }
+            }),
+        )
+    }
+
+    pub async fn signal(&self, tag: u64, number: u8, to_tree: bool) -> Result<()> {
+        let signal = Signal {
+            tag,
+            number,
+            to_tree,
+        };
+        let sent = self.ask(&Request::Signal(signal)).await?;
+        sent.map_err(|failure| kill_failed(&failure))
+    }
+
+    /// Kills what has this tag and outlasts the grace. Once it is sent, it is carried through.
+    pub async fn sweep(&self, tag: u64, grace: Duration) -> Result<()> {
+        let grace_ms = grace.as_millis().try_into().unwrap_or(u32::MAX);
+        let swept = self.ask(&Request::Sweep { tag, grace_ms }).await?;
+        swept.map_err(|failure| kill_failed(&failure))
+    }
+}
+
+fn kill_failed(failure: &Failure) -> Error {
+    let cause = match failure {
+        Failure::Os(number) => name_of(*number),
+        _ => "EIO",
+    };
+    SdkClass::KILL_FAILED.error(format!("A process's tree could not be ended: {cause}"))
+}
+
+fn check_size(spawn: &Spawn) -> Result<()> {
+    let pair_bytes = |(name, value): &(String, String)| name.len() + value.len() + 8;
+    let parts = [
+        (spawn.env.iter().map(pair_bytes).sum(), "env"),
+        (spawn.cwd.len(), "cwd"),
+        (spawn.user.len(), "user"),
+        (spawn.program.len(), "shell"),
+    ];
+    let bytes = parts.iter().map(|part| part.0).sum();
+    match parts.into_iter().max() {
+        Some((_, largest)) if bytes > MAX_REQUEST_BYTES => Err(Error::TooLarge {
+            field: largest.to_owned(),
+            bytes,
+            limit_bytes: MAX_REQUEST_BYTES,
+        }),
+        _ => Ok(()),
+    }
+}
+
+/// Dropping it before its [`end`](Self::end) kills the process's tree.
+pub struct Events {
+    helper: Arc<Helper>,
+    replies: Receiver,
+    program: String,
+    cwd: String,
+    user: String,
+    refusal: fn(&str, &'static str) -> Error,
+}
+
+impl Events {
+    /// Gives the pid.
+    pub async fn started(&mut self) -> Result<u32> {
+        match self.next().await? {
+            Some(Event::Started { pid }) => Ok(pid),
+            _ => Err(self.helper.lost(Broken::Malformed)),
+        }
+    }
+
+    pub async fn exited(&mut self) -> Result<Status> {
+        match self.next().await? {
+            Some(Event::Exited(status)) => Ok(status),
+            _ => Err(self.helper.lost(Broken::Malformed)),
+        }
+    }
+
+    /// Waits, after the exit, until nothing in the guest holds the process's outputs open.
+    pub async fn end(&mut self) -> Result<()> {
+        match self.next().await? {
+            None => Ok(()),
+            _ => Err(self.helper.lost(Broken::Malformed)),
+        }
+    }
+
+    async fn next(&mut self) -> Result<Option<Event>> {
+        let reply = self.replies.receive::<Reply<Event>>(MAX_REPLY_BYTES).await;
+        let reply = reply.map_err(|broken| self.helper.lost(broken))?;
+        reply.transpose().map_err(|failure| self.explain(&failure))
+    }
+
+    fn explain(&self, failure: &Failure) -> Error {
+        let failed = |class: SdkClass, detail: &str| {
+            class.error(format!("[ExecFailed] exec failed: {detail}"))
+        };
+        match *failure {
+            Failure::Cwd(number) => {
+                let (class, problem) = match name_of(number) {
+                    "ENOENT" => (SdkClass::CWD_NOT_FOUND, "does not exist in the sandbox"),
+                    "ENOTDIR" => (SdkClass::CWD_NOT_FOUND, "is not a folder"),
+                    name => (SdkClass::GENERIC, errno::meaning(name)),
+                };
+                let cwd = summary(&self.cwd);
+                failed(class, &format!("the working directory {cwd:?} {problem}"))
+            }
+            Failure::Os(number) if name_of(number) == "E2BIG" => failed(
+                SdkClass::GENERIC,
+                "`env` is too large: the guest takes 128 KiB for one variable, and about 2 MiB for all",
+            ),
+            Failure::Os(number) => (self.refusal)(&self.program, name_of(number)),
+            _ => unknown_user(&self.user, failure),
+        }
+    }
+}
+
+/// Dropping it before its end leaves the process waiting, since what it got may not be whole.
+pub struct ProcessInput(Arc<Helper>, Sender);
+
+impl ProcessInput {
+    /// Waits while the process is behind.
+    pub async fn write(&self, data: &[u8]) -> Result<()> {
+        self.1.write(data).await.map_err(|broken| match broken {
+            Broken::Peer(_) => {
+                SdkClass::EPIPE.error("write EPIPE: the process has ended, or closed its stdin")
+            }
+            broken => self.0.lost(broken),
+        })
+    }
+
+    pub fn end(&self) {
+        self.1.end();
+    }
+}
+
+/// Dropping it closes the pipe, so that the process gets SIGPIPE as it would from any reader that left.
+pub struct Output(Arc<Helper>, Receiver);
+
+impl Output {
+    /// What has arrived comes before a failure. `None` at the end.
+    ///
+    /// # Cancel safety
+    /// Dropping this loses nothing.
+    pub async fn read(&self, max_bytes: usize) -> Result<Option<Bytes>> {
+        let read = self.1.read(max_bytes).await;
+        read.map_err(|broken| self.0.lost(broken))
+    }
+}
+
+/// It does nothing for a process without a terminal.
+pub struct Screen(Sender);
+
+impl Screen {
+    pub fn resize(&self, size: Size) {
+        self.0.send(&size);
+    }
+}
