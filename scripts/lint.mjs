@@ -16,7 +16,7 @@ function files(...patterns) {
   return listed.split("\0").filter((file) => file && existsSync(join(checkout, file)));
 }
 
-const rustSteps = files("Cargo.toml", "*/Cargo.toml", ":!macros").flatMap((manifest) => {
+const rustSteps = files("Cargo.toml", "*/Cargo.toml", ":!macros", ":!guest/*/Cargo.toml").flatMap((manifest) => {
   const crate = ["--manifest-path", manifest];
   // The fuzz crate includes the main crate's sources, whose tests need that crate's dependencies.
   const targets = manifest.startsWith("fuzz/") ? ["--lib", "--bins"] : ["--workspace", "--all-targets"];

@@ -3,7 +3,7 @@
 
 import { execFileSync } from "node:child_process";
 import { parseArgs } from "node:util";
-import { BUSYBOX_NONROOT, DEBIAN } from "../testbed/images.mjs";
+import { BUSYBOX_NONROOT, DEBIAN, ONE_PROGRAM } from "../testbed/images.mjs";
 import { ensureNode22 } from "../testbed/node-22.mjs";
 import { checkout, ensureDebianPackages, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
 import { ensureNodeModules } from "./bootstrap.mjs";
@@ -22,11 +22,12 @@ const WAITS = ["cloud/connection", "cloud/faults-waits", "cloud/lost-create", "c
 /** These have a step of their own, so that the lanes take about as long as each other. */
 const FOLDERS = ["directories", "git-programs", "host-changes", "repositories", "sync", "transfers"].map((name) => `__test__/cloud/${name}.test.ts`);
 const AI_SDK = "__test__/integrations/ai-sdk.test.ts";
+const oneProgram = on("one-program", "cloud", ...["spawn", "terminals", "files", "streams"].map((start) => `__test__/suite/${start}`));
 const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 
 // Lanes run side by side. Two keep a core busy each, since an emulated host uses one.
 const QUICK = [
-  [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }, { name: "docs", command: [node, "__test__/types/docs.mjs"] }, on("cloud-folders", "cloud", ...FOLDERS)],
+  [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "rust-guest", command: ["cargo", "test", "--locked", "--quiet", "--manifest-path", "guest/Cargo.toml", "--target-dir", "target"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }, { name: "docs", command: [node, "__test__/types/docs.mjs"] }, on("cloud-folders", "cloud", ...FOLDERS)],
   [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, "__test__/integrations/**"].flatMap((file) => ["--exclude", file]))],
   [on("cloud-waits", "cloud", ...WAITS), onMicroVms("smoke", ["--images", BUSYBOX_NONROOT], "__test__/smoke/")],
 ];
@@ -38,6 +39,7 @@ const REST = [
     on("emulated-host", "", "__test__/emulated-host/"),
     on("integrations", "cloud", "__test__/integrations/", "--exclude", AI_SDK),
     { ...on("ai-sdk", "cloud"), get command() { return [ensureNode22(), ...vitest.slice(1), AI_SDK]; } },
+    { ...oneProgram, env: { ...oneProgram.env, TESTBED_IMAGE: ONE_PROGRAM } },
     { ...debian, env: { ...debian.env, TESTBED_IMAGE: DEBIAN } },
     { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"], needsLinux: true },
   ],

@@ -20,10 +20,12 @@ import { IMAGE_PACKAGES, ensureDebianPackages, isMain } from "./setup.mjs";
 export const BUSYBOX = "local/busybox:1";
 export const BUSYBOX_NONROOT = "local/busybox-nonroot:1";
 export const MINIMAL = "local/minimal:1";
+export const ONE_PROGRAM = "local/one-program:1";
 export const DEBIAN = "local/debian:1";
 
 const PATH = "PATH=/usr/local/bin:/usr/bin:/bin";
 const AS_AGENT = { User: "agent", WorkingDir: "/home/agent" };
+const STEADY_TAR = ["--sort=name", "--mtime=@1700000000", "--numeric-owner", "-C", "rootfs"];
 const MINIMAL_TOOLS = `[ basename cat chmod cp cut date dd dirname echo env false grep head id kill ln ls mkdir mv
   printf rm rmdir sed sleep sync tail test touch tr true uname wc`.split(/\s+/);
 
@@ -35,6 +37,7 @@ const RECIPES = {
   [BUSYBOX]: { ...smallImage(addBusybox), config: { Env: [PATH] } },
   [BUSYBOX_NONROOT]: { ...smallImage(addBusybox), config: { Env: [PATH, "IMAGE_ENV=from-image"], ...AS_AGENT } },
   [MINIMAL]: { ...smallImage(addMinimalTools), config: { Env: [PATH] } },
+  [ONE_PROGRAM]: { writeLayer: writeOneProgramLayer, inputs: ["/bin/busybox"], config: { Env: ["PATH=/"] } },
   [DEBIAN]: {
     writeLayer: writeDebianLayer,
     inputs: [new URL("debian.mjs", import.meta.url)],
@@ -99,11 +102,20 @@ function writeSmallLayer(folder, addTools) {
   for (const path of ["tmp", "var/tmp"]) chmodSync(join(root, path), 0o1777);
 
   const tar = (/** @type {string[]} */ ...args) => execFileSync("tar", args, { cwd: folder });
-  const steady = ["--sort=name", "--mtime=@1700000000", "--numeric-owner", "-C", "rootfs"];
-  tar("-cf", "layer.tar", "--owner=0", "--group=0", "--exclude=./home/agent", ...steady, ".");
-  tar("-rf", "layer.tar", "--owner=1000", "--group=1000", ...steady, "./home/agent");
+  tar("-cf", "layer.tar", "--owner=0", "--group=0", "--exclude=./home/agent", ...STEADY_TAR, ".");
+  tar("-rf", "layer.tar", "--owner=1000", "--group=1000", ...STEADY_TAR, "./home/agent");
   // Under root this gives the unpacked home its owner.
   tar("-xpf", "layer.tar", "--numeric-owner", "-C", "rootfs", "./home/agent");
+}
+
+/**
+ * Under this name busybox is a shell, which finds its other tools inside itself.
+ * @param {string} folder
+ */
+function writeOneProgramLayer(folder) {
+  install("/bin/busybox", join(folder, "rootfs/sh"));
+  chmodSync(join(folder, "rootfs"), 0o755);
+  execFileSync("tar", ["-cf", "layer.tar", "--owner=0", "--group=0", ...STEADY_TAR, "."], { cwd: folder });
 }
 
 /**

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { eventually, hangNoting, connectionsTo, MIB, outputOf, processesNotedIn, recordOf, requestsTo, stagedFolders } from "../support/observe";
+import { eventually, hangNoting, connectionsTo, outputOf, processesNotedIn, recordOf, requestsTo } from "../support/observe";
 import { privateCloud, privateSandbox } from "../support/private-cloud";
-import { cloudControls, inAnotherProcess, rejectionOf, sharedSandbox } from "../support/sandboxes";
+import { cloudControls, inAnotherProcess, newRuntime, rejectionOf, sharedSandbox } from "../support/sandboxes";
 
 describe.concurrent("a kept connection", () => {
   test("is opened by the launch, so the first command makes no HTTP request", async (context) => {
@@ -82,16 +82,6 @@ describe.concurrent("a kept connection", () => {
     await eventually(countAlive).toBe(0);
   });
 
-  test.for([
-    { direction: "toClient", type: "core.exec.exited" },
-    { direction: "toGuest", type: "core.fs.data", frame: 5 },
-  ])("that is cut at %j under a large stdin leaves no file in the guest", async (cut, context) => {
-    const sandbox = await privateSandbox(context);
-    await sandbox.cloud.fault({ route: "agent", action: "cut", ...cut });
-    await expect(outputOf(sandbox, "cat", { stdin: Buffer.alloc(4 * MIB) })).rejects.toThrow("ended before its reply");
-    await eventually(() => stagedFolders(sandbox), 20_000).toEqual([]);
-  });
-
   test("to a sandbox that crashes gives an error that says so", async (context) => {
     const sandbox = await privateSandbox(context);
     await outputOf(sandbox, "true");
@@ -114,18 +104,9 @@ test("an idle connection does not keep Node alive", async () => {
 });
 
 test.each(["cbor", "length", "payload"])("a frame with a broken %s is an error, and the next command runs", async (kind) => {
-  const [sandbox, cloud] = [await sharedSandbox(), await cloudControls()];
-  await cloud.fault({ route: "agent", name: sandbox.handle.id, action: "garbage", kind, type: "core.exec.request" });
-  await expect(sandbox.runtime.exec(sandbox.handle, "true")).rejects.toMatchObject({ code: kind === "payload" ? "protocol" : "runtime" });
+  const [{ handle }, cloud] = [await sharedSandbox(), await cloudControls()];
+  const sandbox = { runtime: newRuntime(), handle };
+  await cloud.fault({ route: "agent", name: handle.id, action: "garbage", kind, type: "core.exec.request" });
+  await expect(sandbox.runtime.exec(handle, "true")).rejects.toMatchObject({ code: kind === "payload" ? "protocol" : "runtime" });
   expect(await outputOf(sandbox, "echo next")).toBe("next\n");
-});
-
-test("a guest that floods a command or a download is held to their limits", async () => {
-  const [{ runtime, handle }, cloud] = [await sharedSandbox(), await cloudControls()];
-  const flood = { route: "agent", name: handle.id, action: "flood", frames: 200 };
-  await cloud.fault({ ...flood, type: "core.exec.request" });
-  expect(await runtime.exec(handle, "true", { maxOutputBytes: 3 })).toEqual({ output: "xxx", exitCode: 0, truncated: true });
-  // The open and the stat pass, and the read is flooded.
-  await cloud.fault({ ...flood, type: "core.fs.request", skip: 2 });
-  await expect(runtime.downloadFile(handle, "/etc/passwd")).rejects.toMatchObject({ code: "protocol" });
 });

@@ -47,12 +47,14 @@ beforeAll(async () => {
 });
 afterAll(() => (proxy.close(), owner.destroy(handle)));
 
-/** Pids rise by one for each process, and for each of the agent's threads, which are then left out. */
+/** Pids rise by one for each process, and for each thread of the agent and the helpers, which are then left out. */
 async function processesDuring(work) {
   const sandbox = { runtime: owner, handle };
   const first = Number(await outputOf(sandbox, "echo $$"));
   await work();
-  const [last, ...threads] = (await outputOf(sandbox, "cd /proc/1/task; echo $$ *")).split(" ").map(Number);
+  // Shell builtins alone, which start no process.
+  const list = "printf %s $$; for p in /proc/[0-9]*; do read -r name <$p/comm; [ $p != /proc/1 ] && [ $name != msb-helper ] || for t in $p/task/*; do printf ' %s' ${t##*/}; done; done 2>/dev/null";
+  const [last, ...threads] = (await outputOf(sandbox, list)).split(" ").map(Number);
   return last - first - 1 - threads.filter((id) => id > first).length;
 }
 
@@ -70,14 +72,14 @@ async function submitAndSettle() {
 
 // The work, and the most round trips, frames to the guest and guest processes that it may take.
 test.for([
-  ["exec", () => runtime.exec(handle, "true"), 1, 2, 1],
+  ["exec", () => runtime.exec(handle, "true"), 1, 1, 1],
   ["the status of a live run", () => statusOf(live), 1, 2, 0],
   ["the status of a finished run", () => statusOf(ended), 1, 2, 0],
   ["a submission, and the processes of its whole run", submitAndSettle, 1, 2, 14],
-  ["uploadFile", () => runtime.uploadFile(handle, Buffer.from("x"), "/var/tmp/small"), 2, 6, 0],
-  ["downloadFile", () => runtime.downloadFile(handle, "/var/tmp/small"), 3, 5, 0],
-  ["a bundle of 200 new files", () => runtime.uploadBundle(handle, { files: smallFiles(`/var/tmp/${unique()}`, 200) }), 1, 3, 4],
-  ["fs.readFile", () => runtime.fs(handle).readFile("/var/tmp/small"), 1, 3, 2],
+  ["uploadFile", () => runtime.uploadFile(handle, Buffer.from("x"), "/var/tmp/small"), 1, 4, 0],
+  ["downloadFile", () => runtime.downloadFile(handle, "/var/tmp/small"), 1, 1, 0],
+  ["a bundle of 200 new files", () => runtime.uploadBundle(handle, { files: smallFiles(`/var/tmp/${unique()}`, 200) }), 1, 200, 0],
+  ["fs.readFile", () => runtime.fs(handle).readFile("/var/tmp/small"), 1, 1, 0],
   ["16 MiB of a run's output", readLog, 9, 80, 2],
 ])("%s", async ([, call, roundTrips, frames, processes]) => {
   await call();

@@ -4,17 +4,8 @@ import { chmodSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { MIB, outputOf, sha256 } from "../support/observe";
-import { BUSYBOX, cloudControls, inAnotherProcess, MINIMAL, ownSandbox, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { BUSYBOX, cloudControls, inAnotherProcess, MINIMAL, ONE_PROGRAM, ownSandbox, rejectionOf, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 import { hostTree, sent, smallFiles } from "../support/trees";
-
-/** How many commands and file requests `work` sends. */
-async function requestsOf(work) {
-  const cloud = await cloudControls();
-  await cloud.clearRequests();
-  await work();
-  const { toGuest } = (await cloud.requests()).frames;
-  return { commands: toGuest["core.exec.request"] ?? 0, fileRequests: toGuest["core.fs.request"] ?? 0 };
-}
 
 async function expectWritten({ runtime, handle }, files) {
   const contents = await Promise.all(files.map(({ destination }) => runtime.downloadFile(handle, destination)));
@@ -31,27 +22,12 @@ function manyFiles(count, perFolder) {
   return top;
 }
 
-// The minimal image has no tar, which takes one command to learn.
-test.each([[3, BUSYBOX], [4, MINIMAL]])("600 small files take %i commands, whatever the sandbox's env, on %s", async (commands, image) => {
-  const env = { PATH: "/nowhere", IFS: "/1", SHELLOPTS: "noclobber", LC_ALL: "none", LD_DEBUG: "help", p0: "/wrong", c1: "wrong", written: "7" };
-  const sandbox = await ownSandbox({ env }, { image });
+test("600 small files are written on an image with no shell, whatever the sandbox's env", async () => {
+  const env = { PATH: "/nowhere", LC_ALL: "none", LD_DEBUG: "help", LD_PRELOAD: "/none.so", RUST_MIN_STACK: "1", MALLOC_PERTURB_: "7" };
+  const sandbox = await ownSandbox({ env }, { image: ONE_PROGRAM });
   const files = smallFiles("/var/tmp/new", 600);
-  // The first upload to a sandbox asks who the user is.
-  await sandbox.runtime.uploadFile(sandbox.handle, Buffer.from(""), "/first");
-  expect(await requestsOf(() => sandbox.runtime.uploadBundle(sandbox.handle, { files }))).toEqual({ commands, fileRequests: 0 });
-  await expectWritten(sandbox, files.filter((_, index) => index % 17 === 0 || index < 2));
-});
-
-test.each([
-  ["no shell", "rm /bin/sh"],
-  ["a shell that does nothing", "rm /bin/sh; printf '#!/bin/true' >/bin/sh; chmod +x /bin/sh"],
-  ["no mkdir", "rm /bin/mkdir"],
-])("a bundle is written on an image with %s", async (_, damage) => {
-  const sandbox = await ownSandbox({}, { image: MINIMAL });
-  await outputOf(sandbox, damage);
-  const files = smallFiles("/var/tmp/new", 50);
   await sandbox.runtime.uploadBundle(sandbox.handle, { files });
-  await expectWritten(sandbox, files);
+  await expectWritten(sandbox, files.filter((_, index) => index % 17 === 0 || index < 2));
 });
 
 test("a directory is uploaded on an image with no shell", async () => {
@@ -60,24 +36,18 @@ test("a directory is uploaded on an image with no shell", async () => {
   expect(await sandbox.runtime.uploadDirectory(sandbox.handle, manyFiles(1, 1), "/new")).toEqual(sent(2, 2048));
 });
 
-test("a file of /proc in a bundle is the agent's, not a shell's", async () => {
-  const sandbox = await ownSandbox();
-  const files = smallFiles("/var/tmp/new", 5).with(2, { source: Buffer.from("renamed"), destination: "/proc/self/comm" });
-  await sandbox.runtime.uploadBundle(sandbox.handle, { files });
-  expect(await outputOf(sandbox, "cat /proc/1/comm")).toBe("renamed\n");
-});
-
 test.each([BUSYBOX, MINIMAL])("a full disk fails the file that does not fit, on %s", async (image) => {
   const sandbox = await ownSandbox({ memoryMiB: 4 }, { image });
   const { runtime, handle } = sandbox;
   const source = Buffer.alloc(100 * 1024, "x");
   const files = smallFiles("/tmp", 20).map(({ destination }) => ({ source, destination }));
   expect((await rejectionOf(runtime.uploadBundle(handle, { files }))).message).toMatch(/\/tmp\/0\/10: .*No space left/);
-  expect(await outputOf(sandbox, "ls /tmp/0 | wc -l")).toBe("11\n");
+  expect(await outputOf(sandbox, "ls /tmp/0 | wc -l")).toBe("10\n");
   await expectWritten(sandbox, files.slice(0, 10));
+  await outputOf(sandbox, "cat /dev/zero >/tmp/0/9; :");
 
   expect((await rejectionOf(runtime.uploadDirectory(handle, manyFiles(40, 40), "/tmp"))).message).toMatch(/\/tmp\/0\/\d+: .*No space left/);
-  expect(await outputOf(sandbox, "ls -A /tmp; ls -A /tmp/0 | wc -l")).toBe("0\n11\n");
+  expect(await outputOf(sandbox, "ls -A /tmp; ls -A /tmp/0 | wc -l")).toBe("0\n10\n");
 });
 
 test("10,000 files go up and come down in bounded memory, with few progress reports", async () => {

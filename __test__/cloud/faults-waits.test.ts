@@ -94,7 +94,7 @@ async function silentCloud() {
 
 const GUESTS = {
   // Its relay still greets each new connection.
-  frozen: () => {},
+  frozen: Object.assign(() => {}, { isFrozen: true }),
   // It answers the probes that ask whether it lives, and nothing of use.
   stalling: pastPreliminaries(() => {}),
   // The same, apart, since an unanswered file request ends its whole connection.
@@ -110,7 +110,7 @@ const TIMED_EXEC = [["timedExec"], 20, /^ExecTimeoutError/];
 const WAITS = {
   frozen: [TIMED_EXEC, [["exec", "download", "upload"], 45, /silent/], [["submit", "status", "logs", "listRuns", "wait", "output", "kill"], 90, /silent/]],
   stalling: [TIMED_EXEC, SCRIPTS, [["wait"], 120, /timed out/]],
-  withholding: [[["download", "downloadToPath", "upload"], 120, /unanswered for 120s/]],
+  withholding: [[["download", "downloadToPath", "upload"], 120, /unanswered for 120s|stopped answering a write/]],
   murderous: [[["kill"], 122, /could not be killed|killed by a signal/]],
   endless: [TIMED_EXEC, SCRIPTS],
 };

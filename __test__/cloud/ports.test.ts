@@ -1,7 +1,6 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import { text } from "node:stream/consumers";
-import { MicrosandboxUnsupportedError } from "@agent-relay/microsandbox";
 import { expect, test } from "vitest";
 import { eventually } from "../support/observe";
 import { privateSandbox } from "../support/private-cloud";
@@ -63,19 +62,9 @@ test.concurrent("closing the runtime ends its forwards, sockets and waits", asyn
   expect([await ended, await echo()]).toEqual(["ECONNRESET", "ECONNREFUSED"]);
 });
 
-test.concurrent.for(["silence", "error"])("a service that meets TCP frames with %s is named as the cause, and commands go on", async (kind, context) => {
-  const { cloud, runtime, handle } = await privateSandbox(context, { connectTimeoutMs: 3000 });
-  await cloud.fault({ route: "agent", action: "refuse", type: "core.tcp.connect", kind, times: Infinity });
-  for (const error of await Promise.all(["connect", "waitForPort", "forwardPort"].map((method) => rejectionOf(runtime[method](handle, 80))))) {
-    expect(error).toBeInstanceOf(MicrosandboxUnsupportedError);
-    expect(error.message).toContain("does not pass TCP connections");
-  }
-  expect((await runtime.exec(handle, "true")).exitCode).toBe(0);
-});
-
 test.concurrent("a wait for a port goes on over a new link", async (context) => {
   const sandbox = await privateSandbox(context, { image: DEBIAN });
-  await sandbox.cloud.fault({ route: "agent", action: "cut", direction: "toClient", type: "core.tcp.failed", frame: 6, times: 4 });
+  await sandbox.cloud.fault({ route: "agent", action: "cut", direction: "toGuest", type: "core.exec.stdin", frame: 6, times: 4 });
   const waiting = sandbox.runtime.waitForPort(sandbox.handle, 8000);
   await eventually(async () => (await sandbox.cloud.faults())[0].fired).toBe(4);
   await Promise.all([waiting, startServer(sandbox, "files", { port: 8000 })]);

@@ -75,10 +75,11 @@ test.each(TRANSIENT)("a create is sent once, though it meets %j", async (fault) 
 });
 
 test.each([
-  ["its request", { direction: "toGuest", type: "core.exec.request" }, ""],
-  ["its output", { direction: "toClient", type: "core.exec.stdout" }, "ran\n"],
-  ["its exit code", { direction: "toClient", type: "core.exec.exited" }, "ran\n"],
+  ["its request", { direction: "toGuest", type: "core.exec.stdin" }, ""],
+  ["its answer", { direction: "toClient", type: "core.tcp.data" }, "ran\n"],
 ])("a command that loses %s with its connection is an error, and is never sent again", async (_, cut, ran) => {
+  // Once the helper is up, the next frames each way are the command's.
+  await outputOf(await sharedSandbox(), "sleep 0.2");
   const sandbox = await under({ route: "agent", action: "cut", ...cut });
   const path = `/tmp/${unique()}`;
   const error = await rejectionOf(sandbox.runtime.exec(sandbox.handle, `echo ran >>${path}; echo out`));

@@ -133,15 +133,6 @@ test.concurrent.for(["upload", "download"])("a host FIFO that first answers afte
   }
 });
 
-test("an upload whose folder was lost to a broken answer says so, and not that the path is missing", async (context) => {
-  const { cloud, runtime, handle } = await privateSandbox(context);
-  await runtime.uploadFile(handle, Buffer.from("x"), "/first");
-  // The file's closing is not waited for, and must not be the request that is broken.
-  await runtime.exec(handle, "true");
-  await cloud.fault({ route: "agent", action: "garbage", kind: "payload", type: "core.fs.request" });
-  await expect(runtime.uploadFile(handle, Buffer.from("x"), "/new/file")).rejects.toMatchObject({ code: "protocol" });
-});
-
 test("a file over 4 GiB is refused before any of it is written, unless maxBytes is lifted", async (context) => {
   const [{ runtime, handle }, folder] = [await privateSandbox(context), tempFolder(context)];
   await runtime.exec(handle, "truncate -s 1024G /huge");

@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { eventually, hangNoting, MIB, outputOf, processesNotedIn, recordOf, stagedFolders, untilExists } from "../support/observe";
+import { eventually, hangNoting, MIB, outputOf, processesNotedIn, recordOf, untilExists } from "../support/observe";
 import { BUSYBOX, cloudControls, hostFifo, isLocal, isNative, newRuntime, NONROOT, ON_MICROVM, rejectionOf, SHARED_LABELS, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 
 /** Starts a call with a signal. `abort()` checks that it rejects with the reason, and leaves no listener. */
@@ -99,17 +99,7 @@ test.skipIf(!isNative)("an aborted command is killed with its children, and no o
   expect(await other).toBe("survived\n");
 });
 
-test.skipIf(!isNative)("a command aborted while its stdin is on the way never runs, and leaves nothing", async () => {
-  const sandbox = await sharedSandbox();
-  const path = `/tmp/${unique()}`;
-  const abort = abortable((signal) => sandbox.runtime.exec(sandbox.handle, `touch ${path}`, { stdin: Buffer.alloc(128 * MIB), signal }));
-  await eventually(() => stagedFolders(sandbox)).toHaveLength(1);
-  await abort();
-  await eventually(() => stagedFolders(sandbox)).toEqual([]);
-  await outputOf(sandbox, `test ! -e ${path}`);
-});
-
-test.skipIf(!isNative)("an aborted upload stops, and its file is closed", async () => {
+test.skipIf(!isNative)("an aborted upload stops, closes its draft, and makes no file", async () => {
   // Only root sees the agent's descriptors.
   const sandbox = await sharedSandbox(BUSYBOX);
   const path = `/var/tmp/${unique()}`;
@@ -118,11 +108,11 @@ test.skipIf(!isNative)("an aborted upload stops, and its file is closed", async 
   const abort = abortable((signal) => sandbox.runtime.uploadFile(sandbox.handle, source, path, { signal }));
   await using writer = await open(source, "w");
   await writer.write(Buffer.alloc(MIB));
-  await eventually(() => outputOf(sandbox, "ls -l /proc/1/fd")).toContain(path);
+  await eventually(() => outputOf(sandbox, "ls -l /proc/1/fd")).toContain("/var/tmp/");
   await abort();
-  await eventually(() => outputOf(sandbox, "ls -l /proc/1/fd")).not.toContain(path);
+  await eventually(() => outputOf(sandbox, "ls -l /proc/1/fd /proc/$PPID/fd")).not.toContain("/var/tmp/");
   await expect(writer.writeFile(Buffer.alloc(MIB))).rejects.toMatchObject({ code: "EPIPE" });
-  expect(Number(await outputOf(sandbox, `stat -c %s ${path}; rm ${path}`))).toBeLessThanOrEqual(MIB);
+  await outputOf(sandbox, `test ! -e ${path}`);
 });
 
 test.skipIf(!isNative).each([BUSYBOX, NONROOT])("an abort or a timeout also ends what has left the command's group, on %s", ON_MICROVM, async (image) => {

@@ -4,7 +4,7 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { encodeFrame, rawFrame, TERMINAL } from "../../testbed/cloud/frames.mjs";
-import { callsOf, expectEnds, meetGuests, pastPreliminaries, playGuests, withPayload } from "../support/faults-guest";
+import { callsOf, channelData, channelReply, expectEnds, meetGuests, pastPreliminaries, playGuests, withPayload } from "../support/faults-guest";
 import { inAnotherProcess, isLocal, isNative, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 
 /** A client that kept any one flood would pass the bound. `listRuns` may keep 16 MiB. */
@@ -15,6 +15,10 @@ const HUGE = Number.MAX_SAFE_INTEGER;
 const GUESTS = {
   flooding: pastPreliminaries((request) => request.flood(request.isExec ? FLOOD_BYTES : 2 << 20), { logBytes: HUGE }),
   babbling: pastPreliminaries((request) => (request.isExec ? request.answer("banana\n") : request.end({ ok: "yes" }))),
+  greedy: ({ print }) => print(Buffer.concat(Array(20).fill(channelData(1, Buffer.alloc(60_000))))),
+  // Its reply claims 4 GiB.
+  verbose: ({ print }) => print(channelData(0, [255, 255, 255, 255])),
+  confused: ({ print }) => print(channelReply(7, 7, 7)),
   // Its listing has no last line, and its log is shorter than it says.
   curt: pastPreliminaries((request) => request.answer(request.isExec ? "s - 5 exited EXIT 0\n" : "abc"), { logBytes: 100 }),
   boasting: pastPreliminaries((request) => request.flood(request.wantedBytes), { fileBytes: HUGE }),
@@ -33,7 +37,7 @@ const everyCall = (cause) => Object.fromEntries(["exec", "status", "logs", "list
 const MALFORMED = /unexpected or malformed/;
 const DUE = {
   flooding: {
-    exec: { output: 1 << 20, exitCode: 0, truncated: true },
+    exec: /^ProtocolError.*cannot be decoded/,
     logs: { output: 200_000, exitCode: null, cmdId: "5", truncated: true },
     status: /^MicrosandboxStatusProbeError.*answered x{200}…/,
     listRuns: /over 16 MiB/,
@@ -48,8 +52,11 @@ const DUE = {
     output: /^MicrosandboxStatusProbeError.*banana/,
     listRuns: /could not be listed: banana/,
     download: MALFORMED,
-    upload: MALFORMED,
+    upload: /cannot be decoded/,
   },
+  greedy: { exec: /^ProtocolError.*more data than it had credit for/ },
+  verbose: { exec: MALFORMED, download: MALFORMED, upload: MALFORMED },
+  confused: { exec: MALFORMED, download: MALFORMED, upload: MALFORMED },
   curt: { listRuns: /could not be listed/, output: /^MicrosandboxLogReadError.*became shorter/ },
   boasting: { download: /too large for a Buffer/ },
   oversized: everyCall(/impossible length/),

@@ -57,12 +57,14 @@ describe("a sandbox in trouble", ON_MICROVM, () => {
 
   test.skipIf(!isNative)("an upload that does not fit rejects, and names the file and the cause", async () => {
     await sh("truncate -s $(($(wc -c </var/tmp/ballast) - 1048576)) /var/tmp/ballast");
-    // The last is a single write, whose failure no later write can report for it.
+    // The agent writes the first, and the helper the second, which is a little more than there is room for.
     for (const bytes of [4 << 20, 100_000]) {
+      if (bytes < 1 << 20) await sh("cat /dev/zero >/var/tmp/ballast-rest; truncate -s $(($(wc -c </var/tmp/ballast-rest) - 40000)) /var/tmp/ballast-rest");
       const path = `/var/tmp/ballast-upload-${bytes}`;
       const { message, errno } = await rejectionOf(runtime.uploadFile(handle, Buffer.alloc(bytes, 1), path));
       expect(message).toContain(path);
       expect([message, errno]).toEqual([expect.stringContaining("No space left on device"), "ENOSPC"]);
+      await sh(`test ! -e ${path}`);
     }
   });
 

@@ -98,7 +98,7 @@ test.skipIf(!isNative)("a submitter is killed at each stage, and a resubmission 
   const has = (type, text = "") => (frame) => frame.type === type && frame.bytes.includes(text);
   // Each stage is the frame at which its connection falls silent.
   const stages = [
-    { name: "uploading", at: has("core.fs.data"), padding: FILE_SIZED, isAdopted: false },
+    { name: "uploading", at: has("core.exec.stdin", "x".repeat(100)), padding: FILE_SIZED, isAdopted: false },
     { name: "unsent", at: has("core.exec.request", "msb-admit"), isAdopted: false },
     { name: "unanswered", at: has("core.exec.stdout", "ADMITTED"), isAdopted: true },
     { name: "half-answered", at: (frame) => frame.connection.isAdmitted && has("core.exec.exited")(frame), isAdopted: true },

@@ -7,19 +7,9 @@ import { Readable } from "node:stream";
 import { buffer, text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { describe, expect, test } from "vitest";
-import { eventually, MIB, outputOf, sha256 } from "../support/observe";
-import { IMAGE, isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
-
-/** A new folder that anyone may write to, which root fills with `script`, and the user `agent`'s view from it. */
-async function place(script = ":", image?) {
-  const sandbox = await sharedSandbox(image);
-  const cwd = `/var/tmp/${unique()}`;
-  const sh = (command) => outputOf(sandbox, `set -e; mkdir -p -m 777 ${cwd}; cd ${cwd}; ${command}`, { user: "root" });
-  await sh(script);
-  return { ...sandbox, cwd, sh, fs: sandbox.runtime.fs(sandbox.handle, { cwd, user: "agent" }) };
-}
-
-const codeOf = async (promise) => (await rejectionOf(promise)).code;
+import { eventually, MIB, sha256 } from "../support/observe";
+import { codeOf, place } from "../support/places";
+import { isNative, newRuntime, NONROOT, ON_MICROVM, rejectionOf, unique } from "../support/sandboxes";
 
 test.skipIf(isNative)("an injected SDK refuses fs calls", async () => {
   await expect(newRuntime().fs({ id: unique("absent") }).readFile("/x")).rejects.toMatchObject({ name: "MicrosandboxUnsupportedError", feature: "fs" });
@@ -91,8 +81,8 @@ describe.skipIf(!isNative)("runtime.fs", () => {
     expect(await sh("ls -A")).toBe("huge\npipe\n");
   });
 
-  test.for([IMAGE, MINIMAL])("content of any kind and size arrives whole, on %s", async (image) => {
-    const { fs } = await place(":", image);
+  test("content of any kind and size arrives whole", async () => {
+    const { fs } = await place();
     const large = randomBytes(5 * MIB + 1);
     for (const [data, expected, options] of [
       [large, large],
@@ -123,25 +113,27 @@ describe.skipIf(!isNative)("runtime.fs", () => {
     expect(() => fs.createReadStream("file", { start: 2, end: 1 })).toThrow(expect.objectContaining({ code: "ERR_OUT_OF_RANGE" }));
   });
 
-  test("a signal ends a call with an AbortError, and a stream that is left holds no process", async () => {
-    const { fs, sh, cwd } = await place("ln -s /dev/zero endless");
+  test("a signal ends a call with an AbortError, and a stream that is left is closed", async () => {
+    const { fs, sh } = await place("ln -s /dev/zero endless");
+    const openCount = () => sh("ls -l /proc/$PPID/fd/ | grep -c /dev/zero || :");
     const controller = new AbortController();
     const { signal } = controller;
     const [left, aborted] = [fs.createReadStream("endless"), fs.createReadStream("endless", { signal })];
     const failures = [fs.readFile("endless", { signal }), buffer(aborted)].map(rejectionOf);
     await once(left, "readable");
+    expect(await openCount()).not.toBe("0\n");
     await new Promise((resolve) => left.close(resolve));
     controller.abort("enough");
     failures.push(rejectionOf(fs.writeFile("file", "", { signal })));
     for (const failure of failures) expect(await failure).toMatchObject({ name: "AbortError", code: "ABORT_ERR", cause: "enough" });
-    await eventually(() => sh(`cat /proc/[0-9]*/cmdline 2>/dev/null | grep -c '${cwd}/endles[s]' || :`)).toBe("0\n");
+    await eventually(openCount).toBe("0\n");
   });
 
   test("an atomic write keeps the old file until the new one is whole, and its mode, owner and links", ON_MICROVM, async () => {
     const { fs, sh, runtime, handle, cwd } = await place("echo old >file; chown 1000:1000 file; chmod 751 file; ln -s file link");
     async function* failing() {
       yield "half";
-      expect(await sh("cat file; cat .write-*")).toBe("old\nhalf");
+      await eventually(() => sh("cat file; cat .write-*")).toBe("old\nhalf");
       throw new Error("the source broke");
     }
     await expect(fs.writeFile("link", failing(), { atomic: true })).rejects.toThrow("the source broke");

@@ -6,9 +6,9 @@ import git from "isomorphic-git";
 import { describe, expect, test } from "vitest";
 import { fixture, play, sequence, WORK } from "../support/fs-calls.mjs";
 import { outputOf } from "../support/observe";
-import { DEBIAN, IMAGE, inAnotherProcess, isLocal, isNative, MINIMAL, ON_MICROVM, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
+import { DEBIAN, IMAGE, inAnotherProcess, isLocal, isNative, ON_MICROVM, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 
-const SEEDS = Number(process.env.TESTBED_SEEDS ?? (isLocal ? 1 : 8));
+const SEEDS = Number(process.env.TESTBED_SEEDS ?? (isLocal ? 1 : 16));
 const CALLS = isLocal ? 60 : 120;
 
 function onHost(uid, sequences) {
@@ -34,15 +34,13 @@ function onHost(uid, sequences) {
   return inAnotherProcess(body, { uid, tops, sequences }).then(JSON.parse);
 }
 
-describe.skipIf(!isNative).each(IMAGE === DEBIAN || isLocal ? [IMAGE] : [IMAGE, MINIMAL])("on %s", (image) => {
+describe.skipIf(!isNative)("runtime.fs", () => {
   test.for([0, 1000])("random calls give what Node gives, as user %i", ON_MICROVM, async (uid) => {
-    const sandbox = await sharedSandbox(image);
-    const sequences = Array.from({ length: SEEDS }, (_, index) => [`${image} ${uid} ${index}`, CALLS]);
+    const sandbox = await sharedSandbox();
+    const sequences = Array.from({ length: SEEDS }, (_, index) => [`${IMAGE} ${uid} ${index}`, CALLS]);
     const inGuest = async ([seed, count]) => {
       const top = `/var/tmp/${unique()}`;
-      // The minimal image has no `chown`.
-      const tool = image === MINIMAL ? `mkdir ${top}.bin; ln -s /libexec/tools ${top}.bin/chown; PATH=$PATH:${top}.bin;` : "";
-      await outputOf(sandbox, `${tool} mkdir ${top}; cd ${top}; ${fixture(uid)}`, { user: "root" });
+      await outputOf(sandbox, `mkdir ${top}; cd ${top}; ${fixture(uid)}`, { user: "root" });
       const cwd = `${top}/${WORK}`;
       return play(sandbox.runtime.fs(sandbox.handle, { user: `${uid}:${uid}`, cwd }), cwd, sequence(seed, count));
     };

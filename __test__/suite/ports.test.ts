@@ -23,7 +23,7 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
     await runtime.close();
   });
 
-  const LARGE = randomBytes(isLocal ? 12 * MIB : 64 * MIB);
+  const LARGE = randomBytes(isLocal ? 16 * MIB : 64 * MIB);
   const digestOf = async (data) => text((await raw.ask("digest")).end(data));
   /** Until the socket has taken nothing for a second. */
   async function writeUntilHeldUp(socket) {
@@ -47,7 +47,7 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
     expect([response.statusCode, await text(response)]).toEqual([404, expect.stringContaining("File not found")]);
   });
 
-  test("a server on IPv6 alone is reached, and paced", async () => {
+  test("a server on IPv6 alone is reached", async () => {
     const { ask } = await startServer(sandbox, "raw", { host: "::1" });
     const data = LARGE.subarray(0, 2 * MIB);
     expect(await text((await ask("digest")).end(data))).toBe(sha256(data));
@@ -115,8 +115,8 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
     }
   });
 
-  test("200 sockets at once each get their own echo, and leave no descriptor in the agent", async () => {
-    const count = async () => (await outputOf(sandbox, "ls -l /proc/1/fd", { user: "root" })).split("\n").filter((line) => /socket|tcp/.test(line)).length;
+  test("200 sockets at once each get their own echo, and leave no descriptor in the helper", async () => {
+    const count = async () => (await outputOf(sandbox, "ls -l /proc/$PPID/fd/", { user: "root" })).split("\n").filter((line) => /socket|tcp/.test(line)).length;
     const before = await count();
     const sockets = await Promise.all(Array.from({ length: 200 }, () => raw.ask("echo")));
     const sent = sockets.map((_, index) => LARGE.subarray(index, index + (isLocal ? 40_000 : 600_000)));
@@ -128,9 +128,8 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
   test("a server that does not read holds up its own socket alone, and loses nothing", ON_MICROVM, async () => {
     const gate = `/tmp/${unique()}`;
     const [stuck, other] = [await raw.ask(`digest ${gate}`), LARGE.subarray(0, 4 * MIB)];
-    // Begun together, the two sockets look alike in the guest.
     const [{ written, all }, digest] = await Promise.all([writeUntilHeldUp(stuck), digestOf(other)]);
-    expect([written < 8 * MIB, digest, await digestOf(other)]).toEqual([true, sha256(other), sha256(other)]);
+    expect([written < LARGE.length, digest, await digestOf(other)]).toEqual([true, sha256(other), sha256(other)]);
     await outputOf(sandbox, `touch ${gate}`);
     expect((await Promise.all([text(stuck), all]))[0]).toBe(sha256(LARGE));
   });
@@ -150,20 +149,33 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
   test("writes to an echo server wait for its answers to be read", async () => {
     const socket = await raw.ask("echo");
     const { written, all } = await writeUntilHeldUp(socket);
-    expect([written < 10 * MIB, await outputOf(sandbox, "echo alive")]).toEqual([true, "alive\n"]);
+    expect([written < LARGE.length / 2, await outputOf(sandbox, "echo alive")]).toEqual([true, "alive\n"]);
     expect(sha256((await Promise.all([buffer(socket), all]))[0])).toBe(sha256(LARGE));
   });
 
-  test("a reader that stalls gets 24 MiB whole, and is cut off from a server that never stops", async () => {
-    const senders = async () => Number(await outputOf(sandbox, `grep -c ' 0100007F:${raw.port.toString(16).toUpperCase()} 0100007F:.... 01 ' /proc/net/tcp; true`));
-    const stalled = async (mib) => {
-      const socket = await raw.ask(`send ${mib}`);
-      await once(socket, "readable");
-      await eventually(senders).toBe(0);
-      return buffer(socket);
-    };
-    expect((await stalled(24)).length).toBe(24 * MIB);
-    expect(await rejectionOf(stalled(1e6))).toMatchObject({ code: "limitExceeded", message: expect.stringContaining("32 MiB") });
+  const senders = async () => Number(await outputOf(sandbox, `grep -c ' 0100007F:${raw.port.toString(16).toUpperCase()} 0100007F:.... 01 ' /proc/net/tcp; true`));
+
+  test("a reader that stalls holds the server back, and then gets all of 200 MiB", async () => {
+    await using forward = await runtime.forwardPort(handle, raw.port);
+    const socket = connect(forward.port, "127.0.0.1");
+    socket.write("send 200\n");
+    let bytes = 0;
+    for await (const chunk of socket) {
+      if (bytes < 100 * MIB && bytes + chunk.length >= 100 * MIB) {
+        await sleep(2000);
+        expect(await senders()).toBeGreaterThan(0);
+      }
+      bytes += chunk.length;
+    }
+    expect(bytes).toBe(200 * MIB);
+  });
+
+  test("a download that is given up stops its server", async () => {
+    const socket = await raw.ask("send 1000000");
+    await once(socket, "readable");
+    const before = await senders();
+    socket.destroy();
+    await eventually(senders, 8000).toBeLessThan(before);
   });
 
   test("a forward listens where it is told, names a port that is taken, and frees its own", async () => {

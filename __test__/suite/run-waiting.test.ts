@@ -15,8 +15,8 @@ test.skipIf(!isNative).for(isLocal ? [BUSYBOX] : [BUSYBOX, DEBIAN, MINIMAL])(
     const followers = jobs.map(({ run }) => textOf(run, { follow: true }));
     const waiters = jobs.flatMap(({ run }) => Array.from({ length: 10 }, () => run.wait()));
 
-    // Whatever polls has to be scheduled. The agent, this probe and the kernel's threads are left out.
-    const switches = () => sh("for p in /proc/[0-9]*; do [ $p != /proc/1 ] && [ $p != /proc/$$ ] && [ -e $p/exe ] && grep -H ctxt $p/status; done; :", { user: "root" });
+    // Whatever polls has to be scheduled. The agent, this probe, the helper that runs it and the kernel's threads are left out.
+    const switches = () => sh("for p in /proc/[0-9]*; do [ $p != /proc/1 ] && [ $p != /proc/$$ ] && [ $p != /proc/$PPID ] && [ -e $p/exe ] && grep -H ctxt $p/status; done; :", { user: "root" });
     await eventually(async () => {
       const before = await switches();
       await sleep(1500);

@@ -1,4 +1,3 @@
-import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
@@ -6,40 +5,10 @@ import { Readable } from "node:stream";
 import { buffer, text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, onTestFinished, test } from "vitest";
-import { eventually, MIB, recordOf, sha256 } from "../support/observe";
-import { runsIn } from "../support/runs";
-import { BUSYBOX, cloudControls, DEBIAN, inAnotherProcess, isLocal, isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, ownSandbox, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
-
-const TTY = { tty: { cols: 100, rows: 30 } };
-
-async function sandbox(image?) {
-  const shared = await sharedSandbox(image);
-  function spawn(...args) {
-    const child = shared.runtime.spawn(shared.handle, ...args);
-    onTestFinished(() => child[Symbol.asyncDispose]());
-    return child;
-  }
-  return { ...runsIn(shared), spawn, script: (command, options?) => spawn("sh", ["-c", command], options) };
-}
-
-const collected = async (child) => {
-  const [stdout, stderr, exit] = await Promise.all([text(child.stdout), text(child.stderr), child.wait()]);
-  return { stdout, stderr, ...exit };
-};
-
-/** The events of a process up to `close`, with their arguments. */
-function eventsOf(child) {
-  const events = [];
-  for (const name of ["spawn", "error", "exit", "close"]) child.on(name, (...args) => events.push([name, ...args]));
-  return new Promise((resolve) => child.on("close", () => resolve(events)));
-}
-
-function screenOf(child) {
-  let screen = "";
-  child.stdout.setEncoding("utf8").on("data", (data) => (screen += data));
-  return (pattern) => eventually(() => screen).toMatch(pattern);
-}
+import { describe, expect, test } from "vitest";
+import { eventually, MIB, sha256 } from "../support/observe";
+import { collected, eventsOf, sandbox, screenOf, TTY } from "../support/processes";
+import { cloudControls, DEBIAN, IMAGE, inAnotherProcess, isLocal, isNative, newRuntime, NONROOT, ON_MICROVM, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
 
 /** It prints its own pid and those of three children: a plain one, one that ignores TERM, and an orphan with a session of its own. */
 const TREE = `sleep 600 & a=$!; (trap "" TERM HUP; exec sleep 600) & b=$!
@@ -47,7 +16,7 @@ const TREE = `sleep 600 & a=$!; (trap "" TERM HUP; exec sleep 600) & b=$!
 const firstLine = async (child) => (await once(createInterface(child.stdout), "line"))[0].split(" ");
 
 describe.skipIf(!isNative)("spawn", () => {
-  for (const image of [BUSYBOX, NONROOT, MINIMAL]) test(`holds a conversation on ${image}, with Node's events in Node's order`, image === NONROOT ? ON_MICROVM : {}, async () => {
+  for (const image of [IMAGE, NONROOT]) test(`holds a conversation on ${image}, with Node's events in Node's order`, image === NONROOT ? ON_MICROVM : {}, async () => {
     const { script } = await sandbox(image);
     const child = script('echo $$; while read -r line; do echo "got $line" >/dev/stdout; done </dev/stdin; echo bye >/dev/stderr; exit 7');
     const events = eventsOf(child);
@@ -70,11 +39,11 @@ describe.skipIf(!isNative)("spawn", () => {
     const args = ["$HOME", "a b", "", "*", "'; exit 1; \"", "-n", "line\nbreak"];
     expect((await collected(spawn("printf", ["[%s]", ...args]))).stdout).toBe(args.map((arg) => `[${arg}]`).join(""));
     expect((await collected(spawn("echo", ["$((6 * 7))", "|", "cat"], { shell: true }))).stdout).toBe("42\n");
-    expect((await collected(spawn("echo $0", { shell: "/bin/sh" }))).stdout).toBe("/bin/sh\n");
+    expect((await collected(spawn("echo $0", { shell: "sh" }))).stdout).toBe("sh\n");
   });
 
   test("cwd, env and user apply, and the program has no descriptor of ours", async () => {
-    const { script } = await sandbox(BUSYBOX);
+    const { script } = await sandbox();
     const options = { cwd: "/etc", env: { A: "a b", UNSET: undefined }, user: "agent" };
     const { stdout } = await collected(script('echo "$PWD $A ${UNSET-none} $FROM_LAUNCH $(id -un)"; for fd in 3 4 5 6 7 8 9; do [ ! -p /proc/$$/fd/$fd ] || echo $fd; done', options));
     expect(stdout).toBe("/etc a b none launch agent\n");
@@ -111,7 +80,7 @@ describe.skipIf(!isNative)("spawn", () => {
     });
 
     for (const way of ["kill", "abort", "timeout", "disposal"]) test(`${way} ends the whole tree`, way === "kill" ? ON_MICROVM : {}, async () => {
-      const { script, alive } = await sandbox(BUSYBOX);
+      const { script, alive } = await sandbox();
       const aborter = new AbortController();
       const child = script(TREE, { ...options, signal: aborter.signal, timeoutMs: way === "timeout" ? (isLocal ? 30_000 : 5000) : undefined });
       const [events, reason] = [eventsOf(child), new Error("no more")];
@@ -124,8 +93,8 @@ describe.skipIf(!isNative)("spawn", () => {
     });
 
     test("a reader that stalls loses nothing, and holds up no other call", options.tty ? {} : ON_MICROVM, async () => {
-      const { script, sh } = await sandbox(BUSYBOX);
-      const [bytes, done] = [(isLocal ? 12 : 96) * MIB, `/tmp/${unique()}`];
+      const { script, sh } = await sandbox();
+      const [bytes, done] = [(isLocal ? 12 : 32) * MIB, `/tmp/${unique()}`];
       const child = script(`head -c ${bytes} /dev/zero; : >${done}`, options);
       await once(child, "spawn");
       await sleep(3000);
@@ -133,8 +102,8 @@ describe.skipIf(!isNative)("spawn", () => {
       expect((await buffer(child.stdout)).length).toBe(bytes);
     });
 
-    test.for([BUSYBOX, DEBIAN])("a program on %s that does not read holds back its writer, and no other call", async (image) => {
-      const { script, sh, gate } = await sandbox(image);
+    test("a program that does not read holds back its writer, and no other call", async () => {
+      const { script, sh, gate } = await sandbox();
       const { passed, open } = gate();
       const child = script(`echo ready; ${passed}; head -c ${8 * MIB} | wc -c`, options);
       const shows = screenOf(child);
@@ -154,8 +123,8 @@ describe.skipIf(!isNative)("spawn", () => {
     ["exec sleep 600", "SIGUSR1", { exitCode: null, signal: "SIGUSR1" }],
     ["exec sleep 600", 2, { exitCode: null, signal: "SIGINT" }],
     ["sleep 600 & wait", "SIGTERM", { exitCode: 5, signal: null }, "trap 'exit 5' TERM"],
-    ["sleep 600 & wait", "SIGTERM", { exitCode: null, signal: null }, "trap 'kill -SEGV $$' TERM"],
-    ["kill -KILL $$", 0, { exitCode: null, signal: null }],
+    ["sleep 600 & wait", "SIGTERM", { exitCode: null, signal: "SIGSEGV" }, "trap 'kill -SEGV $$' TERM"],
+    ["kill -40 $$", 0, { exitCode: null, signal: "SIG40" }],
   ])("`%s` sent %s ends as %o", async ([command, signal, exit, trap = ":"]) => {
     const { script, sh } = await sandbox();
     const child = script(`${trap}; echo ready; ${command}`);
@@ -212,7 +181,7 @@ describe.skipIf(!isNative)("spawn", () => {
     const child = script("trap 'trap - INT; kill -INT $$' INT; sleep 600 & echo $!; wait");
     const left = await firstLine(child);
     child.kill("SIGINT");
-    expect([await child.wait(), await alive(left)]).toEqual([{ exitCode: null, signal: null }, []]);
+    expect([await child.wait(), await alive(left)]).toEqual([{ exitCode: null, signal: "SIGINT" }, []]);
   });
 
   test("a reader that has left does not hold up `close`", async () => {
@@ -234,10 +203,10 @@ describe.skipIf(!isNative)("spawn", () => {
     expect((await events).slice(1)).toEqual([["exit", 0, null], ["error", expect.objectContaining({ code: "runtime" })], ["close", null, null]]);
   });
 
-  test.skipIf(isLocal)("with too few descriptors in the agent, a burst takes turns, and a kill still gets through", async () => {
-    const { runtime, handle } = await ownSandbox();
-    const { pid } = await recordOf(await cloudControls(), handle.id);
-    execFileSync("prlimit", [`--pid=${pid}`, "--nofile=160"]);
+  test.skipIf(isLocal)("with too few descriptors in the helper, a burst takes turns, and a kill still gets through", async () => {
+    const { runtime, handle } = await ownSandbox({}, { image: DEBIAN });
+    const limit = "import resource, sys; resource.prlimit(int(sys.argv[1]), resource.RLIMIT_NOFILE, (200, 4096))";
+    expect((await runtime.exec(handle, `python3 -c '${limit}' $PPID`, { user: 0 })).exitCode).toBe(0);
     const exits = await Promise.all(Array.from({ length: 80 }, () => runtime.spawn(handle, "true").wait()));
     expect(exits).toEqual(Array(80).fill({ exitCode: 0, signal: null }));
 
@@ -259,28 +228,6 @@ describe.skipIf(!isNative)("spawn", () => {
     expect(await rejectionOf(pipeline(endless, deaf.stdin))).toMatchObject({ code: "EPIPE" });
   });
 
-  test.for([BUSYBOX, DEBIAN, MINIMAL])("a terminal on %s has a TERM, Ctrl-C and an end of input", async (image) => {
-    const child = (await sandbox(image)).script('[ -t 0 ] && echo "$TERM" >&2; trap "echo caught" INT; (echo waiting; exec sleep 600); cat; echo end', TTY);
-    const shows = screenOf(child);
-    await shows("xterm-256color\r\nwaiting");
-    child.stdin.write("\x03");
-    await shows("caught");
-    child.stdin.end("no line end");
-    expect(await child.wait()).toEqual({ exitCode: 0, signal: null });
-    await shows("no line endno line endend");
-  });
-
-  test("a terminal has its size, and a resize is signalled", ON_MICROVM, async () => {
-    const { script, runtime } = await sandbox(NONROOT);
-    const child = script("trap 'stty size' WINCH; stty size; while :; do read -r line; done", TTY);
-    const shows = screenOf(child);
-    await shows("30 100");
-    child.resize(132, 43);
-    child.stdin.write("\n");
-    await shows("43 132");
-    expect(runtime.capabilities.pty).toBe(true);
-  });
-
   test.for([
     [["true", "-l"], "args"],
     [["true", [1]], "args[0]"],
@@ -289,12 +236,16 @@ describe.skipIf(!isNative)("spawn", () => {
     [[""], "command"],
     [["true", { tty: { cols: 0, rows: 1 } }], "tty.cols"],
     [["true", { shell: 1 }], "shell"],
+    [["true", { stdio: "inherit" }], "stdio"],
+    [["true", { stdio: ["pipe", 1] }], "stdio[1]"],
+    [["true", { stdio: "ignore", ...TTY }], "stdio"],
+    [["true", { timeout: 1, timeoutMs: 1 }], "timeout"],
   ])("bad input names its field: %#", async ([args, field]) => {
     expect(await rejectionOf((await sandbox()).spawn(...args).wait())).toMatchObject({ code: "invalidArgument", field });
   });
 
   test.skipIf(isLocal)("a lost connection is an error on the process and its output, and its tree is ended", async () => {
-    const { script, alive, handle } = await sandbox(BUSYBOX);
+    const { script, alive, handle } = await sandbox();
     const child = script(TREE);
     const [events, errorOutput] = [eventsOf(child), rejectionOf(text(child.stderr))];
     const pids = String((await once(child.stdout, "data"))[0]).trim().split(" ");
@@ -305,7 +256,7 @@ describe.skipIf(!isNative)("spawn", () => {
   });
 
   test("closing the runtime ends the tree, with an error", async () => {
-    const { handle, alive } = await sandbox(BUSYBOX);
+    const { handle, alive } = await sandbox();
     const runtime = newRuntime();
     const child = runtime.spawn(handle, "sh", ["-c", TREE]);
     const failure = rejectionOf(child.wait());

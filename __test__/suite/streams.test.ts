@@ -43,7 +43,7 @@ describe.skipIf(!isNative)("stdin", () => {
     expect(await outputOf(await sharedSandbox(), "cat", { stdin: "é\0€\n" })).toBe("é\0€\n");
   });
 
-  test.each([0, 16_384, 16_385, MIB + 1])("takes %i bytes, as they were at the call", async (size) => {
+  test.each([0, 1, MIB + 1])("takes %i bytes, as they were at the call", async (size) => {
     const sandbox = await sharedSandbox();
     const stdin = randomBytes(size);
     const digest = sha256(stdin);
@@ -52,10 +52,10 @@ describe.skipIf(!isNative)("stdin", () => {
     expect(await output).toBe(`${digest}  -\n`);
   });
 
-  test.each([16_384, MIB])("of %i bytes that is never read stalls no other call", async (size) => {
+  test("that is never read stalls no other call", async () => {
     const sandbox = await sharedSandbox();
     const [begun, go] = [`/tmp/${unique()}`, `/tmp/${unique()}`];
-    const deaf = outputOf(sandbox, `touch ${begun}; ${untilExists(go)}; echo done`, { stdin: Buffer.alloc(size) });
+    const deaf = outputOf(sandbox, `touch ${begun}; ${untilExists(go)}; echo done`, { stdin: Buffer.alloc(MIB) });
     await outputOf(sandbox, `${untilExists(begun)}; touch ${go}`);
     expect(await deaf).toBe("done\n");
   });
@@ -79,13 +79,10 @@ describe.skipIf(!isNative)("stdin", () => {
   test.skipIf(isLocal)("of 256 MiB arrives whole, while other calls proceed", async () => {
     const sandbox = await sharedSandbox();
     const stdin = Buffer.alloc(256 * MIB, randomBytes(65_537));
-    let isOver = false;
-    const output = outputOf(sandbox, "sha256sum", { stdin }).finally(() => (isOver = true));
-    // Each size is the answer to a call that was served in the middle of the transfer.
-    const sizes = [];
-    while (!isOver) sizes.push(Number(await outputOf(sandbox, "stat -c %s /var/tmp/msb-stage-*/data 2>/dev/null; true")));
+    const [begun, go] = [`/tmp/${unique()}`, `/tmp/${unique()}`];
+    const output = outputOf(sandbox, `{ dd bs=1M count=100 iflag=fullblock 2>/dev/null; touch ${begun}; ${untilExists(go)}; cat; } | sha256sum`, { stdin });
+    await outputOf(sandbox, `${untilExists(begun)}; touch ${go}`);
     expect(await output).toBe(`${sha256(stdin)}  -\n`);
-    expect(sizes.filter((size) => size > 0 && size < stdin.length)).not.toEqual([]);
   });
 });
 

@@ -8,27 +8,38 @@ import { agentProxy, payloadOf } from "./faults-proxy";
 
 const FLOOD_FRAME_BYTES = 1 << 16;
 
+const varint = (number) => (number < 128 ? [number] : [(number % 128) + 128, ...varint(Math.floor(number / 128))]);
+/** A frame of the helper's channel. A runtime's first call has the streams from 0 on. */
+export const channelData = (stream, bytes) => Buffer.concat([Buffer.from([1, stream, ...varint(bytes.length)]), Buffer.from(bytes)]);
+export const channelReply = (...bytes) => channelData(0, [bytes.length, 0, 0, 0, ...bytes]);
+/** `Ok(Opened { loan: Some(..) })`, after which the agent is asked for the content. */
+const LOAN = channelReply(0, 1, 2, 9);
+const PING = "6";
+
 /** A request, with the ways in which a guest can answer it. */
 function requestOf(frame) {
   const { id, connection, type } = frame;
   const { args, op } = payloadOf(frame);
   const [fileOperation, fields] = Object.entries(op ?? {})[0] ?? [];
-  const isExec = type === "core.exec.request";
+  const [isExec, isForHelper] = [type !== "core.fs.request", type === "core.exec.stdin"];
   const raw = (bytes) => connection.send("toClient", bytes);
   const dataFrame = (data) => encodeFrame(isExec ? "core.exec.stdout" : "core.fs.data", id, { data: Buffer.from(data) });
   const request = {
     id,
     isExec,
     raw,
-    /** A script's name such as `msb-status`, a file operation such as `Read`, or `command`. */
-    kind: fileOperation ?? args[2] ?? "command",
+    /** A script's name such as `msb-status`, a file operation such as `Read`, or a call of the helper's. */
+    kind: isForHelper ? helperCallIn(frame) : (fileOperation ?? args[2]),
+    print: (data) => raw(dataFrame(data)),
     path: fields?.path,
     wantedBytes: fields?.len,
     end: (payload) => raw(encodeFrame(isExec ? "core.exec.exited" : "core.fs.response", id, payload ?? (isExec ? { code: 0 } : { ok: true }), TERMINAL)),
     answer: (data) => raw(dataFrame(data)).then(() => request.end()),
     claimSize: (size) => request.end({ ok: true, data: { Stat: { path: "/", kind: "file", size, mode: 0o644, uid: 0, gid: 0 } } }),
     async flood(bytes, { frameBytes = FLOOD_FRAME_BYTES, pauseMs } = {}) {
-      const data = dataFrame(Buffer.alloc(frameBytes, "x"));
+      const bulk = Buffer.alloc(frameBytes, "x");
+      // At a slow pace the helper's stream never runs out of credit.
+      const data = dataFrame(isForHelper && pauseMs ? channelData(1, bulk) : bulk);
       for (let sent = 0; sent < bytes && connection.isOpen; sent += frameBytes) {
         await raw(data);
         await (pauseMs ? sleep(pauseMs) : new Promise(setImmediate));
@@ -39,9 +50,12 @@ function requestOf(frame) {
   return request;
 }
 
+const helperCallIn = ({ bytes }) => (bytes.includes("/bin/sh") ? "command" : bytes.includes("/upload") ? "upload" : "download");
+
 /** What gets a client as far as the request that matters. `otherwise` answers that one. */
 export function pastPreliminaries(otherwise, { fileBytes = 100, logBytes } = {}) {
   return (request) => {
+    if (request.kind === "download") return request.print(LOAN);
     if (request.kind === "msb-adopt") return request.answer("DIRECTORY\n");
     // Status falls back on its script when these are missing.
     if (request.kind === "ReadLink" || request.path?.endsWith("/code")) return request.end({ ok: false, error: "No such file or directory (os error 2)" });
@@ -61,9 +75,14 @@ export const withPayload = (p) => ({ id, isExec, raw }) =>
 export function playGuests(sandboxName, guests) {
   return agentProxy(sandboxName, (frame) => {
     const { connection } = frame;
-    if (frame.direction === "toGuest") connection.guest ??= guests[frame.bytes.toString("latin1").match(/\/guest-([A-Za-z]+)\.d/)?.[1]];
-    if (!connection.guest) frame.forward();
-    else if (frame.type.endsWith(".request")) connection.guest(requestOf(frame));
+    const named = frame.direction === "toGuest" && guests[frame.bytes.toString("latin1").match(/\/guest-([A-Za-z]+)\.d/)?.[1]];
+    connection.guest ||= named;
+    // The real helper starts, and with no TCP its channel stays on stdout, where a guest can answer for it.
+    if (frame.type.startsWith("core.tcp.")) return;
+    if (!connection.guest || frame.direction === "toClient") frame.forward();
+    else if (frame.type.endsWith(".request") || named) connection.guest(requestOf(frame));
+    // The real helper answers the pings that ask whether it lives.
+    else if (frame.type === "core.exec.stdin" && payloadOf(frame).data.join() === PING && !connection.guest.isFrozen) frame.forward();
   });
 }
 
@@ -85,22 +104,23 @@ export const meetGuests = `
     output: (runtime) => runtime.getRun(handle, "s").output().next(),
     download: (runtime, path) => runtime.downloadFile(handle, path),
     downloadToPath: (runtime, path) => runtime.downloadFile(handle, path, destination),
-    upload: (runtime, path) => runtime.uploadFile(handle, Buffer.from("x"), path),
+    upload: (runtime, path) => runtime.uploadFile(handle, Buffer.from("x"), path + "/upload"),
   };
   const brief = (result) => (result?.output === undefined ? result : { ...result, output: result.output.length });
 
   async function meet([guest, calls]) {
     const path = "/guest-" + guest + ".d";
-    const runtime = newRuntime({ ...overrides, runStateDir: path });
     const ends = {};
     const make = async (call) => {
+      // An upload then need not ask who the user is, and so is the first call too.
+      const runtime = newRuntime({ ...overrides, runStateDir: path, filesAsUser: false });
       const began = Date.now();
       const end = await CALLS[call](runtime, path).then((result) => ({ result: brief(result) }), ({ name, message }) => ({ error: name + ": " + message }));
       ends[call] = { ...end, seconds: (Date.now() - began) / 1000 };
+      await runtime.close();
     };
     if (input.atOnce) await Promise.all(calls.map(make));
     else for (const call of calls) await make(call);
-    await runtime.close();
     return [guest, ends];
   }
 

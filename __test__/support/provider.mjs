@@ -13,6 +13,8 @@ export const ON_MICROVM = { tags: ["microvm"] };
 export const BUSYBOX = "local/busybox:1";
 export const NONROOT = "local/busybox-nonroot:1";
 export const MINIMAL = "local/minimal:1";
+/** It holds one static program, `/sh`, and nothing else. */
+export const ONE_PROGRAM = "local/one-program:1";
 export const DEBIAN = "local/debian:1";
 /** For the tests that name none. */
 export const IMAGE = process.env.TESTBED_IMAGE ?? BUSYBOX;
@@ -24,8 +26,9 @@ const sdk = isNative ? undefined : await import("microsandbox");
 
 export function runtimeOptions(overrides = {}) {
   const backend = isLocal ? "local" : JSON.parse(process.env.TESTBED_BACKEND);
+  const shell = (overrides.image ?? IMAGE) === ONE_PROGRAM ? { shell: "/sh" } : {};
   // An emulated host under load is far slower than the defaults allow for.
-  return { backend, sdk, image: IMAGE, homeDir: "/root", connectTimeoutMs: 60_000, lookupTimeoutMs: 60_000, ...overrides };
+  return { backend, sdk, image: IMAGE, homeDir: "/root", connectTimeoutMs: 60_000, lookupTimeoutMs: 60_000, ...shell, ...overrides };
 }
 
 export function newRuntime(overrides) {

@@ -5,13 +5,17 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
-import { IMAGE, isLocal, isNative, newRuntime, SHARED_LABELS } from "./provider.mjs";
+import { IMAGE, isLocal, isNative, newRuntime, ONE_PROGRAM, SHARED_LABELS } from "./provider.mjs";
 
 export * from "./provider.mjs";
 
 export const unique = (prefix = "t") => `${prefix}-${randomUUID().slice(0, 8)}`;
 
 const shared = new Map();
+
+/** What the tests themselves use of an image. There is still no /bin/sh, libc, `dd` or `ls`. */
+const FURNISH = `mkdir -p -m 1777 /var/tmp /tmp; mkdir -p /etc /root; printf 'root:x:0:0::/root:\\nagent:x:1000:1000::/:\\n' >/etc/passwd
+  for tool in cat env grep printf sleep true; do ln -s sh /$tool; done`;
 
 /**
  * A running sandbox that all tests share, since an emulated boot takes 15 s. Use names from
@@ -21,7 +25,10 @@ export function sharedSandbox(image = IMAGE) {
   if (!shared.has(image)) {
     const runtime = newRuntime({ image });
     const launched = runtime.launchDetached({ name: unique("shared"), labels: SHARED_LABELS, env: { FROM_LAUNCH: "launch" } });
-    shared.set(image, launched.then((handle) => ({ runtime, handle })));
+    shared.set(image, launched.then(async (handle) => {
+      if (image === ONE_PROGRAM) await runtime.exec(handle, FURNISH);
+      return { runtime, handle };
+    }));
   }
   return shared.get(image);
 }

@@ -2,10 +2,10 @@
 #![no_main]
 
 use relay_fuzz::error::summary;
+use relay_fuzz::guest::folder;
 use relay_fuzz::guest::lease;
 use relay_fuzz::guest::session::directory_name;
 use relay_fuzz::guest::verdict::{self, Admission, LogFile, Status, WriteAnswer};
-use relay_fuzz::guest::folder;
 
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 

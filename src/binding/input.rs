@@ -329,7 +329,9 @@ impl<'js> Input<'js> {
 
     /// Environment variables. Empty if not given.
     pub fn env(&self) -> Result<Pairs> {
-        self.checked_env(self.pairs()?)
+        let env = self.checked_env(self.pairs()?)?;
+        warnings::env_for_a_shell(self, &env);
+        Ok(env)
     }
 
     /// Those that have no value are left out, as Node's `spawn` does.

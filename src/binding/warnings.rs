@@ -44,7 +44,7 @@ pub fn command(input: &Input, command: &str) {
     }
 }
 
-pub fn env(input: &Input, env: &Pairs) {
+pub fn env_for_a_shell(input: &Input, env: &Pairs) {
     let is_plain = |name: &str| {
         let is_word = name
             .bytes()
@@ -58,6 +58,9 @@ pub fn env(input: &Input, env: &Pairs) {
         );
         warn(input, "ENV_NAME", message);
     }
+}
+
+pub fn env(input: &Input, env: &Pairs) {
     if let Some((name, _)) = env.iter().find(|(_, value)| value.ends_with('\r')) {
         invisible(input, &format!("env.{}", clip(name)), '\r');
     }

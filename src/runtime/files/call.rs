@@ -95,7 +95,10 @@ impl FileCall {
     pub async fn resolve_folder(&self, path: &str) -> Result<String> {
         let (helper, path) = (self.connection.helper().await?, self.resolve(path).await?);
         let check = Call::CheckFolder { path: path.clone() };
-        (helper.file_call(&Actor::Transfer, &path, check).await).map(|()| path)
+        let checked = helper.file_call(&Actor::Transfer, &path, check).await;
+        checked
+            .map(|()| path)
+            .map_err(|error| error.blame("guestDir"))
     }
 
     async fn ids_of(&self, owner: &str) -> Result<Owner> {
@@ -104,7 +107,7 @@ impl FileCall {
                 "owner",
                 format!("could not be looked up in the sandbox: {error}"),
             )),
-            ids => ids,
+            ids => ids.map_err(|error| error.blame("owner")),
         }
     }
 

@@ -131,6 +131,8 @@ impl Place {
             self.as_owner_of(&stat, || {
                 chownat(&made, "", uid, gid, AtFlags::EMPTY_PATH).or_failure()
             })?;
+            // Nothing in a new folder is out of reach, and its new owner might shut the link's out.
+            (self.planter).take_if(|(user, _)| user.ids.uid == stat.st_uid);
         }
         Ok(made)
     }

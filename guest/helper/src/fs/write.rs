@@ -7,7 +7,8 @@ use guest_protocol::channel::{Receiver, Sender, Stream};
 use guest_protocol::fs::{Actor, Delivery, Destination, FileOwner, Loan, Step, Written};
 use guest_protocol::{Owner, Reply};
 use rustix::fs::{
-    FallocateFlags, FileType, Gid, Mode, OFlags, Uid, fallocate, fchmod, fchown, fstat,
+    AtFlags, FallocateFlags, FileType, Gid, Mode, OFlags, Uid, fallocate, fchmod, fchown, fstat,
+    unlinkat,
 };
 use rustix::io::Errno;
 
@@ -169,10 +170,24 @@ impl Writer {
         if let Content::Replacement(draft) = content {
             return self.replace_with(draft);
         }
-        let mut file = self.file.take().map_or_else(|| self.open_file(false), Ok)?;
+        let Some(file) = self.file.take() else {
+            let file = self.open_file(false)?;
+            let is_ours = file.metadata()?.len() == 0 && !opening.append;
+            return self.fill(file, content).inspect_err(|_| {
+                // A file that could not be filled must not pass for a whole one.
+                if is_ours {
+                    let _ = unlinkat(&self.place.folder, &self.place.name, AtFlags::empty());
+                }
+            });
+        };
+        self.fill(file, content)
+    }
+
+    fn fill(&mut self, mut file: File, content: Content) -> Reply<()> {
+        let opening = self.destination.opening;
         let old = fstat(&file).or_failure()?;
         if FileType::from_raw_mode(old.st_mode) != FileType::RegularFile {
-            return Ok(());
+            return self.flush(&file);
         }
         let exact_mode = self.destination.exact_mode;
         let owner = match self.destination.owner {
@@ -204,7 +219,11 @@ impl Writer {
         // A new owner or a write clears these.
         let set_id_mode = exact_mode.filter(|mode| mode & SET_ID_BITS != 0);
         (self.place).as_owner_of(&old, || set_access(&file, None, set_id_mode))?;
-        if opening.flush || opening.sync {
+        self.flush(&file)
+    }
+
+    fn flush(&self, file: &File) -> Reply<()> {
+        if self.destination.opening.flush {
             file.sync_all()?;
         }
         Ok(())

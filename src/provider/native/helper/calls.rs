@@ -16,6 +16,8 @@ use crate::provider::native::agent::{REQUEST_TIMEOUT, protocol_error};
 
 /// For every reply but a listing. The largest is a path.
 pub(super) const MAX_REPLY_BYTES: usize = 8192;
+/// For the text of a request. It is more than the guest's kernel takes of any.
+const MAX_REQUEST_BYTES: usize = 3 << 20;
 
 pub struct Helper {
     pub(super) guest: Arc<Guest>,
@@ -47,6 +49,7 @@ impl Helper {
     /// Only the guest can turn a user's name into ids.
     pub async fn ids_of(&self, user: Option<&str>) -> Result<Owner> {
         let user = self.user(user).await?;
+        check_size("user", user.len())?;
         let request = Request::Identify { user: user.clone() };
         let ids = self.ask(&request).await?;
         ids.map_err(|failure| unknown_user(&user, &failure))
@@ -97,6 +100,17 @@ impl Helper {
             Broken::Malformed => protocol_error("the helper's answer is unexpected or malformed"),
         }
     }
+}
+
+pub(super) fn check_size(field: &str, bytes: usize) -> Result<()> {
+    if bytes > MAX_REQUEST_BYTES {
+        return Err(Error::TooLarge {
+            field: field.to_owned(),
+            bytes,
+            limit_bytes: MAX_REQUEST_BYTES,
+        });
+    }
+    Ok(())
 }
 
 /// A guest must not hold up for ever a call that has little to do.

@@ -12,11 +12,10 @@ use guest_protocol::{Failure, Request};
 use serde::de::DeserializeOwned;
 
 use super::Helper;
-use super::calls::{MAX_REPLY_BYTES, name_of, promptly, unknown_user};
+use super::calls::{MAX_REPLY_BYTES, check_size, name_of, promptly, unknown_user};
 use crate::budget::within;
-use crate::error::{Error, Result, SdkClass, summary};
+use crate::error::{Error, Result, SdkClass};
 use crate::guest::errno;
-use crate::provider::MAX_PATH_BYTES;
 use crate::provider::native::agent::REQUEST_TIMEOUT;
 
 const PIECE_BYTES: usize = 256 * 1024;
@@ -31,7 +30,7 @@ impl Helper {
         path: &str,
         call: Call,
     ) -> Result<T> {
-        check_length(path)?;
+        check_request(actor, path)?;
         // These take as long as their files are large or many.
         let is_long = matches!(call, Call::Copy { .. } | Call::Remove { .. });
         let max_bytes = match call {
@@ -50,7 +49,7 @@ impl Helper {
     /// Ends once the file is open.
     pub async fn open_reader(self: &Arc<Self>, actor: &Actor, read: Read) -> Result<FileReader> {
         let path = read.path.clone();
-        check_length(&path)?;
+        check_request(actor, &path)?;
         let mut content = self.request(&file_request(actor, Call::Read(read)));
         let opened = promptly(self.reply(&mut content, MAX_REPLY_BYTES)).await?;
         let Opened { loan } = opened.map_err(|failure| file_error(actor, &path, &failure))?;
@@ -68,6 +67,7 @@ impl Helper {
         actor: &Actor,
         first_steps: impl FnOnce(&mut FileWriter) -> Result<()>,
     ) -> Result<FileWriter> {
+        check_request(actor, "")?;
         self.call(&file_request(actor, Call::Write), |[stream]| {
             let mut writer = FileWriter {
                 helper: self.clone(),
@@ -79,6 +79,13 @@ impl Helper {
             first_steps(&mut writer).map(|()| writer)
         })
     }
+}
+
+fn check_request(actor: &Actor, path: &str) -> Result<()> {
+    if let Actor::User(user) = actor {
+        check_size("user", user.len())?;
+    }
+    check_size("path", path.len())
 }
 
 fn file_request(actor: &Actor, call: Call) -> Request {
@@ -124,7 +131,7 @@ pub struct FileWriter {
 
 impl FileWriter {
     pub fn open(&mut self, destination: Destination) -> Result<()> {
-        check_length(&destination.path)?;
+        check_size("path", destination.path.len())?;
         self.paths.push(destination.path.clone());
         self.stream.sender.send(&Step::Open(destination));
         Ok(())
@@ -218,14 +225,6 @@ impl FileWriter {
 fn no_answer() -> Error {
     SdkClass::HELPER_FAILED
         .error("The helper in the sandbox stopped answering a write, so the outcome is unknown")
-}
-
-/// The guest would refuse it, and a request must stay small.
-fn check_length(path: &str) -> Result<()> {
-    if path.len() > MAX_PATH_BYTES {
-        return Err(os_error(&summary(path), "ENAMETOOLONG"));
-    }
-    Ok(())
 }
 
 fn os_error(path: &str, name: &'static str) -> Error {

@@ -3,11 +3,9 @@
 //! It goes in `/dev`, which is in memory, allows execution, and can be written to by root alone. So it
 //! is in no snapshot and needs no room on the disk. Its name holds its hash, so releases never mix.
 
-use bytes::Bytes;
-
 use super::Guest;
 use crate::error::{Error, Result, SdkClass, summary};
-use crate::provider::{Content, FileSystem, Owner};
+use crate::provider::FileSystem;
 use crate::text::lossy;
 
 // `PATH` is where it is installed, and `BUILDS` has the program for each architecture.
@@ -16,16 +14,18 @@ include!(concat!(env!("OUT_DIR"), "/helpers.rs"));
 /// Any user may run it to say who they are. It serves root alone.
 const MODE: u32 = 0o755;
 
-pub async fn install(guest: &Guest) -> Result<()> {
+/// `start` goes out behind the copy, which saves it a round trip.
+pub async fn install<T>(guest: &Guest, start: impl Future<Output = T>) -> Result<T> {
     // A local guest has the host's architecture, and with one build there is nothing to choose.
     let architecture = match guest.is_local || BUILDS.len() == 1 {
         true => std::env::consts::ARCH.to_owned(),
         false => architecture_of(guest).await?,
     };
     let program = build_for(&architecture).ok_or_else(|| no_build(&architecture))?;
-    let content = Content::Bytes(Bytes::from_static(program));
-    let copied = (guest.files).put_file(PATH, &content, MODE, Owner::default(), &|_| ());
-    copied.await.map_err(|error| match error {
+    let copied = guest.files.put_program_and(PATH, program, MODE, start);
+    // The agent starts nothing on an image without this file, even for a user given by number.
+    let (_, copied) = tokio::join!(biased; guest.files.create_new("/etc/passwd", 0o644), copied);
+    copied.map_err(|error| match error {
         Error::File { .. } => SdkClass::HELPER_FAILED.error(format!(
             "This package's helper could not be copied into the sandbox ({error}). It needs a /dev that root can write to, with {} KiB free. Free some of the sandbox's memory, or restart it",
             program.len().div_ceil(1024)

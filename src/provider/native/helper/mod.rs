@@ -112,8 +112,7 @@ impl Guest {
         if !is_absent && let Ok(carrier) = self.launch().await? {
             return Ok(Helper::new(self, carrier));
         }
-        install::install(&self).await?;
-        match self.launch().await? {
+        match install::install(&self, self.launch()).await?? {
             Ok(carrier) => Ok(Helper::new(self, carrier)),
             Err(refusal) => Err(install::explain(&self, refusal).await),
         }

@@ -9,13 +9,10 @@ use guest_protocol::process::{Event, Signal, Size, Spawn, Status, Stdio};
 use guest_protocol::{Failure, Reply, Request};
 
 use super::Helper;
-use super::calls::{MAX_REPLY_BYTES, name_of, unknown_user};
+use super::calls::{MAX_REPLY_BYTES, check_size, name_of, unknown_user};
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::errno;
 use crate::provider::Pairs;
-
-/// More than the guest's kernel takes.
-const MAX_REQUEST_BYTES: usize = 3 << 20;
 
 pub struct Program {
     pub name: String,
@@ -60,7 +57,7 @@ impl Helper {
             stdio: program.stdio,
             reports_start: program.reports_start,
         };
-        check_size(&spawn)?;
+        check_parts(&spawn)?;
         Ok(
             self.call(&Request::Spawn(spawn), |[control, main, errors]| {
                 // Ending now what we will not use saves a frame later.
@@ -115,7 +112,7 @@ fn kill_failed(failure: &Failure) -> Error {
     SdkClass::KILL_FAILED.error(format!("A process's tree could not be ended: {cause}"))
 }
 
-fn check_size(spawn: &Spawn) -> Result<()> {
+fn check_parts(spawn: &Spawn) -> Result<()> {
     let pair_bytes = |(name, value): &(String, String)| name.len() + value.len() + 8;
     let parts = [
         (spawn.env.iter().map(pair_bytes).sum(), "env"),
@@ -124,14 +121,8 @@ fn check_size(spawn: &Spawn) -> Result<()> {
         (spawn.program.len(), "shell"),
     ];
     let bytes = parts.iter().map(|part| part.0).sum();
-    match parts.into_iter().max() {
-        Some((_, largest)) if bytes > MAX_REQUEST_BYTES => Err(Error::TooLarge {
-            field: largest.to_owned(),
-            bytes,
-            limit_bytes: MAX_REQUEST_BYTES,
-        }),
-        _ => Ok(()),
-    }
+    let (_, largest) = parts.into_iter().max().unwrap_or_default();
+    check_size(largest, bytes)
 }
 
 /// Dropping it before its [`end`](Self::end) kills the process's tree.

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use guest_protocol::fs::Actor;
 use microsandbox::protocol::fs::{FsEntryInfo, FsOp, FsOpenOptions, FsResponseData, FsSetAttrs};
 use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
 use super::host::Destination;
+use super::pacer::Permit;
 use super::transfer::Reader;
-use super::{Files, attributes, fs_error};
+use super::{CHUNK_BYTES, Files, RemoteFile, attributes, fs_error};
 use crate::error::{Error, Result};
 use crate::provider::native::agent::client::Client;
 use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unless_missing};
@@ -158,17 +159,8 @@ impl FileSystem for Files {
         on_bytes: OnBytes<'_>,
     ) -> Result<()> {
         let source = self.source(content).await?;
-        let draft = Draft::beside(&self.client, path);
-        let op = FsOp::OpenFile {
-            path: draft.path.clone(),
-            options: FsOpenOptions {
-                write: true,
-                create_new: true,
-                mode: Some(0o600),
-                ..FsOpenOptions::default()
-            },
-        };
-        let file = Arc::new(self.open_handle(path, op).await?);
+        let (draft, file) = self.open_draft(path).await?;
+        let file = Arc::new(file);
         let (mut answers, _) = self.send(source, &file, on_bytes).await?;
         answers.push(file.set_access(mode, owner));
         answers.extend(file.set_id_bits(mode));
@@ -184,7 +176,7 @@ impl FileSystem for Files {
             link_path: draft.path.clone(),
         };
         let steps = [make, set_stat(&draft.path, attributes(None, Some(owner)))];
-        let steps = steps.map(|op| ask(&self.client, path, op));
+        let steps = steps.map(|op| ask(&self.client, path, op).map_ok(drop).boxed());
         draft.publish(path, steps.into()).await
     }
 
@@ -227,6 +219,40 @@ impl FileSystem for Files {
 }
 
 impl Files {
+    async fn open_draft(&self, path: &str) -> Result<(Draft<'_>, RemoteFile)> {
+        let draft = Draft::beside(&self.client, path);
+        let file = self.open_as(&draft.path, path, new_file(0o600)).await?;
+        Ok((draft, file))
+    }
+
+    /// Makes an empty file, unless the path is taken.
+    pub async fn create_new(&self, path: &str, mode: u32) -> Result<()> {
+        self.open_as(path, path, new_file(mode)).await.map(drop)
+    }
+
+    /// Writes a program of root's and calls `run` without waiting, since the agent serves requests in
+    /// order. If the program turns out not to have been written whole, it is removed.
+    pub async fn put_program_and<T>(
+        &self,
+        path: &str,
+        program: &[u8],
+        mode: u32,
+        run: impl Future<Output = T>,
+    ) -> Result<T> {
+        let (draft, file) = self.open_draft(path).await?;
+        let offsets = (0..).step_by(CHUNK_BYTES);
+        let write =
+            |(offset, chunk): (u64, &[u8])| file.write(offset, chunk.into(), Permit::default());
+        let mut steps = Vec::from_iter(offsets.zip(program.chunks(CHUNK_BYTES)).map(write));
+        steps.push(file.set_access(mode, Owner::default()));
+        drop(file);
+        let (written, outcome) = tokio::join!(biased; draft.publish(path, steps), run);
+        if written.is_err() {
+            drop(self.change(Change::Remove(path)));
+        }
+        written.map(|()| outcome)
+    }
+
     async fn ask_for_path(&self, path: &str, op: FsOp) -> Result<String> {
         match ask(&self.client, path, op).await? {
             Some(FsResponseData::Path(answer)) => Ok(answer),
@@ -234,7 +260,7 @@ impl Files {
         }
     }
 
-    async fn read_page(&self, folder: &super::RemoteFile) -> Result<Vec<(String, Node)>> {
+    async fn read_page(&self, folder: &RemoteFile) -> Result<Vec<(String, Node)>> {
         let op = FsOp::ReadDir {
             handle: folder.handle,
             limit: Some(PAGE_ENTRIES),
@@ -270,16 +296,12 @@ impl<'a> Draft<'a> {
     }
 
     /// `steps` are requests already sent, whose errors come before the rename's.
-    async fn publish(
-        mut self,
-        path: &str,
-        mut steps: Vec<Answer<Option<FsResponseData>>>,
-    ) -> Result<()> {
+    async fn publish(mut self, path: &str, mut steps: Vec<Answer<()>>) -> Result<()> {
         let op = FsOp::Rename {
             src: self.path.clone(),
             dst: path.to_owned(),
         };
-        steps.push(ask(self.client, path, op));
+        steps.push(ask(self.client, path, op).map_ok(drop).boxed());
         for step in steps {
             step.await?;
         }
@@ -296,6 +318,15 @@ impl Drop for Draft<'_> {
             };
             drop(ask(self.client, &self.path, op));
         }
+    }
+}
+
+fn new_file(mode: u32) -> FsOpenOptions {
+    FsOpenOptions {
+        write: true,
+        create_new: true,
+        mode: Some(mode),
+        ..FsOpenOptions::default()
     }
 }
 
