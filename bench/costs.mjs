@@ -13,6 +13,7 @@ import { LIVE_MEASURES } from "./live.mjs";
 import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./measuring.mjs";
 import { POOL_MEASURES } from "./pools.mjs";
 import { RTT_MS } from "./report.mjs";
+import { SOCKET_MEASURES } from "./sockets.mjs";
 import { median, quantile, rounded } from "./stats.mjs";
 import { bundleOf, ROUNDS, timed } from "./work.mjs";
 
@@ -113,6 +114,7 @@ const MEASURES = {
 
   ...LIVE_MEASURES,
   ...POOL_MEASURES,
+  ...SOCKET_MEASURES,
 
   async drain() {
     const times = [];

@@ -1,14 +1,11 @@
-// The measures of pools and ports.
+// The measures of pools.
 
-import assert from "node:assert/strict";
-import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
 import { BUSYBOX } from "../testbed/images.mjs";
 import { firstResults } from "./acquire.mjs";
-import { cloud, collect, roundTrips, runtime, withSandbox } from "./measuring.mjs";
+import { cloud, roundTrips, runtime } from "./measuring.mjs";
 import { rounded } from "./stats.mjs";
-import { timed } from "./work.mjs";
 
 const TURNS = 4;
 
@@ -45,14 +42,4 @@ export const POOL_MEASURES = {
     const title = "Requests for each acquire, with 10 and with 100 sandboxes and workers";
     return { title, result: `${fresh}. With \`reuse\`, ${reused}`, target: "2× at most", isMet: counts.every(([few, many]) => many <= 2 * few) };
   },
-
-  socket: withSandbox(async (handle) => {
-    await runtime.startExec(handle, "busybox nc -ll -p 7 -e cat");
-    await runtime.waitForPort(handle, 7);
-    const socket = await runtime.connect(handle, 7);
-    const echo = () => (socket.write("ping"), once(socket, "data"));
-    const times = await collect(200, () => timed(echo, ([data]) => assert.equal(String(data), "ping")));
-    socket.destroy();
-    return roundTrips("A small request on an open socket", times, 1.3);
-  }),
 };

@@ -6,8 +6,9 @@ import { WORK } from "./work.mjs";
 /**
  * @typedef {{ ours: number[], best: number[], original?: number[], probe?: number[] }} Times
  * @typedef {Record<string, Times>} Samples
+ * @typedef {import("./measuring.mjs").Row} Row
  * @typedef {"microvm" | "cloud"} Place
- * @typedef {{ machine: string, microvm: Samples, cloud: Samples, costs: Record<string, import("./measuring.mjs").Row> }} Results
+ * @typedef {{ machine: string, microvm: Samples, cloud: Samples, costs: Record<string, Row | Row[]> }} Results
  */
 
 export const RTT_MS = 20;
@@ -47,7 +48,7 @@ export function markdown(results) {
     });
     if (limits.length > 0) sections.push(table(["The limit for any client", "Probe, ms", "Its ratio to the original's calls", "Our time over the probe's"], limits));
   }
-  const costs = Object.values(results.costs).map(({ title, result, target, isMet }) => [title, result, verdict(target, isMet)]);
+  const costs = Object.values(results.costs).flat().map(({ title, result, target, isMet }) => [title, result, verdict(target, isMet)]);
   if (costs.length > 0) sections.push("### Other measures", table(["Measure", "Result", "Target"], costs));
   return sections.join("\n\n");
 }

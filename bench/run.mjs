@@ -17,12 +17,13 @@ import { WORK } from "./work.mjs";
 const PARTS = ["cloud", "costs", "microvm"];
 const MEASURES = [
   "import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "watch", "kills",
-  "acquire", "crowd", "socket", "drain", "bundles", "small-file", "sync-bytes", "trees",
+  "acquire", "crowd", "socket", "fetch", "full-link", "drain", "bundles", "small-file", "sync-bytes", "trees",
 ];
-const WARM_START = "warm-start";
+/** Each is a script that runs on microVMs, and writes a row or a list of rows. */
+const MICROVM_MEASURES = { "warm-start": "bench/acquire.mjs", "beside-exec": "bench/beside-exec.mjs" };
 
 const { values, positionals } = parseArgs({ options: { write: { type: "boolean" } }, allowPositionals: true });
-const known = [...PARTS, ...Object.keys(WORK), ...MEASURES, WARM_START];
+const known = [...PARTS, ...Object.keys(WORK), ...MEASURES, ...Object.keys(MICROVM_MEASURES)];
 const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". Choose from ${[...new Set(known)].join(", ")}`);
 /** Of these parts or rows, the ones named on the command line, or all if it names none of that kind. @param {string[]} names */
@@ -90,14 +91,15 @@ for (const part of chosen(PARTS)) {
       save();
     }
   }
-  if (part === "microvm" && chosen([WARM_START]).length > 0) {
-    await onMicroVms("bench/acquire.mjs", "warm-start.json");
-    results.costs[WARM_START] = read("warm-start.json");
+  for (const [name, script] of Object.entries(MICROVM_MEASURES)) {
+    if (part !== "microvm" || chosen([name]).length === 0) continue;
+    await onMicroVms(script, `${name}.json`);
+    results.costs[name] = read(`${name}.json`);
     save();
   }
 }
 
-const costs = [...MEASURES, WARM_START];
+const costs = [...MEASURES, ...Object.keys(MICROVM_MEASURES)];
 results.costs = Object.fromEntries(costs.filter((name) => results.costs[name]).map((name) => [name, results.costs[name]]));
 console.log(markdown(results));
 writeFileSync(join(out, "performance.svg"), chart(results));

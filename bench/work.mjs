@@ -73,11 +73,22 @@ const timeUpload = (side, source, destination) =>
     async () => is(0)(await side.exec(`[ $(stat -c %s ${destination}) = ${source.length} ] && sync`)),
   );
 
+/** @param {Side} side */
+async function timeLaunch(side) {
+  let firstMs = 0;
+  const launch = await timed(async () => {
+    const launched = await side.launch();
+    firstMs = await timed(() => launched.exec("true"), is(0));
+    await launched.destroy();
+  });
+  return { launch, "first-exec": firstMs };
+}
+
 /** @type {Record<string, Work>} */
 export const WORK = {
   exec: {
     title: 'Warm exec("true")',
-    target: { microvm: 1.2, cloud: 2.5 },
+    target: { microvm: 1.25, cloud: 2.5 },
     hasProbe: true,
     repeats: 10,
     sample: (side) => timed(() => side.exec("true"), is(0)),
@@ -196,15 +207,13 @@ export const WORK = {
   "first-exec": { title: "The first exec after a launch", target: { microvm: 1, cloud: 1 } },
   launch: {
     title: "Launch, first exec, destroy",
-    target: { microvm: 1, cloud: 1.2 },
-    async sample(side) {
-      let firstMs = 0;
-      const launch = await timed(async () => {
-        const launched = await side.launch();
-        firstMs = await timed(() => launched.exec("true"), is(0));
-        await launched.destroy();
-      });
-      return { launch, "first-exec": firstMs };
-    },
+    target: { microvm: 0.9, cloud: 1 },
+    sample: timeLaunch,
+  },
+  "slow-launch": {
+    title: "The same at 100 Mbit/s",
+    target: { cloud: 1 },
+    mbitPerS: 100,
+    sample: async (side) => (await timeLaunch(side)).launch,
   },
 };

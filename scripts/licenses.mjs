@@ -18,19 +18,23 @@ const STANDARD_TEXTS = {
 
 const PREAMBLE = `The addon contains these Rust crates, and the C libraries that they carry. Each crate's source is
 published under its name and version. It also contains the Rust standard library (Apache-2.0 OR MIT,
-The Rust Project Contributors) and SQLite, which is in the public domain.`;
+The Rust Project Contributors) and SQLite, which is in the public domain.
+
+The addon also carries a static program for sandboxes, whose crates are listed too. In a published
+package its C library is musl (MIT, Rich Felker and contributors). A build without Rust's musl targets
+links the GNU C Library in its place (LGPL-2.1-or-later), whose terms apply to anyone who passes it on.`;
 
 /** @param {string[]} args */
 const cargo = (...args) =>
   execFileSync("cargo", [...args, "--locked"], { cwd: root, encoding: "utf8", maxBuffer: 1 << 28, stdio: ["ignore", "pipe", "inherit"] });
 
-/** @returns {Crate[]} */
-function linkedCrates() {
+/** @param {string} manifest @param {string} target @returns {Crate[]} */
+function linkedCrates(manifest, target) {
   // The metadata alone also lists dependencies that no enabled feature needs.
-  const tree = cargo("tree", "--edges=normal,no-proc-macro", "--prefix=none", "--color=never");
+  const tree = cargo("tree", `--manifest-path=${manifest}`, `--target=${target}`, "--edges=normal,no-proc-macro", "--prefix=none", "--color=never");
   const linked = new Set(tree.split(/\r?\n/).map((line) => line.split(" ", 2).join(" ")));
   /** @type {Crate[]} */
-  const crates = JSON.parse(cargo("metadata", "--format-version=1", "--filter-platform=host-tuple")).packages;
+  const crates = JSON.parse(cargo("metadata", "--format-version=1", `--manifest-path=${manifest}`, `--filter-platform=${target}`)).packages;
   return crates.filter((crate) => crate.source !== null && linked.has(`${crate.name} v${crate.version}`));
 }
 
@@ -57,7 +61,8 @@ function licenseFiles(crate) {
 
 /** @returns {string} a list of the crates, then each distinct text under the crates that use it */
 export function thirdPartyLicenses() {
-  const crates = linkedCrates();
+  const linked = [...linkedCrates("Cargo.toml", "host-tuple"), ...linkedCrates("guest/helper/Cargo.toml", "x86_64-unknown-linux-musl")];
+  const crates = [...new Map(linked.map((crate) => [crate.manifest_path, crate])).values()];
   /** @type {Map<string, string[]>} */
   const usersByText = new Map();
   for (const crate of crates) {

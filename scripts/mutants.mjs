@@ -30,7 +30,7 @@ function generate(crate, modules) {
   cpSync(join(root, "src"), join(crate, "src"), { recursive: true });
   cpSync(join(root, "Cargo.lock"), join(crate, "Cargo.lock"));
 
-  cpSync(join(root, "macros"), join(crate, "macros"), { recursive: true });
+  for (const folder of ["guest", "macros"]) cpSync(join(root, folder), join(crate, folder), { recursive: true });
   const [manifest] = readFileSync(join(root, "Cargo.toml"), "utf8").split("[profile.release]");
   const kept = manifest.split("\n").filter((line) => !UNNEEDED.test(line));
   // The groups share a target folder, so each needs a name of its own.

@@ -384,6 +384,10 @@ fn mentions(message: &str, phrase: &str) -> bool {
     words.join(" ").to_ascii_lowercase().contains(phrase)
 }
 
+pub fn protocol_error(detail: impl Display) -> Error {
+    SdkClass::PROTOCOL.error(format!("protocol error: {detail}"))
+}
+
 /// Guest output as an error quotes it: trimmed, and cut to 200 UTF-16 units.
 pub fn summary(text: &str) -> String {
     const MAX_UNITS: usize = 200;

@@ -47,8 +47,12 @@ jobs:
       - uses: actions/setup-node@v5
         with: { node-version: 20, package-manager-cache: false }
       - uses: dtolnay/rust-toolchain@1.95.0
+        # Every addon carries the guest's helper for both architectures.
+        with: { targets: "x86_64-unknown-linux-musl, aarch64-unknown-linux-musl" }
       - run: npm ci
       - run: npm run build
+        env:
+          REQUIRE_EVERY_HELPER: "1"
       - name: Pack
         run: npm run pack -- --addon microsandbox.${{ matrix.platform }}.node
       - name: Check the tarballs as installed

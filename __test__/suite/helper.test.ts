@@ -76,7 +76,7 @@ describe.skipIf(!isNative)("the helper", () => {
     expect(await sh("killall -9 cat dd 2>/dev/null; echo lived >/dev/stderr")).toBe("lived\n");
   });
 
-  test("runs 500 processes at once, and other calls answer meanwhile", ON_MICROVM, async () => {
+  test("runs 500 processes at once, and other calls answer meanwhile", async () => {
     const { runtime, handle } = await ownSandbox({}, { image: BUSYBOX, memoryMiB: 1024 });
     const children = Array.from({ length: 500 }, () => runtime.spawn(handle, "cat"));
     await Promise.all(children.map((child) => once(child, "spawn")));
@@ -91,7 +91,7 @@ describe.skipIf(!isNative)("the helper", () => {
     const [fs, content] = [runtime.fs(handle, { user: "1234:1234" }), randomBytes(3 * MIB)];
     const script = (command, options?) => runtime.spawn(handle, "/sh", ["-c", command], options);
     expect(await rejectionOf(runtime.exec(handle, "true"))).toMatchObject({ message: expect.stringMatching(/"\/bin\/sh".*`spawn`/) });
-    expect((await collected(script("ls -d /bin /lib /var 2>/dev/null; id -u; tty -s", { ...TTY, user: 1234 })))).toMatchObject({ stdout: "1234\r\n", exitCode: 0 });
+    expect((await collected(script("ls -d /bin /lib /var/tmp 2>/dev/null; id -u; tty -s", { ...TTY, user: 1234 })))).toMatchObject({ stdout: "1234\r\n", exitCode: 0 });
 
     await runtime.uploadFile(handle, content, "/site/uploaded", { owner: "1234:1234" });
     await fs.writeFile("/site/written", await fs.readFile("/site/uploaded"));

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore, mpsc};
 
-use super::native::helper::Helper;
+use super::helper::Helper;
 use super::{FileSystem, Identity, Owner, Pairs, needs_native};
 use crate::budget::Budget;
 use crate::error::Result;
@@ -20,6 +20,9 @@ pub const MAX_INLINE_STDIN_BYTES: usize = 16 * 1024;
 
 /// How long a script waits for the guest to have a descriptor or a process to spare.
 pub const TURN_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// For a request that has little to do. A guest that takes longer is stuck or lying.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Reaches one boot of a sandbox. It never redials: once it has died, calls fail with
 /// `Error::ConnectionLost`, and the runtime makes another.

@@ -2,6 +2,7 @@
 
 mod connection;
 mod file_system;
+pub mod helper;
 pub mod injected;
 #[cfg(test)]
 pub mod memory;

@@ -8,7 +8,7 @@ use super::ownership::replaced;
 use crate::backoff::Backoff;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::native::helper::Socket;
+use crate::provider::helper::Socket;
 use crate::provider::{AgentAccess, Connection};
 
 pub const DEFAULT_WAIT_MS: f64 = 60_000.0;

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::files::target;
 use super::prelude::*;
 use crate::binding::resources::Resource;
-use crate::provider::native::helper::FileReader;
+use crate::provider::helper::FileReader;
 use crate::runtime::files::fs::{UserCall, View};
 
 #[derive(FromJs)]

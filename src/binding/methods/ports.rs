@@ -9,7 +9,7 @@ use futures::{sink, stream};
 use super::prelude::*;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
-use crate::provider::native::helper::Socket;
+use crate::provider::helper::Socket;
 use crate::runtime::ports::{DEFAULT_WAIT_MS, Target};
 
 #[derive(Options)]

@@ -13,7 +13,7 @@ use crate::binding::resources::Resource;
 use crate::budget::Budget;
 use crate::error::Error;
 use crate::provider::Pairs;
-use crate::provider::native::helper::Output;
+use crate::provider::helper::Output;
 use crate::runtime::processes::{Exit, Spawn, Spawned};
 
 /// As a pipe of Node's gives.

@@ -5,7 +5,7 @@ mod capture;
 mod cloud;
 mod config;
 mod errors;
-pub mod helper;
+mod helper;
 mod local;
 
 use std::path::PathBuf;

@@ -12,7 +12,7 @@ use tokio::sync::SemaphorePermit;
 use super::call::FileCall;
 use super::{Files, Target, normalize};
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::native::helper::{FileReader, FileWriter, Helper};
+use crate::provider::helper::{FileReader, FileWriter, Helper};
 use crate::provider::{AgentAccess, MAX_PATH_BYTES, join};
 
 /// Whose view of which sandbox.

@@ -14,7 +14,7 @@ use crate::budget::expiry;
 use crate::data::{OrNull, ToJs};
 use crate::error::Result;
 use crate::provider::Connection;
-use crate::provider::native::helper::Events;
+use crate::provider::helper::Events;
 use crate::runtime::connections::{Connections, Retry, is_out_of_reach};
 
 /// Between TERM and KILL.
@@ -107,9 +107,7 @@ impl Child {
         };
         match sent.await {
             // The process's own events report a loss, and a sweep follows it.
-            Err(error) if !error.is_connection_lost() && !is_out_of_reach(&error) => {
-                return Err(error);
-            }
+            Err(error) if !error.is_connection_lost() && !is_out_of_reach(&error) => Err(error),
             _ if self.has_exited.load(Ordering::SeqCst) => self.sweep(&mut signals).await,
             _ => Ok(()),
         }

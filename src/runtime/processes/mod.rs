@@ -15,7 +15,7 @@ use super::staging::MAX_ARGUMENT_BYTES;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::errno;
-use crate::provider::native::helper::{Output, Process, ProcessInput, Program, Screen};
+use crate::provider::helper::{Output, Process, ProcessInput, Program, Screen};
 use crate::provider::{Pairs, new_tag};
 use crate::runtime::task::Task;
 

@@ -203,10 +203,13 @@ impl State {
     }
 
     pub fn stop(&mut self, id: u64, error: Errno) {
-        let incoming = &mut self.entry(id).incoming;
+        let Entry {
+            outgoing, incoming, ..
+        } = self.entry(id);
         incoming.is_dropped = true;
         incoming.queue = BytesMut::new();
-        if incoming.end.is_none() {
+        // A peer that has ended needs no word, unless it must learn that nobody waits for our last bytes.
+        if incoming.end.is_none() || !outgoing.queue.is_empty() {
             self.send(&Frame::Stop { stream: id, error });
         }
         self.forget_if_done(id);

@@ -1,7 +1,6 @@
 //! The agent's file requests. They run as root, and the agent serves them in the order sent.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -9,13 +8,11 @@ use microsandbox::protocol::fs::{FsEntryInfo, FsOp, FsRequest, FsResponse, FsRes
 use microsandbox::protocol::message::{Message, MessageType};
 
 use super::client::{Client, Reply};
-use super::messages::{Frames, payload, protocol_error, unexpected};
+use super::messages::{Frames, payload, unexpected};
 use crate::budget::within;
-use crate::error::{Error, Result, summary};
+use crate::error::{Error, Result, protocol_error, summary};
 use crate::guest::errno;
-
-/// Each request is small, so an agent that takes longer than this is stuck or lying.
-pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+use crate::provider::REQUEST_TIMEOUT;
 
 /// The answer to a request that is already on its way.
 pub type Answer<T> = BoxFuture<'static, Result<T>>;

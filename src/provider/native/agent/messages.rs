@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::wire::Incoming;
-use crate::error::{Error, Result, SdkClass};
+use crate::error::{Error, Result, protocol_error};
 
 /// The agent takes frames of 4 MiB, but one near that size overflows its buffer and ends the sandbox.
 const MAX_FRAME_BYTES: usize = 3 << 20;
@@ -83,8 +83,4 @@ pub fn unexpected(message: &Message) -> Error {
     protocol_error(format!(
         "the agent answered with an unexpected or malformed {kind}"
     ))
-}
-
-pub fn protocol_error(detail: impl std::fmt::Display) -> Error {
-    SdkClass::PROTOCOL.error(format!("protocol error: {detail}"))
 }

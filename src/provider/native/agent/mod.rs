@@ -21,13 +21,13 @@ use sha2::{Digest, Sha256};
 
 pub(super) use self::client::{Client, DEAD_AFTER, PROBE_AFTER, WATCH_EVERY};
 pub(super) use self::exec::Commands;
-pub(super) use self::file_requests::REQUEST_TIMEOUT;
 pub(super) use self::files::Files;
-pub(super) use self::messages::{Frames, payload, protocol_error, unexpected};
+pub(super) use self::messages::{Frames, payload, unexpected};
 
-use super::helper::{Helper, Helpers};
+use super::helper::Helpers;
 use crate::budget::within;
 use crate::error::Result;
+use crate::provider::helper::Helper;
 use crate::provider::{
     Agent, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold, Identity, Role,
 };

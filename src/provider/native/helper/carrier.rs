@@ -18,10 +18,10 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::{Guest, install};
-use crate::error::{Error, Result, summary};
+use crate::error::{Error, Result, protocol_error, summary};
 use crate::provider::ExecRequest;
 use crate::provider::native::agent::{
-    Client, DEAD_AFTER, Frames, PROBE_AFTER, WATCH_EVERY, payload, protocol_error, unexpected,
+    Client, DEAD_AFTER, Frames, PROBE_AFTER, WATCH_EVERY, payload, unexpected,
 };
 
 /// More than the channel has in flight.
@@ -29,7 +29,7 @@ const MAX_EARLY_BYTES: usize = 16 << 20;
 const MAX_COMPLAINT_BYTES: usize = 1024;
 const MAX_REMEMBERED_SANDBOXES: usize = 4096;
 
-/// The fingerprints of sandboxes whose connection closed when it was asked for TCP. A backend may meet
+/// The fingerprints of cloud sandboxes whose connection closed when it was asked for TCP. A backend may meet
 /// frames that it does not pass in that way, and would then close every connection.
 static WITHOUT_TCP: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
@@ -93,7 +93,7 @@ impl Carrier {
         let session = client.listen(frames, move |message| hearing.on_session(&message))?;
 
         let carrier = Self(shared.clone());
-        let fingerprint = guest.fingerprint.clone();
+        let fingerprint = (!guest.is_local).then(|| guest.fingerprint.clone());
         tokio::spawn(shared.clone().drive(session, token, fingerprint));
         match shared.greeting.wait().await {
             Ok(_) => Ok(Ok(carrier)),
@@ -106,7 +106,6 @@ impl Carrier {
         &self.0.channel
     }
 
-    /// Even a call that is given up early shows, by its missing answer, that the connection is dead.
     pub fn expect_answer(&self) {
         (self.0.state.lock().silent_since).get_or_insert_with(Instant::now);
     }
@@ -241,11 +240,12 @@ impl Shared {
     }
 
     /// Runs until the channel closes. It holds the connection weakly, so as not to keep it.
-    async fn drive(self: Arc<Self>, session: u32, token: Token, fingerprint: String) {
+    async fn drive(self: Arc<Self>, session: u32, token: Token, fingerprint: Option<String>) {
         let mut tcp = None;
         let serve = async {
             let port = *self.greeting.wait().await.as_ref().ok()?;
-            if port != 0 && !WITHOUT_TCP.lock().contains(&fingerprint) {
+            let lacks_tcp = |fingerprint| WITHOUT_TCP.lock().contains(fingerprint);
+            if port != 0 && !fingerprint.as_ref().is_some_and(lacks_tcp) {
                 tcp = self.clone().dial(port, token, fingerprint);
             }
             while let Some(data) = self.channel.output().await {
@@ -266,7 +266,7 @@ impl Shared {
     }
 
     /// Nothing waits for this, so a backend that drops the frames costs no time.
-    fn dial(self: Arc<Self>, port: u16, token: Token, fingerprint: String) -> Option<u32> {
+    fn dial(self: Arc<Self>, port: u16, token: Token, fingerprint: Option<String>) -> Option<u32> {
         let client = self.client.upgrade()?;
         let frames = |frames: Frames| {
             let (host, data) = ("127.0.0.1".to_owned(), token.into());
@@ -278,7 +278,7 @@ impl Shared {
             if known.len() >= MAX_REMEMBERED_SANDBOXES {
                 known.clear();
             }
-            known.insert(fingerprint);
+            known.extend(fingerprint);
         }));
         let on_message = move |message: Message| {
             unanswered.take().map(scopeguard::ScopeGuard::into_inner);

@@ -6,9 +6,10 @@ use std::time::Duration;
 use guest_protocol::process::{Status, Stdio};
 use tokio::time::timeout;
 
-use super::{Helpers, Output, Process, Program};
+use super::Helpers;
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::errno;
+use crate::provider::helper::{Output, Process, Program};
 use crate::provider::native::capture::Capture;
 use crate::provider::{ExecOutput, ExecRequest, OnOutput, Stream, new_tag};
 

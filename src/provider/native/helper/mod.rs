@@ -1,32 +1,26 @@
-//! The client of our helper in a guest. A connection starts one when it is first needed, and another
-//! if that one is killed.
+//! Starts our helper in a guest. A connection starts one when it is first needed, and another if that
+//! one is killed.
 
-mod calls;
 mod carrier;
 mod command;
-mod files;
 mod install;
-mod process;
-mod socket;
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use guest_protocol::DESCRIBE;
+use guest_protocol::channel::Channel;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::calls::Helper;
-pub use self::files::{FileReader, FileWriter};
-pub use self::process::{Events, Output, Process, ProcessInput, Program, Screen};
-pub use self::socket::Socket;
-
 use self::carrier::{Carrier, Started};
-use super::agent::{Client, Commands, Files, protocol_error};
-use crate::error::{Error, Result, SdkClass};
+use super::agent::{Client, Commands, Files};
+use crate::error::{Error, Result, SdkClass, protocol_error};
 use crate::provider::ExecRequest;
+use crate::provider::helper::{Helper, Session};
 use crate::text::lossy;
 
 type Start = Shared<BoxFuture<'static, Result<Arc<Helper>>>>;
@@ -110,10 +104,16 @@ impl Guest {
     /// A helper that has not greeted has run nothing, so trying again is safe.
     async fn start(self: Arc<Self>, is_absent: bool) -> Result<Arc<Helper>> {
         if !is_absent && let Ok(carrier) = self.launch().await? {
-            return Ok(Helper::new(self, carrier));
+            return Ok(Helper::new(Running {
+                guest: self,
+                carrier,
+            }));
         }
         match install::install(&self, self.launch()).await?? {
-            Ok(carrier) => Ok(Helper::new(self, carrier)),
+            Ok(carrier) => Ok(Helper::new(Running {
+                guest: self,
+                carrier,
+            })),
             Err(refusal) => Err(install::explain(&self, refusal).await),
         }
     }
@@ -129,16 +129,6 @@ impl Guest {
         // What this fails to learn is asked for again by the call that needs it.
         let (started, _) = tokio::join!(biased; Carrier::start(self), learn_defaults);
         started
-    }
-
-    async fn user(&self) -> Result<&String> {
-        let ask = async || Ok(self.describe(None, Some("/")).await?.0);
-        self.user.get_or_try_init(ask).await
-    }
-
-    async fn workdir(&self) -> Result<&String> {
-        let ask = async || Ok(self.describe(Some("0"), None).await?.1);
-        self.workdir.get_or_try_init(ask).await
     }
 
     /// The user and the folder that the agent gives a command with these settings.
@@ -159,5 +149,41 @@ impl Guest {
         let parts = (answer.split_once('\n')).filter(|(_, workdir)| workdir.starts_with('/'));
         (parts.map(|(user, workdir)| (user.to_owned(), workdir.to_owned())))
             .ok_or_else(|| protocol_error("the helper gave a malformed user and folder"))
+    }
+}
+
+struct Running {
+    guest: Arc<Guest>,
+    carrier: Carrier,
+}
+
+#[async_trait]
+impl Session for Running {
+    fn channel(&self) -> &Channel {
+        self.carrier.channel()
+    }
+
+    fn expect_answer(&self) {
+        self.carrier.expect_answer();
+    }
+
+    fn lost(&self) -> Error {
+        self.carrier.lost(&self.guest.client)
+    }
+
+    async fn user(&self) -> Result<String> {
+        let ask = async || Ok(self.guest.describe(None, Some("/")).await?.0);
+        self.guest.user.get_or_try_init(ask).await.cloned()
+    }
+
+    async fn workdir(&self) -> Result<String> {
+        let ask = async || Ok(self.guest.describe(Some("0"), None).await?.1);
+        self.guest.workdir.get_or_try_init(ask).await.cloned()
+    }
+
+    fn home(&self) -> Option<String> {
+        let mut env = self.guest.commands.defaults.env.iter();
+        env.rfind(|(name, _)| name == "HOME")
+            .map(|(_, home)| home.clone())
     }
 }

@@ -16,10 +16,9 @@ use super::host::Destination;
 use super::pacer::Permit;
 use super::transfer::Reader;
 use super::{CHUNK_BYTES, Files, RemoteFile, attributes, fs_error};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, protocol_error};
 use crate::provider::native::agent::client::Client;
 use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unless_missing};
-use crate::provider::native::agent::messages::protocol_error;
 use crate::provider::{
     BundleFile, Change, Content, FileSystem, MAX_DOWNLOAD_BYTES, Node, NodeKind, OnBytes, Owner,
     ReadRange, Times, folder_of, not_a_folder,

@@ -20,8 +20,8 @@ use self::pacer::{Lane, Pacer, Permit};
 use super::client::{Client, Hold};
 use super::exec::Commands;
 use super::file_requests::{Answer, answer, ask, info, request, response};
-use super::messages::{payload, protocol_error, unexpected};
-use crate::error::{Error, Result};
+use super::messages::{payload, unexpected};
+use crate::error::{Error, Result, protocol_error};
 use crate::provider::Owner;
 use crate::provider::native::helper::Helpers;
 

@@ -13,7 +13,7 @@ use super::host::Source;
 use super::transfer::{Reader, append, endless};
 use super::{CHUNK_BYTES, Files, RemoteFile};
 use crate::error::{Error, Result};
-use crate::provider::native::helper::{FileReader, FileWriter, Helper};
+use crate::provider::helper::{FileReader, FileWriter, Helper};
 use crate::provider::{BundleFile, MAX_BUFFER_BYTES, MAX_UNSIZED_BYTES};
 
 const TRANSFER: Opening = Opening {

@@ -8,8 +8,7 @@ use guest_protocol::channel::{Broken, Receiver, Sender};
 use guest_protocol::process::{Event, Signal, Size, Spawn, Status, Stdio};
 use guest_protocol::{Failure, Reply, Request};
 
-use super::Helper;
-use super::calls::{MAX_REPLY_BYTES, check_size, name_of, unknown_user};
+use super::{Helper, MAX_REPLY_BYTES, check_size, name_of, unknown_user};
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::errno;
 use crate::provider::Pairs;
@@ -45,12 +44,11 @@ impl Helper {
             None => self.workdir().await?,
         };
         // The helper has the sandbox's other variables, and would put the user's home in place of this.
-        let defaults = self.guest.commands.defaults.env.iter();
-        let home = defaults.filter(|(name, _)| name == "HOME").cloned();
+        let home = self.0.home().map(|home| ("HOME".to_owned(), home));
         let spawn = Spawn {
             program: program.name.clone(),
             args: program.args,
-            env: home.chain(program.env).collect(),
+            env: home.into_iter().chain(program.env).collect(),
             cwd: cwd.clone(),
             user: user.clone(),
             tag: program.tag,

@@ -1,49 +1,69 @@
-//! One running helper: how a call to it is made, and what its failures mean.
+//! The client of one running helper: how a call to it is made, and what its failures mean.
+
+mod files;
+mod process;
+mod socket;
 
 use std::sync::Arc;
 
-use guest_protocol::channel::{Broken, Receiver, Stream};
+use async_trait::async_trait;
+use guest_protocol::channel::{Broken, Channel, Receiver, Stream};
 use guest_protocol::{Errno, Failure, Reply, Request};
 use serde::de::DeserializeOwned;
 
-use super::Guest;
-use super::carrier::Carrier;
+pub use self::files::{FileReader, FileWriter};
+pub use self::process::{Events, Output, Process, ProcessInput, Program, Screen};
+pub use self::socket::Socket;
+
+use super::{Owner, REQUEST_TIMEOUT};
 use crate::budget::within;
-use crate::error::{Error, Result, SdkClass, summary};
+use crate::error::{Error, Result, SdkClass, protocol_error, summary};
 use crate::guest::errno;
-use crate::provider::Owner;
-use crate::provider::native::agent::{REQUEST_TIMEOUT, protocol_error};
 
 /// For every reply but a listing. The largest is a path.
-pub(super) const MAX_REPLY_BYTES: usize = 8192;
+const MAX_REPLY_BYTES: usize = 8192;
 /// For the text of a request. It is more than the guest's kernel takes of any.
 const MAX_REQUEST_BYTES: usize = 3 << 20;
 
-pub struct Helper {
-    pub(super) guest: Arc<Guest>,
-    carrier: Carrier,
+/// What a provider gives a helper's client.
+#[async_trait]
+pub trait Session: Send + Sync {
+    fn channel(&self) -> &Channel;
+
+    /// Told of each call, so that one which is given up early still shows a connection to be dead.
+    fn expect_answer(&self);
+
+    /// Why the channel closed.
+    fn lost(&self) -> Error;
+
+    /// The user, the folder and the `HOME` of a command that names none of its own.
+    async fn user(&self) -> Result<String>;
+    async fn workdir(&self) -> Result<String>;
+    fn home(&self) -> Option<String>;
 }
 
+pub struct Helper(Box<dyn Session>);
+
 impl Helper {
-    pub(super) fn new(guest: Arc<Guest>, carrier: Carrier) -> Arc<Self> {
-        Arc::new(Self { guest, carrier })
+    pub fn new(session: impl Session + 'static) -> Arc<Self> {
+        Arc::new(Self(Box::new(session)))
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        !self.carrier.channel().is_closed()
+    pub fn is_running(&self) -> bool {
+        !self.0.channel().is_closed()
     }
 
     /// `given`, or else the user who runs the sandbox's commands.
     pub async fn user(&self, given: Option<&str>) -> Result<String> {
         Ok(match given {
             Some(user) => user.to_owned(),
-            None => self.guest.user().await?.clone(),
+            None => self.0.user().await?,
         })
     }
 
     /// Where a command with no `cwd` runs.
     pub async fn workdir(&self) -> Result<String> {
-        self.guest.workdir().await.cloned()
+        self.0.workdir().await
     }
 
     /// Only the guest can turn a user's name into ids.
@@ -56,20 +76,20 @@ impl Helper {
     }
 
     /// Sends the request now. What `prepare` sends goes with it.
-    pub(super) fn call<const STREAMS: usize, T>(
+    fn call<const STREAMS: usize, T>(
         &self,
         request: &Request,
         prepare: impl FnOnce([Stream; STREAMS]) -> T,
     ) -> T {
-        self.carrier.expect_answer();
-        self.carrier.channel().open(|streams: [Stream; STREAMS]| {
+        self.0.expect_answer();
+        self.0.channel().open(|streams: [Stream; STREAMS]| {
             streams[0].sender.send(request);
             prepare(streams)
         })
     }
 
     /// For a request after which we send nothing.
-    pub(super) fn request(&self, request: &Request) -> Receiver {
+    fn request(&self, request: &Request) -> Receiver {
         self.call(request, |[stream]| {
             stream.sender.end();
             stream.receiver
@@ -77,13 +97,13 @@ impl Helper {
     }
 
     /// For a request that has one small reply, which should come soon.
-    pub(super) async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<Reply<T>> {
+    async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<Reply<T>> {
         promptly(self.reply(&mut self.request(request), MAX_REPLY_BYTES)).await
     }
 
     /// # Cancel safety
     /// Dropping this loses nothing.
-    pub(super) async fn reply<T: DeserializeOwned>(
+    async fn reply<T: DeserializeOwned>(
         &self,
         replies: &mut Receiver,
         max_bytes: usize,
@@ -93,16 +113,16 @@ impl Helper {
     }
 
     /// For a stream that the helper had no reason to give up.
-    pub(super) fn lost(&self, broken: Broken) -> Error {
+    fn lost(&self, broken: Broken) -> Error {
         match broken {
-            Broken::Closed => self.carrier.lost(&self.guest.client),
+            Broken::Closed => self.0.lost(),
             Broken::Peer(_) => protocol_error("the helper gave a call up without an answer"),
             Broken::Malformed => protocol_error("the helper's answer is unexpected or malformed"),
         }
     }
 }
 
-pub(super) fn check_size(field: &str, bytes: usize) -> Result<()> {
+fn check_size(field: &str, bytes: usize) -> Result<()> {
     if bytes > MAX_REQUEST_BYTES {
         return Err(Error::TooLarge {
             field: field.to_owned(),
@@ -114,7 +134,7 @@ pub(super) fn check_size(field: &str, bytes: usize) -> Result<()> {
 }
 
 /// A guest must not hold up for ever a call that has little to do.
-pub(super) async fn promptly<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
+async fn promptly<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
     within(REQUEST_TIMEOUT, answer).await.unwrap_or_else(|| {
         Err(SdkClass::HELPER_FAILED.error(format!(
             "The helper in the sandbox gave a call no answer for {REQUEST_TIMEOUT:?}, so the outcome is unknown"
@@ -122,12 +142,12 @@ pub(super) async fn promptly<T>(answer: impl Future<Output = Result<T>>) -> Resu
     })
 }
 
-pub(super) fn name_of(number: Errno) -> &'static str {
+fn name_of(number: Errno) -> &'static str {
     errno::name(number.into()).unwrap_or("EIO")
 }
 
 /// It has the class and the words that the agent's own refusal has.
-pub(super) fn unknown_user(user: &str, failure: &Failure) -> Error {
+fn unknown_user(user: &str, failure: &Failure) -> Error {
     let problem = match failure {
         Failure::UnknownGroup => "guest group not found".to_owned(),
         Failure::Os(number) => format!("{} in looking up the guest user", name_of(*number)),

@@ -6,8 +6,7 @@ use bytes::Bytes;
 use guest_protocol::channel::{Broken, Stream};
 use guest_protocol::{Failure, Request};
 
-use super::Helper;
-use super::calls::{MAX_REPLY_BYTES, name_of, promptly};
+use super::{Helper, MAX_REPLY_BYTES, name_of, promptly};
 use crate::error::{Error, Result};
 use crate::guest::errno;
 

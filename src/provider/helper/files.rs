@@ -11,12 +11,11 @@ use guest_protocol::fs::{
 use guest_protocol::{Failure, Request};
 use serde::de::DeserializeOwned;
 
-use super::Helper;
-use super::calls::{MAX_REPLY_BYTES, check_size, name_of, promptly, unknown_user};
+use super::{Helper, MAX_REPLY_BYTES, check_size, name_of, promptly, unknown_user};
 use crate::budget::within;
 use crate::error::{Error, Result, SdkClass};
 use crate::guest::errno;
-use crate::provider::native::agent::REQUEST_TIMEOUT;
+use crate::provider::REQUEST_TIMEOUT;
 
 const PIECE_BYTES: usize = 256 * 1024;
 /// A file that has arrived is then copied into place, at no less than this pace.
