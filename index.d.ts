@@ -612,7 +612,7 @@ export interface TransferResult extends TransferProgress {
 	/** What was left out though it is neither excluded nor ignored, by path from the top folder. */
 	omitted: Array<{
 		path: string;
-		reason: "vanished" | "outside-link" | "unsafe-for-git" | "git-worktree";
+		reason: "vanished" | "outside-link" | "unsafe-for-git" | "git-worktree" | "unignored-by-guest";
 	}>;
 }
 export interface LeaseOptions extends AbortOptions {

@@ -78,6 +78,32 @@ describe("files", () => {
     expect(host("cat .env .env.local build/out")).toBe("secretlater");
   });
 
+  test.for([
+    ["empties the rules", ": >.gitignore"],
+    ["removes them", "rm .gitignore; mkdir keys"],
+    ["overrides them further down", "echo '!*' >app/.gitignore; echo '!*' >>.gitignore"],
+  ])("that the host ignored are not uploaded after a guest %s", async ([, change]) => {
+    const secrets = { ".env": "secret", "app/.env": "secret", "keys/id": "secret" };
+    const { folder, sh, upload, download } = await uploaded({ ".gitignore": ".env\nkeys/\n", "app/code": "", ...secrets }, SYNC);
+    await sh(change);
+    const omitted = [".env", "app/.env", "keys"].map((path) => ({ path, reason: "unignored-by-guest" }));
+    for (const _ of [1, 2]) {
+      await download(folder, SYNC);
+      expect((await upload(folder, SYNC)).omitted).toEqual(omitted);
+    }
+    expect(await sh("grep -rl secret . || :")).toBe("");
+    await upload(folder, { ...SYNC, gitignore: ["!keys"] });
+    expect(await sh("grep -rl secret .")).toBe("./keys/id\n");
+  });
+
+  test("that the host ignored are uploaded once the host's own rules allow it", async () => {
+    const { folder, host, sh, upload, download } = await uploaded({ ".gitignore": "dist\n", dist: "built" }, SYNC);
+    await sh("echo '*.log' >>.gitignore");
+    await download(folder, SYNC);
+    host(": >.gitignore");
+    expect([(await upload(folder, SYNC)).omitted, await sh("cat dist")]).toEqual([[], "built"]);
+  });
+
   test("are guarded in another process, in a part of the folder, and after the guest has erased all it can", async () => {
     const sandbox = await ownSandbox();
     const [{ runtime, handle }, folder] = [sandbox, folderWith({ "src/a": "1", "src/b": "1" })];

@@ -209,5 +209,5 @@ export interface TransferResult extends TransferProgress {
   /** How many files, links and folders were removed. */
   deleted: number;
   /** What was left out though it is neither excluded nor ignored, by path from the top folder. */
-  omitted: Array<{ path: string; reason: "vanished" | "outside-link" | "unsafe-for-git" | "git-worktree" }>;
+  omitted: Array<{ path: string; reason: "vanished" | "outside-link" | "unsafe-for-git" | "git-worktree" | "unignored-by-guest" }>;
 }

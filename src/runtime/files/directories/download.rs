@@ -18,6 +18,7 @@ use super::host_tree::HostTree;
 use super::plan::{Action, Item, Plan, likely_left_out};
 use super::transfer::{Quota, Reason, Transfer, each};
 use super::tree::{Tree, split};
+use super::unignored::Ignored;
 use crate::error::{Result, summary};
 use crate::guest::folder;
 use crate::provider::{
@@ -129,14 +130,17 @@ pub async fn run(
     if let Some(matches) = &matches {
         matches.save().await?;
     }
-    let changes = Changes {
+    let ignored = Ignored::before(host, &plan, baseline.paths_of(Entry::LeftOut)).await;
+    let mut changes = Changes {
         copied,
         left_out: std::mem::take(&mut plan.spared),
+        unignored: Vec::new(),
         removed: plan.removals.iter().map(|each| each.path.clone()).collect(),
         omitted: transfer.omitted(),
         is_whole: is_empty,
     };
     transfer.count_deleted(draft.commit(plan.removals, plan.has_replacements).await?);
+    changes.unignored = ignored.no_longer(host).await;
     baseline.save(changes).await?;
     let host = host.clone();
     blocking(move || point_submodules_home(&host, &pointers)).await

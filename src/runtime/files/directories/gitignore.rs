@@ -63,6 +63,11 @@ impl Gitignore {
             text,
         }
     }
+
+    /// Whether a line such as `!dist` asks for the path.
+    pub(super) fn brings_back(&self, path: &str, is_folder: bool) -> bool {
+        self.patterns.ignore(path, is_folder, Case::Sensitive) == Some(false)
+    }
 }
 
 /// The rules that hold in one folder.

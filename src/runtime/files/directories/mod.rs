@@ -19,6 +19,7 @@ mod plan;
 mod tests;
 mod transfer;
 mod tree;
+mod unignored;
 pub(super) mod upload;
 mod work_folder;
 

@@ -40,6 +40,8 @@ pub enum Reason {
     UnsafeForGit,
     /// It is a `.git` file that leads out of the folder.
     GitWorktree,
+    /// The host ignored it until a download changed the rules.
+    UnignoredByGuest,
 }
 
 #[derive(ToJs)]

@@ -31,6 +31,8 @@ pub(super) enum Entry {
     Folder,
     /// The host had it, and it was excluded or ignored.
     LeftOut,
+    /// The same, and then a download changed the rules that ignored it.
+    Unignored,
     /// A file or a link that came from the host.
     Uploaded(Content),
     /// One that the guest made.
@@ -61,6 +63,7 @@ pub(super) enum History {
 pub(super) struct Changes {
     pub copied: Vec<(String, Entry)>,
     pub left_out: HashSet<String>,
+    pub unignored: Vec<String>,
     pub removed: Vec<String>,
     /// What stays in the guest alone.
     pub omitted: Vec<String>,
@@ -81,7 +84,7 @@ impl Entry {
         match self {
             Self::Uploaded(content) | Self::Downloaded(content) => Some(content),
             Self::Omitted(content) => content,
-            Self::Folder | Self::LeftOut => None,
+            Self::Folder | Self::LeftOut | Self::Unignored => None,
         }
     }
 }
@@ -127,17 +130,24 @@ impl Baseline {
 
     pub fn history(&self, path: &str) -> History {
         match self.get(path) {
-            Some(Entry::LeftOut) => return History::LeftOut,
+            Some(Entry::LeftOut | Entry::Unignored) => return History::LeftOut,
             Some(_) => return History::Copied,
             None => {}
         }
         // A folder that was left out of a larger copy may be the top of this one.
         let top = self.get("").filter(|top| *top == Entry::Folder);
         match parents(path).find_map(|above| self.get(above)).or(top) {
-            Some(Entry::LeftOut) => History::LeftOut,
+            Some(Entry::LeftOut | Entry::Unignored) => History::LeftOut,
             Some(_) => History::Absent,
             None => History::None,
         }
+    }
+
+    /// The paths that have this entry, which is one with no content.
+    pub fn paths_of(&self, wanted: Entry) -> Vec<String> {
+        let keys = self.entries.iter().filter(|(_, entry)| **entry == wanted);
+        let paths = keys.filter_map(|(key, _)| path_in(key, &self.prefix));
+        Vec::from_iter(paths.filter(|path| !path.is_empty()).map(str::to_owned))
     }
 
     pub fn was_uploaded(&self, path: &str) -> bool {
@@ -276,8 +286,15 @@ impl Changes {
             entries.entry(join(prefix, &path)).or_insert(Entry::LeftOut);
         }
         entries.insert(prefix.to_owned(), Entry::Folder);
-        let copied = self.copied.into_iter();
+        // A folder of that name in the guest says nothing of what the host has in its own.
+        let is_unignored = |path: &str| entries.get(&join(prefix, path)) == Some(&Entry::Unignored);
+        let mut copied = self.copied;
+        copied.retain(|(path, entry)| *entry != Entry::Folder || !is_unignored(path));
+        let copied = copied.into_iter();
         entries.extend(copied.map(|(path, entry)| (join(prefix, &path), entry)));
+        for path in self.unignored {
+            entries.insert(join(prefix, &path), Entry::Unignored);
+        }
         for path in self.omitted {
             let entry = entries
                 .entry(join(prefix, &path))

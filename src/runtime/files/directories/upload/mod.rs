@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::future::{try_join, try_join3};
 
 use super::archive;
-use super::baseline::{Baseline, Changes};
+use super::baseline::{Baseline, Changes, Entry};
 use super::compare::{Direction, Matches};
 use super::git::{check_self_contained, git_dirs_in, stale_paths};
 use super::gitignore::Rules;
@@ -17,6 +17,7 @@ use super::guest_tree::GuestTree;
 use super::host_tree::HostTree;
 use super::plan::{Action, Fate, Item, Plan, Removal, likely_left_out};
 use super::transfer::{ENTRIES_AT_ONCE, Quota, Transfer, each};
+use super::unignored::hold_back;
 use super::work_folder::{WorkFolder, identify};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
@@ -87,6 +88,7 @@ pub async fn run(
     };
     let ((mut plan, baseline), top, (old_top, mut matches, ())) =
         try_join3(on_host, host.top(), in_guest).await?;
+    let unignored = hold_back(&mut plan, baseline.paths_of(Entry::Unignored), transfer);
     // A file without a version could be edited unnoticed between its sending and its reading.
     let nodes = plan.items.iter().map(|item| (item.path.clone(), item.node));
     let (settled, fresh) = nodes.partition(|(_, node)| node.version.is_some());
@@ -126,6 +128,7 @@ pub async fn run(
     let changes = Changes {
         copied,
         left_out: plan.left_out,
+        unignored,
         removed: Vec::new(),
         omitted: omitted.into_iter().collect(),
         is_whole: true,
