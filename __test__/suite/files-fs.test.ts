@@ -144,6 +144,14 @@ describe.skipIf(!isNative)("runtime.fs", () => {
     await eventually(() => sh("cat file made; ls -A | wc -l; stat -c '%a %u' file link made")).toBe("new made 3\n751 1000\n777 0\n700 1000\n");
   });
 
+  test("a file that has been removed is read through the process that holds it", async () => {
+    const { fs, runtime, handle, cwd } = await place();
+    await using holder = runtime.spawn(handle, "sh", ["-c", "echo kept >log; exec 3<log; rm log; echo; read -r line"], { cwd, user: "agent" });
+    await once(holder.stdout, "data");
+    const path = `/proc/${holder.pid}/fd/3`;
+    expect([await fs.readFile(path, "utf8"), String(await runtime.downloadFile(handle, path))]).toEqual(["kept\n", "kept\n"]);
+  });
+
   test("a rename replaces a link to a folder", async () => {
     const { fs, sh } = await place("mkdir one two; ln -s one current");
     await fs.symlink("two", "next");

@@ -176,6 +176,15 @@ describe.skipIf(!isNative)("spawn", () => {
     await eventually(() => alive(left)).toEqual([]);
   });
 
+  test.for(["", "setsid"])("a kill after the exit ends a child that has shed its tag, as after su: %s", async (prefix) => {
+    const { spawn, alive } = await sandbox(DEBIAN);
+    const child = spawn("bash", ["-c", `ulimit -R unlimited; ${prefix} sleep 600 & echo $!`]);
+    const [events, left] = [eventsOf(child), await firstLine(child)];
+    await child.wait();
+    child.kill();
+    expect([await Promise.race([events.then(() => "closed"), sleep(20_000)]), await alive(left)]).toEqual(["closed", []]);
+  });
+
   test("a signal that a shell catches and then dies of ends its children too", async () => {
     const { script, alive } = await sandbox();
     const child = script("trap 'trap - INT; kill -INT $$' INT; sleep 600 & echo $!; wait");

@@ -85,6 +85,13 @@ describe.skipIf(!isNative)("a terminal", () => {
     expect(await sh(`pgrep -s ${child.pid} -c sleep`)).toBe("1\n");
   });
 
+  test("still shows a prompt after its process has held no descriptor of it", async () => {
+    const child = (await sandbox()).script("exec </dev/null >/dev/null 2>&1; sleep 0.3; echo password: >/dev/tty; read -r word </dev/tty; exit $word", TTY);
+    await screenOf(child)("password:");
+    child.stdin.write("7\n");
+    expect(await child.wait()).toEqual({ exitCode: 7, signal: null });
+  });
+
   test("is not inherited by another command", async () => {
     const { script, sh } = await sandbox();
     await once(script("exec sleep 600", TTY), "spawn");

@@ -1,13 +1,13 @@
 import type { Buffer } from "node:buffer";
 import { EventEmitter } from "node:events";
 import type { Readable, Writable } from "node:stream";
-import { MessageChannel } from "node:worker_threads";
+import { bridgeIfOpen } from "../bridge/bridge";
 import type { Core } from "../bridge/core";
-import type { ProcessEvent } from "../bridge/generated";
+import type { ProcessEnd } from "../bridge/generated";
 import type { Resource } from "../bridge/resource";
 import { unwatchSignal, watchSignal } from "../bridge/signals";
 import { signalName, signalNumber } from "./signal-names";
-import { readableFrom, type Source, writableTo } from "./streams";
+import { type Pipe, readableFrom, type Source, writableTo } from "./streams";
 import { errnoOf } from "./system-errors";
 import type { RuntimeHandle } from "./types/original";
 import type { ProcessExit, SandboxProcess, SpawnOptionsWithStdio } from "./types/process";
@@ -15,7 +15,7 @@ import type { ProcessExit, SandboxProcess, SpawnOptionsWithStdio } from "./types
 /** How long `exit` waits for the last output, which a background child or a paused reader may hold up for ever. */
 const LAST_OUTPUT_MS = 1000;
 
-type Opened = Resource<ProcessEvent>;
+type Opened = Resource<ProcessEnd>;
 
 const ignore = (): void => {};
 
@@ -23,11 +23,11 @@ const ignore = (): void => {};
 export function spawn(core: Core, handle: RuntimeHandle, command: string, args: readonly string[] | undefined, options: Partial<SpawnOptionsWithStdio> | undefined): GuestProcess {
   const { killSignal: signal, shell, stdio } = options ?? {};
   const killSignal = signal === undefined || signal === null ? undefined : signalNumber(signal);
-  const opening = core.runtime.spawn({ handle, command, args, killSignal, options });
+  const open = (onSpawn: (pid: number) => void): Promise<Opened> => core.runtime.spawn({ handle, command, args, killSignal, onSpawn, options });
   const words = [command, ...(Array.isArray(args) ? args : [])].filter((word) => typeof word === "string");
   const spawnargs = shell ? [typeof shell === "string" ? shell : (core.shell ?? "/bin/sh"), "-c", words.join(" ")] : words;
   const isPipe = (descriptor: number): boolean => (Array.isArray(stdio) ? stdio[descriptor] : stdio) !== "ignore";
-  return new GuestProcess(core.process, opening, { spawnargs, isPipe, signal: options?.signal });
+  return new GuestProcess(core.process, open, { spawnargs, isPipe, signal: options?.signal });
 }
 
 interface Settings {
@@ -51,8 +51,8 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
   readonly #methods: Core["process"];
   readonly #started: Promise<Opened>;
   readonly #sources: Source[];
-  /** It carries nothing, and keeps Node alive until the exit unless `unref` is called. */
-  readonly #keepAlive = new MessageChannel().port1;
+  /** Set with the exit. */
+  #ending: ProcessEnd | undefined;
   readonly #outcome: Promise<ProcessExit>;
   readonly #closed: Promise<void>;
   #lastSignal: Promise<unknown>;
@@ -61,22 +61,24 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
   #isAwaited = false;
   #hasEnded = false;
 
-  constructor(methods: Core["process"], opening: Promise<Opened>, { spawnargs, isPipe, signal }: Settings) {
+  constructor(methods: Core["process"], open: (onSpawn: (pid: number) => void) => Promise<Opened>, { spawnargs, isPipe, signal }: Settings) {
     super();
     [this.spawnfile = ""] = this.spawnargs = spawnargs;
-    this.#keepAlive.ref();
     this.#methods = methods;
-    this.#lastSignal = this.#started = this.#start(opening, signal);
+    this.#lastSignal = this.#started = this.#start(open((pid) => (this.pid = pid)), signal);
+    this.ref();
     // As in Node, a process that never started has empty streams.
     const output = async (isStderr: boolean): Promise<Resource<Buffer> | undefined> => {
       const opened = await this.#started.catch(ignore);
-      if (!opened) return undefined;
+      if (!opened || this.#ending?.[isStderr ? "isStderrEmpty" : "isStdoutEmpty"]) return undefined;
       const chunks = await methods.output({ resource: opened.id, isStderr });
       return chunks;
     };
-    const [stdout, stderr] = [1, 2].map((descriptor) => (isPipe(descriptor) ? readableFrom(output(descriptor === 2)) : undefined));
+    const [stdout, stderr] = [1, 2].map((descriptor) => (isPipe(descriptor) ? readableFrom(() => output(descriptor === 2)) : undefined));
     this.#sources = [stdout, stderr].filter((source) => source !== undefined);
-    this.stdio = [isPipe(0) ? writableTo(this.#started) : null, stdout?.stream ?? null, stderr?.stream ?? null];
+    // Destroying stdin ends the input, which a process that has ended need not be told.
+    const endInput = (pipe: Pipe<unknown>): void => void (this.#hasEnded || this.stdin?.writableFinished || pipe.write().catch(ignore));
+    this.stdio = [isPipe(0) ? writableTo(this.#started, endInput) : null, stdout?.stream ?? null, stderr?.stream ?? null];
     [this.stdin, this.stdout, this.stderr] = this.stdio;
     // The process reports a failure too, so one that nobody hears on a stream must not end Node.
     for (const stream of this.stdio) stream?.on("error", ignore);
@@ -101,9 +103,11 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
     return this.#outcome;
   };
 
-  readonly ref = (): void => this.#keepAlive.ref();
+  readonly ref = (): void => {
+    if (!this.#hasEnded) bridgeIfOpen()?.hold(this);
+  };
 
-  readonly unref = (): void => this.#keepAlive.unref();
+  readonly unref = (): void => bridgeIfOpen()?.release(this);
 
   readonly [Symbol.dispose] = (): void => {
     if (!this.killed) this.kill();
@@ -124,8 +128,6 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
 
   async #start(opening: Promise<Opened>, signal: AbortSignal | undefined): Promise<Opened> {
     const opened = await opening.catch((error: unknown) => Promise.reject(this.#asSpawnError(error)));
-    const event = await opened.next();
-    if (event?.type === "spawn") this.pid = event.pid;
     if (signal?.aborted) this.#abort(signal.reason);
     else if (signal) watchSignal(signal, this.#onAbort);
     await this.#emit("spawn");
@@ -140,13 +142,13 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
   }
 
   async #end(): Promise<ProcessExit> {
-    let event: ProcessEvent | undefined;
+    let event: ProcessEnd | undefined;
     let failure: { reason: unknown } | undefined;
     let timer: NodeJS.Timeout | undefined;
     try {
-      const last = await (await this.#started).watch();
+      this.#ending = await (await this.#started).watch();
       await Promise.race([this.#finishOutput(), new Promise((resolve) => (timer = setTimeout(resolve, LAST_OUTPUT_MS)))]);
-      event = last;
+      event = this.#ending;
     } catch (reason) {
       failure = { reason };
       // What a process wrote before it was lost must not pass for all of its output.
@@ -154,11 +156,11 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
     }
     clearTimeout(timer);
     this.#hasEnded = true;
-    this.#keepAlive.close();
+    this.unref();
     this.stdin?.destroy();
     failure = this.#aborted ?? failure;
     if (failure) await this.#emit("error", failure.reason);
-    if (event?.type === "exit") {
+    if (event) {
       const { code, signal, hasTimedOut } = event.exit;
       [this.exitCode, this.signalCode] = [code, signal === null ? null : signalName(signal)];
       this.killed ||= hasTimedOut;

@@ -30,16 +30,14 @@ function writing(opened: Promise<Pipe<unknown>>, end: () => Promise<void>): Pick
   };
 }
 
-/** A stream that is destroyed calls `onDestroy`, or else ends the input. */
-export function writableTo(opened: Promise<Pipe<unknown>>, onDestroy?: (pipe: Pipe<unknown>) => void, settings?: StreamSettings): Writable {
-  let ending: Promise<void> | undefined;
-  const end = (): Promise<void> => (ending ??= opened.then((pipe) => pipe.write()));
+export function writableTo(opened: Promise<Pipe<unknown>>, onDestroy: (pipe: Pipe<unknown>) => void, settings?: StreamSettings): Writable {
+  const end = (): Promise<void> => opened.then((pipe) => pipe.write());
   return new Writable({
     ...writing(opened, end),
     highWaterMark: WRITE_BYTES,
     ...settings,
     destroy(error, done: Done) {
-      (onDestroy ? opened.then(onDestroy) : end()).catch(ignore);
+      opened.then(onDestroy).catch(ignore);
       done(error);
     },
   });
@@ -78,8 +76,10 @@ export interface Source {
   finish(): Promise<void>;
 }
 
-/** With no resource, the stream is empty. */
-export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>, settings?: StreamSettings): Source {
+/** `open` is called when the stream is first read or destroyed. With no resource, the stream is empty. */
+export function readableFrom(open: () => Promise<Pipe<Buffer> | undefined>, settings?: StreamSettings): Source {
+  let opening: ReturnType<typeof open> | undefined;
+  const opened = (): ReturnType<typeof open> => (opening ??= open());
   let [isWanted, isPulling, readsAhead, hasEnded] = [false, false, false, false];
   let [onFinish, onFailure]: [() => void, (error: Error) => void] = [ignore, ignore];
   const finished = new Promise<void>((...settle) => ([onFinish, onFailure] = settle));
@@ -88,7 +88,7 @@ export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>, settings
     if (!stream.destroyed) onFailure(error);
     stream.destroy(error);
   };
-  const close = (): void => void opened.then((resource) => resource?.close(), ignore);
+  const close = (): void => void opened().then((resource) => resource?.close(), ignore);
   const isUnread = (): boolean => readsAhead && !stream.readableFlowing && stream.listenerCount("data") + stream.listenerCount("readable") === 0;
   const hasRoom = (): boolean => isWanted || (isUnread() && stream.readableLength < MAX_READ_AHEAD_BYTES);
 
@@ -97,7 +97,7 @@ export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>, settings
     isPulling = true;
     try {
       while (!hasEnded && !stream.destroyed && hasRoom()) {
-        const chunk = await (await opened)?.next();
+        const chunk = await (await opened())?.next();
         [isWanted, hasEnded] = [false, chunk === undefined];
         // Listeners run in this call, and what they throw is not the stream's failure.
         await new Promise<void>((resolve) => process.nextTick(() => (resolve(), stream.push(chunk ?? null))));
@@ -123,7 +123,6 @@ export function readableFrom(opened: Promise<Pipe<Buffer> | undefined>, settings
       done(error);
     },
   });
-  opened.catch(fail);
   stream.on("close", onFinish);
   // As `unpipe` and readline's `close` do, a reader may leave at any time.
   for (const event of ["pause", "removeListener"]) stream.on(event, () => readsAhead && process.nextTick(pull));

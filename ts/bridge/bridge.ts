@@ -39,8 +39,8 @@ export class Bridge {
   readonly addon: Addon;
   readonly native: NativeBridge;
   readonly #listeners = new Map<number, CallListener>();
-  /** The calls that keep the event loop alive. */
-  readonly #holding = new Set<number>();
+  /** The ids of the calls, and the other holders, that keep the event loop alive. */
+  readonly #holding = new Set<number | object>();
   #lastId = 0;
   #isDeliveryQueued = false;
 
@@ -53,9 +53,17 @@ export class Bridge {
     const id = (this.#lastId = nextId(this.#lastId, this.#listeners));
     start(id);
     this.#listeners.set(id, listener);
-    if (!listener.isBackground && this.#holding.add(id).size === 1) this.native.keepAlive(true);
+    if (!listener.isBackground) this.hold(id);
     if (!listener.holdsUntilFinished) this.#queueDelivery();
     return id;
+  }
+
+  hold(holder: number | object): void {
+    if (this.#holding.add(holder).size === 1) this.native.keepAlive(true);
+  }
+
+  release(holder: number | object): void {
+    if (this.#holding.delete(holder) && this.#holding.size === 0) this.native.keepAlive(false);
   }
 
   reply(request: number, succeeded: boolean, value: unknown): void {
@@ -88,6 +96,6 @@ export class Bridge {
     const isSettled = event.type === "resolved" || event.type === "opened" || event.type === "rejected";
     if (event.type === "finished") this.#listeners.delete(id);
     const isOver = event.type === "finished" || (isSettled && !listener?.holdsUntilFinished);
-    if (isOver && this.#holding.delete(id) && this.#holding.size === 0) this.native.keepAlive(false);
+    if (isOver) this.release(id);
   }
 }

@@ -45,16 +45,8 @@ impl Descriptor {
 
     pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            let mut ready = self.0.writable().await?;
-            match rustix::io::write(self, bytes) {
-                Ok(written) => bytes = &bytes[written..],
-                // A terminal that nobody holds stays ready for ever, and takes nothing.
-                Err(Errno::AGAIN) if ready.ready().is_write_closed() => {
-                    return Err(Errno::PIPE.into());
-                }
-                Err(Errno::AGAIN) => ready.clear_ready(),
-                Err(error) => return Err(error.into()),
-            }
+            let write = |_: &OwnedFd| Ok(rustix::io::write(self, bytes)?);
+            bytes = &bytes[self.0.async_io(Interest::WRITABLE, write).await?..];
         }
         Ok(())
     }

@@ -1,14 +1,15 @@
-//! `spawn`. A process is a resource that gives its events and takes its stdin, and each of its
+//! `spawn`. A process is a resource that gives its exit and takes its stdin, and each of its
 //! outputs is another.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, sink, stream};
+use futures::{sink, stream};
 use guest_protocol::process::{self, Stdio, signal};
 use napi::ValueType;
 
 use super::prelude::*;
+use crate::binding::call::Callback;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
 use crate::error::Error;
@@ -51,9 +52,13 @@ struct Size {
 }
 
 #[derive(ToJs)]
-enum ProcessEvent {
-    Spawn { pid: u32 },
-    Exit { exit: Exit },
+struct ProcessEnd {
+    exit: Exit,
+    /// An output that is known to be empty need not be opened.
+    #[js(ts = "boolean")]
+    is_stdout_empty: bool,
+    #[js(ts = "boolean")]
+    is_stderr_empty: bool,
 }
 
 #[method]
@@ -63,8 +68,9 @@ async fn spawn(
     #[js(read = Input::filled_string)] command: String,
     args: Option<Vec<String>>,
     kill_signal: Option<u8>,
+    on_spawn: Callback<u32>,
     options: SpawnOptions,
-) -> Result<Resource<ProcessEvent>> {
+) -> Result<Resource<ProcessEnd>> {
     let (mut program, mut args) = (command, args.unwrap_or_default());
     if let Some(shell) = options.shell {
         args.insert(0, program);
@@ -95,11 +101,18 @@ async fn spawn(
             .until_closed(call.processes.spawn(&handle.id, spawn))
             .await?,
     );
-    let started = ProcessEvent::Spawn {
-        pid: process.child.pid,
+    on_spawn.post(process.child.pid, None);
+    let ending = process.clone();
+    let end = async move {
+        let exit = ending.child.exit().await?;
+        let [is_stdout_empty, is_stderr_empty] = (ending.outputs.each_ref())
+            .map(|output| output.lock().as_ref().is_some_and(Output::is_at_end));
+        Ok(ProcessEnd {
+            exit,
+            is_stdout_empty,
+            is_stderr_empty,
+        })
     };
-    let child = process.child.clone();
-    let exit = async move { child.exit().await.map(|exit| ProcessEvent::Exit { exit }) };
     let stdin = sink::unfold(process.clone(), async |process, data: Option<Bytes>| {
         match data {
             Some(data) => process.stdin.write(&data).await?,
@@ -107,10 +120,9 @@ async fn spawn(
         }
         Ok(process)
     });
-    let events = stream::iter([Ok(started)]).chain(stream::once(exit));
     Ok(call
         .resources
-        .open_with(process, events, Some(Box::pin(stdin))))
+        .open_with(process, stream::once(end), Some(Box::pin(stdin))))
 }
 
 #[method(of = "process")]

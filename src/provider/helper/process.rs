@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use guest_protocol::channel::{Broken, Receiver, Sender};
 use guest_protocol::process::{Event, Signal, Size, Spawn, Status, Stdio};
 use guest_protocol::{Failure, Reply, Request};
@@ -39,7 +40,7 @@ impl Helper {
     /// The request is sent once. A failure to start is the first of the process's events.
     pub async fn spawn(self: &Arc<Self>, program: Program) -> Result<Process> {
         let user = self.user(program.user.as_deref()).await?;
-        let cwd = match program.cwd {
+        let cwd = match program.cwd.filter(|cwd| !cwd.is_empty()) {
             Some(cwd) => cwd,
             None => self.workdir().await?,
         };
@@ -210,6 +211,11 @@ impl ProcessInput {
 pub struct Output(Arc<Helper>, Receiver);
 
 impl Output {
+    /// Whether its end has arrived, and all before that has been read.
+    pub fn is_at_end(&self) -> bool {
+        matches!(self.1.read(0).now_or_never(), Some(Ok(None)))
+    }
+
     /// What has arrived comes before a failure. `None` at the end.
     ///
     /// # Cancel safety

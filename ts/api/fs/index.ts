@@ -174,7 +174,9 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
       const start = integerOf(first, "start");
       const length = end === Infinity ? Infinity : Math.min(integerOf(end, "end", start) - start + 1, Number.MAX_SAFE_INTEGER);
       const open = async (place: Place): Promise<Resource<Buffer>> => await core.createReadStream({ ...place, ...reading, start, length });
-      const { stream } = readableFrom(pipeOf({ syscall: "read", path: pathOf(path), signal }, open), settings);
+      const opened = pipeOf({ syscall: "read", path: pathOf(path), signal }, open);
+      const { stream } = readableFrom(() => opened, settings);
+      opened.catch((error: Error) => stream.destroy(error));
       if (encoding && encoding !== "buffer") stream.setEncoding(encoding);
       return fileStream(stream, signal, () => stream.destroy());
     },

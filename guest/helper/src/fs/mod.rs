@@ -69,10 +69,11 @@ pub fn run(actor: &Actor, call: Call, stream: Stream) {
 }
 
 fn assume(actor: &Actor) -> Reply<Option<Assumed>> {
-    let Actor::User(user) = actor else {
-        return Ok(None);
+    let user = match actor {
+        // The usual user needs no look in /etc.
+        Actor::User(user) if !matches!(user.as_str(), "0" | "0:0") => User::find(user)?,
+        _ => return Ok(None),
     };
-    let user = User::find(user)?;
     // The helper is root already, and a user namespace that maps only root could not set its groups.
     let is_root = user.ids == guest_protocol::Owner::default();
     Ok((!is_root).then(|| user.assume()).transpose()?)

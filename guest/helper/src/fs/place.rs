@@ -11,8 +11,8 @@ use std::os::unix::ffi::OsStringExt;
 use guest_protocol::fs::Actor;
 use guest_protocol::{Failure, Owner, Reply};
 use rustix::fs::{
-    AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Uid, chownat, fstat, mkdirat, openat,
-    readlinkat, statat,
+    AtFlags, CWD, FileType, Gid, Mode, OFlags, PROC_SUPER_MAGIC, Stat, Uid, chownat, fstat,
+    fstatfs, mkdirat, openat, readlinkat, statat,
 };
 use rustix::io::Errno;
 
@@ -30,6 +30,8 @@ pub struct Place {
     pub name: OsString,
     /// What had the name when it was found.
     pub found: Option<Stat>,
+    /// Whether it is a link of `/proc` to a file that has no name any more.
+    is_nameless: bool,
     /// The user whose link led here. The thread has that user's ids while the place exists.
     planter: Option<(User, Assumed)>,
 }
@@ -66,6 +68,7 @@ impl Place {
             folder: root()?,
             name: OsString::new(),
             found: None,
+            is_nameless: false,
             planter: None,
         })
     }
@@ -99,6 +102,14 @@ impl Place {
                 let target = readlinkat(&entry, "", Vec::new()).or_failure()?;
                 if matches!(actor, Actor::Transfer) {
                     self.act_for_owner_of(&stat)?;
+                }
+                let is_of_proc =
+                    || fstatfs(&entry).is_ok_and(|mount| mount.f_type == PROC_SUPER_MAGIC);
+                if is_last && target.to_bytes().ends_with(b" (deleted)") && is_of_proc() {
+                    self.is_nameless = true;
+                    self.found =
+                        Some(statat(&self.folder, &self.name, AtFlags::empty()).or_failure()?);
+                    return Ok(());
                 }
                 if target.to_bytes().starts_with(b"/") {
                     self.folder = root()?;
@@ -188,7 +199,8 @@ impl Place {
         if self.kind() == Some(FileType::Fifo) && !flags.contains(OFlags::EXCL) {
             return Err(Failure::Fifo);
         }
-        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let mut flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        flags.set(OFlags::NOFOLLOW, !self.is_nameless);
         let opened = openat(&self.folder, &self.name, flags, mode);
         (opened.map(File::from)).map_err(|error| self.blame(failure(error)))
     }

@@ -18,7 +18,7 @@ use rustix::process::{
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::stdio::{Ends, open_for};
-use super::tree::Leader;
+use super::tree::Known;
 use crate::descriptor::Descriptor;
 use crate::startup::USUAL_DESCRIPTOR_LIMIT;
 use crate::user::User;
@@ -32,14 +32,13 @@ const STACK_BYTES: usize = 32 * 1024;
 pub struct Child {
     pub pid: Pid,
     pidfd: Descriptor,
-    leader: Leader,
+    known: Known,
 }
 
 impl Child {
-    pub async fn wait(self) -> Reply<Status> {
+    pub async fn wait(&self) -> Reply<Status> {
         self.pidfd.until_readable().await?;
-        // Once it is reaped, its pid may be another's.
-        drop(self.leader);
+        self.known.forget_leader();
         let status = waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED);
         let status = status.or_failure()?.ok_or(failure(Errno::CHILD))?;
         let byte = |number: i32| number.to_le_bytes()[0];
@@ -98,7 +97,7 @@ pub fn launch(spawn: &Spawn) -> Reply<(Child, Ends)> {
     }
     let child = Child {
         pid,
-        leader: Leader::new(spawn.tag, pid),
+        known: Known::new(spawn.tag, pid, ends.output_inodes()),
         pidfd: Descriptor::new(pidfd)?,
     };
     Ok((child, ends))

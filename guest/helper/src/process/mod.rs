@@ -53,7 +53,7 @@ pub async fn run(spawn: Spawn, control: Stream, main: Stream, errors: Stream) {
     let move_bytes = async {
         match ends {
             Ends::Pipes(pipes) => serve_pipes(pipes, main, &errors.sender, &exited).await,
-            Ends::Terminal(master) => {
+            Ends::Terminal { master, _slave } => {
                 errors.sender.end();
                 serve_terminal(master, main, control.receiver, &exited).await;
             }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use guest_protocol::process::{Size, Stdio};
-use rustix::fs::{Mode, OFlags, fchown, open};
+use rustix::fs::{Mode, OFlags, fchown, fstat, open};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
@@ -18,7 +18,22 @@ pub type Pipes = [Option<Descriptor>; 3];
 /// The helper's ends.
 pub enum Ends {
     Pipes(Pipes),
-    Terminal(Descriptor),
+    /// With nothing holding its other end, a master fails each read, though the process may yet open
+    /// `/dev/tty`. So the helper holds that too.
+    Terminal {
+        master: Descriptor,
+        _slave: OwnedFd,
+    },
+}
+
+impl Ends {
+    pub fn output_inodes(&self) -> impl Iterator<Item = u64> {
+        let outputs = match self {
+            Self::Pipes(pipes) => &pipes[1..],
+            Self::Terminal { .. } => &[],
+        };
+        (outputs.iter().flatten()).filter_map(|pipe| Some(fstat(pipe).ok()?.st_ino))
+    }
 }
 
 /// Gives the process's three descriptors too.
@@ -64,8 +79,15 @@ fn terminal(user: &User, size: Size) -> io::Result<(Ends, [OwnedFd; 3])> {
     let mut modes = tcgetattr(&slave)?;
     modes.input_modes |= InputModes::IUTF8;
     tcsetattr(&slave, OptionalActions::Now, &modes)?;
-    let theirs = [slave.try_clone()?, slave.try_clone()?, slave];
-    Ok((Ends::Terminal(Descriptor::new(master)?), theirs))
+    let theirs = [slave.try_clone()?, slave.try_clone()?, slave.try_clone()?];
+    let master = Descriptor::new(master)?;
+    Ok((
+        Ends::Terminal {
+            master,
+            _slave: slave,
+        },
+        theirs,
+    ))
 }
 
 pub fn resize(master: impl AsFd, Size { cols, rows }: Size) -> rustix::io::Result<()> {

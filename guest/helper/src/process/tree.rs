@@ -1,15 +1,16 @@
-//! Finds and signals the processes of one command: those with its tag, those in its session, and
-//! their descendants.
+//! Finds and signals the processes of one command: those with its tag, those in its session, those
+//! that hold its output, and their descendants. `su` and its like reset the tag.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use guest_protocol::Reply;
 use guest_protocol::process::{Signal, TAGS, signal};
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, getpid};
 use tokio::sync::RwLock;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
@@ -23,33 +24,58 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a new command waits for others to be killed.
 const KILL_WAIT: Duration = Duration::from_secs(3);
 
-/// By tag, the first process of each command, until it is reaped.
-static LEADERS: Mutex<BTreeMap<u64, i32>> = Mutex::new(BTreeMap::new());
+/// By tag, the commands that are being served.
+static COMMANDS: Mutex<BTreeMap<u64, Marks>> = Mutex::new(BTreeMap::new());
 /// Each kill of a tree holds it for reading.
 static KILLS: RwLock<()> = RwLock::const_new(());
 
-/// While it exists, the pid is that of the command with this tag.
-pub struct Leader(u64);
+#[derive(Clone, Default)]
+struct Marks {
+    /// The pid of its first process.
+    session: Option<i32>,
+    /// Whether that pid is still that process's.
+    has_leader: bool,
+    /// What `/proc` calls its output pipes.
+    outputs: Vec<PathBuf>,
+}
 
-impl Leader {
-    pub fn new(tag: u64, pid: Pid) -> Self {
-        leaders().insert(tag, pid.as_raw_pid());
+/// While it exists, more than its tag is known of a command.
+pub struct Known(u64);
+
+impl Known {
+    pub fn new(tag: u64, leader: Pid, output_inodes: impl Iterator<Item = u64>) -> Self {
+        let marks = Marks {
+            session: Some(leader.as_raw_pid()),
+            has_leader: true,
+            outputs: Vec::from_iter(output_inodes.map(|inode| format!("pipe:[{inode}]").into())),
+        };
+        commands().insert(tag, marks);
         Self(tag)
     }
-}
 
-impl Drop for Leader {
-    fn drop(&mut self) {
-        leaders().remove(&self.0);
+    /// To be called before the first process is reaped, after which its pid may be another's.
+    pub fn forget_leader(&self) {
+        (commands().entry(self.0)).and_modify(|marks| marks.has_leader = false);
     }
 }
 
-fn leaders() -> MutexGuard<'static, BTreeMap<u64, i32>> {
-    LEADERS.lock().unwrap_or_else(PoisonError::into_inner)
+impl Drop for Known {
+    fn drop(&mut self) {
+        commands().remove(&self.0);
+    }
+}
+
+fn commands() -> MutexGuard<'static, BTreeMap<u64, Marks>> {
+    COMMANDS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn marks_of(tag: u64) -> Marks {
+    commands().get(&tag).cloned().unwrap_or_default()
 }
 
 pub fn signal(request: &Signal) -> Reply<()> {
-    let leader = leaders().get(&request.tag).copied();
+    let marks = marks_of(request.tag);
+    let leader = marks.session.filter(|_| marks.has_leader);
     let mut tree = match request.to_tree {
         true => members(request.tag)?,
         false => Vec::from_iter(leader),
@@ -110,7 +136,13 @@ fn kill(pid: i32, number: u8) {
 }
 
 fn members(tag: u64) -> io::Result<Vec<i32>> {
-    let leader = leaders().get(&tag).copied();
+    let (marks, helper) = (marks_of(tag), getpid().as_raw_pid());
+    // A session's number is given out again only once the session is empty.
+    let is_reused = |pid: &i32| !marks.has_leader && kin_of(*pid).is_some();
+    let session = marks.session.filter(|pid| !is_reused(pid));
+    // The helper has the other end of each pipe, and so has a child that it is just starting.
+    let holds_output =
+        |pid, kin: &Kin| ![pid, kin.parent].contains(&helper) && has_open(pid, &marks.outputs);
     let (mut tree, mut children) = (Vec::new(), BTreeMap::<i32, Vec<i32>>::new());
     for entry in std::fs::read_dir("/proc")? {
         let Some(pid) = (entry?.file_name().to_str()).and_then(|name| name.parse().ok()) else {
@@ -122,7 +154,11 @@ fn members(tag: u64) -> io::Result<Vec<i32>> {
             continue;
         }
         match kin_of(pid) {
-            Some(kin) if its_tag.is_some() || Some(kin.session) == leader => tree.push(pid),
+            Some(kin)
+                if its_tag.is_some() || Some(kin.session) == session || holds_output(pid, &kin) =>
+            {
+                tree.push(pid)
+            }
             Some(kin) => children.entry(kin.parent).or_default().push(pid),
             None => {}
         }
@@ -133,6 +169,13 @@ fn members(tag: u64) -> io::Result<Vec<i32>> {
         next += 1;
     }
     Ok(tree)
+}
+
+fn has_open(pid: i32, files: &[PathBuf]) -> bool {
+    let descriptors = (!files.is_empty()).then(|| std::fs::read_dir(format!("/proc/{pid}/fd")));
+    let mut descriptors = descriptors.into_iter().flatten().flatten().flatten();
+    descriptors
+        .any(|entry| std::fs::read_link(entry.path()).is_ok_and(|file| files.contains(&file)))
 }
 
 fn tag_of(pid: i32) -> Option<u64> {

@@ -12,7 +12,7 @@ use gix::glob::wildmatch::Mode;
 use super::exclude::from_top_folder;
 use super::git::{DOT_GIT, Repository};
 use super::host_tree::read_start;
-use super::tree::{Tree, split};
+use super::tree::{Tree, split, with_parents};
 use crate::error::{Error, Result};
 use crate::provider::join;
 
@@ -64,9 +64,11 @@ impl Gitignore {
         }
     }
 
-    /// Whether a line such as `!dist` asks for the path.
+    /// Whether a line such as `!dist` asks for the path, or for a folder above it.
     pub(super) fn brings_back(&self, path: &str, is_folder: bool) -> bool {
-        self.patterns.ignore(path, is_folder, Case::Sensitive) == Some(false)
+        let verdict =
+            |each: &str| (self.patterns).ignore(each, is_folder || each != path, Case::Sensitive);
+        with_parents(path).find_map(verdict) == Some(false)
     }
 }
 
