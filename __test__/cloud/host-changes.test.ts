@@ -144,10 +144,11 @@ describe("files", () => {
   });
 
   test("in a first download, those that git could not give back are a conflict, and a folder of reports is replaced", async () => {
-    const { folder, host } = repositoryWith({ clean: "1", touched: "1", edited: "1", staged: "1" });
+    const { folder, host } = repositoryWith({ clean: "1", touched: "1", edited: "1", staged: "1", removed: "1", dropped: "1", run: "1", sparse: "1" });
     host("echo 2 | tee edited staged untracked; git add staged; touch touched; mkdir reports; echo old >reports/clean");
-    const { download } = await guestFolder("echo 3 | tee clean touched edited staged untracked");
-    await expectConflict(folder, () => download(folder), ["edited", "staged", "untracked"]);
+    host("git rm -q dropped; chmod +x run; git update-index --skip-worktree sparse; rm removed sparse");
+    const { download } = await guestFolder("echo 3 | tee clean touched edited staged untracked removed dropped run sparse new");
+    await expectConflict(folder, () => download(folder), ["dropped", "edited", "removed", "run", "staged", "untracked"]);
     await download(join(folder, "reports"));
     expect(textOf(folder, "reports/clean")).toBe("3\n");
   });

@@ -41,8 +41,12 @@ impl Review<'_> {
                     self.is_hosts_own(path, &mut checkouts)
                         && !are_alike(&self.host.path(path), &self.draft.path(path))
                 }
+                Err(_) if self.guard.part_of(path).is_some() => false,
+                Err(_) if self.baseline.history(path) == History::None => {
+                    checkouts.was_removed(path)
+                }
                 // The host has removed it. What the guest made is simply fetched again.
-                Err(_) => self.baseline.was_uploaded(path) && self.guard.part_of(path).is_none(),
+                Err(_) => self.baseline.was_uploaded(path),
             };
             found.extend(is_conflict.then(|| path.to_owned()));
         }

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 
 use gix::bstr::ByteSlice;
-use gix::index::entry::{Stat, stat};
+use gix::index::entry::{Flags, Mode, Stat, stat};
 use gix::objs::{Kind, compute_hash, compute_stream_hash};
 
 use super::layout::DOT_GIT;
-use crate::runtime::files::directories::host_tree::{HostTree, path_from};
+use crate::runtime::files::directories::host_tree::{HostTree, is_executable, path_from};
 
 /// Its calls block.
 pub struct Checkouts<'a> {
@@ -29,6 +29,8 @@ struct Checkout {
 struct States {
     index: gix::worktree::Index,
     head: gix::index::File,
+    /// Whether git takes a file's executable bit from the file system.
+    trusts_modes: bool,
 }
 
 impl<'a> Checkouts<'a> {
@@ -46,18 +48,25 @@ impl<'a> Checkouts<'a> {
         checkout.is_some_and(|checkout| checkout.is_committed(&file) != Some(true))
     }
 
+    /// Whether git tracks a file that is not there, other than by a sparse checkout.
+    pub fn was_removed(&mut self, path: &str) -> bool {
+        let file = self.host.path(path);
+        let checkout = file.parent().and_then(|folder| self.around(folder));
+        checkout.is_some_and(|checkout| checkout.expects(&file) == Some(true))
+    }
+
     /// `index` is the path of a git directory's index.
     pub fn has_staged_changes(&self, index: &str) -> bool {
         let states = self.host.path(index).parent().and_then(States::read);
-        states.is_none_or(|States { index, head }| {
+        states.is_none_or(|States { index, head, .. }| {
             let staged = index
                 .entries()
                 .iter()
-                .map(|entry| (entry.path(&index), entry.id));
+                .map(|entry| (entry.path(&index), entry.id, entry.mode));
             !staged.eq(head
                 .entries()
                 .iter()
-                .map(|entry| (entry.path(&head), entry.id)))
+                .map(|entry| (entry.path(&head), entry.id, entry.mode)))
         })
     }
 
@@ -87,6 +96,7 @@ impl States {
         Some(Self {
             index: repository.index_or_empty().ok()?,
             head: repository.index_from_tree(&tree).ok()?,
+            trusts_modes: repository.filesystem_options().ok()?.executable_bit,
         })
     }
 }
@@ -102,9 +112,24 @@ impl Checkout {
         }
     }
 
+    fn expects(&self, file: &Path) -> Option<bool> {
+        let (states, path) = (self.states.as_ref()?, path_from(&self.top, file)?);
+        let path = path.as_bytes().as_bstr();
+        Some(match states.index.entry_by_path(path) {
+            Some(staged) => !staged.flags.contains(Flags::SKIP_WORKTREE),
+            // A sparse index has one entry for each folder that is not checked out.
+            None => !states.index.is_sparse() && states.head.entry_by_path(path).is_some(),
+        })
+    }
+
     fn is_committed(&self, file: &Path) -> Option<bool> {
-        let (States { index, head }, path) = (self.states.as_ref()?, path_from(&self.top, file)?);
-        let committed = head.entry_by_path(path.as_bytes().as_bstr())?.id;
+        let (states, path) = (self.states.as_ref()?, path_from(&self.top, file)?);
+        let (index, found) = (&states.index, fs::symlink_metadata(file).ok()?);
+        let entry = states.head.entry_by_path(path.as_bytes().as_bstr())?;
+        let (committed, was_executable) = (entry.id, entry.mode == Mode::FILE_EXECUTABLE);
+        if states.trusts_modes && found.is_file() && is_executable(&found) != was_executable {
+            return Some(false);
+        }
         // A filter, as for line ends, makes a clean file differ from its blob. The index knows better.
         let now = Stat::from_fs(&gix::index::fs::Metadata::from_path_no_follow(file).ok()?).ok()?;
         let options = stat::Options {
@@ -121,7 +146,7 @@ impl Checkout {
         if is_clean {
             return Some(true);
         }
-        let (found, hash) = (fs::symlink_metadata(file).ok()?, committed.kind());
+        let hash = committed.kind();
         let blob = if found.is_file() {
             let (mut content, never) = (File::open(file).ok()?, AtomicBool::new(false));
             let mut progress = gix::progress::Discard;
