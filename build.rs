@@ -12,7 +12,7 @@ const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 
 fn main() {
     napi_build::setup();
-    for path in ["Cargo.toml", "Cargo.lock", "helper", "protocol"] {
+    for path in ["Cargo.toml", "Cargo.lock", "helper", "protocol", "records"] {
         println!("cargo::rerun-if-changed=guest/{path}");
     }
     // A release sets this, since a cloud's guests need not have the architecture of its client.

@@ -28,7 +28,7 @@ async function requestsForEachAcquire(workers, reuse) {
   );
   const { http, frames } = await cloud.requests();
   await first.destroy();
-  return (http.length + (frames.toGuest["core.exec.request"] ?? 0) + (frames.toGuest["core.fs.request"] ?? 0)) / workers / TURNS;
+  return (http.length + (frames.toGuest["core.exec.stdin"] ?? 0)) / workers / TURNS;
 }
 
 /** @type {Record<string, () => Promise<import("./measuring.mjs").Row>>} */

@@ -248,6 +248,11 @@ impl ToJs for Box<Error> {
 }
 
 impl Error {
+    /// Whether the guest could not start the program, so that nothing ran.
+    pub fn never_started(&self) -> bool {
+        matches!(self, Self::Sdk { class, .. } if [SdkClass::GENERIC, SdkClass::CWD_NOT_FOUND].contains(class))
+    }
+
     pub fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::InvalidArgument {
             field: field.into(),

@@ -1,8 +1,8 @@
 // oxlint-disable-next-line typescript/triple-slash-reference -- the declaration bundler reads only what is referenced
 /// <reference path="./shell-scripts.d.ts" />
-import admitScript from "../src/guest/scripts/admit.sh";
-import logScript from "../src/guest/scripts/log.sh";
-import statusScript from "../src/guest/scripts/status.sh";
+import admitScript from "../src/provider/injected/shell/scripts/admit.sh";
+import logScript from "../src/provider/injected/shell/scripts/log.sh";
+import statusScript from "../src/provider/injected/shell/scripts/status.sh";
 import { bridgeIfOpen } from "./bridge/bridge";
 
 /** The guest scripts, exactly as an injected `sdk` gets them after `-c`. */

@@ -65,22 +65,21 @@ async function readLog() {
 }
 
 async function submitAndSettle() {
-  // It lasts until the relay is idle, or the wrapper would start processes to wait for that.
-  const { commandId } = await runtime.startExec(handle, "exec sleep 1");
+  const { commandId } = await runtime.startExec(handle, "exec true");
   while (await owner.downloadFile(handle, `/proc/${commandId}/stat`).catch(() => false));
 }
 
 // The work, and the most round trips, frames to the guest and guest processes that it may take.
 test.for([
   ["exec", () => runtime.exec(handle, "true"), 1, 1, 1],
-  ["the status of a live run", () => statusOf(live), 1, 2, 0],
-  ["the status of a finished run", () => statusOf(ended), 1, 2, 0],
-  ["a submission, and the processes of its whole run", submitAndSettle, 1, 2, 14],
+  ["the status of a live run", () => statusOf(live), 1, 1, 0],
+  ["the status of a finished run", () => statusOf(ended), 1, 1, 0],
+  ["a submission, and the processes of its whole run", submitAndSettle, 1, 1, 2],
   ["uploadFile", () => runtime.uploadFile(handle, Buffer.from("x"), "/var/tmp/small"), 1, 4, 0],
   ["downloadFile", () => runtime.downloadFile(handle, "/var/tmp/small"), 1, 1, 0],
   ["a bundle of 200 new files", () => runtime.uploadBundle(handle, { files: smallFiles(`/var/tmp/${unique()}`, 200) }), 1, 200, 0],
   ["fs.readFile", () => runtime.fs(handle).readFile("/var/tmp/small"), 1, 1, 0],
-  ["16 MiB of a run's output", readLog, 9, 80, 2],
+  ["16 MiB of a run's output", readLog, 9, 140, 0],
 ])("%s", async ([, call, roundTrips, frames, processes]) => {
   await call();
   await runtime.exec(handle, "true");

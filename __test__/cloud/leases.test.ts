@@ -32,8 +32,11 @@ test.each(["toGuest", "toClient"])("a connection cut %s grants, renews and relea
   const labels = { pool: unique() };
   const { runtime, handle } = await ownSandbox({ labels });
   const cloud = await cloudControls();
-  const type = direction === "toGuest" ? "core.exec.request" : "core.exec.exited";
-  const cutNext = () => cloud.fault({ route: "agent", name: handle.id, action: "cut", direction, type, afterEffect: direction === "toGuest" });
+  // Once the helper is up, the next frame each way is the lease's.
+  async function cutNext() {
+    await runtime.exec(handle, "sleep 0.2");
+    await cloud.fault({ route: "agent", name: handle.id, action: "cut", direction, afterEffect: direction === "toGuest" });
+  }
 
   await cutNext();
   const lease = await runtime.acquireLease(labels, LONG);
@@ -68,7 +71,7 @@ test("a sandbox that cannot keep a lease is passed over, and is an error rather 
   const labels = { pool: unique() };
   const sound = await ownSandbox({ labels });
   const { runtime, handle } = await ownSandbox({ labels });
-  await runtime.exec(handle, "rm -rf /var/tmp; : >/var/tmp");
+  await runtime.exec(handle, "rm -rf /var/lib; : >/var/lib");
   expect((await runtime.acquireLease(labels, LONG)).handle.id).toBe(sound.handle.id);
   expect((await rejectionOf(runtime.acquireLease(labels, LONG))).message).toContain(handle.id);
 });
@@ -78,7 +81,7 @@ test("an acquisition that is aborted after the guest has granted it leaves the s
   const { runtime, handle } = await ownSandbox({ labels });
   const controller = new AbortController();
   const { signal } = controller;
-  const proxy = await agentProxy(handle.id, ({ type, forward }) => (type === "core.exec.exited" && !signal.aborted ? controller.abort() : forward()));
+  const proxy = await agentProxy(handle.id, ({ direction, bytes, forward }) => (direction === "toClient" && /n-[0-9a-f]{32}/.test(bytes.toString("latin1")) && !signal.aborted ? controller.abort() : forward()));
   onTestFinished(proxy.close);
   expect(await rejectionOf(newRuntime(proxy.overrides).acquireLease(labels, { ...LONG, signal }))).toBe(signal.reason);
   await eventually(async () => (await runtime.acquireLease(labels, LONG))?.token, 20_000).toBe(2);
@@ -165,6 +168,13 @@ test.concurrent("a lease that renews itself outlives its time, and its signal ab
   await cloud.stallConnections(handle.id);
   await once(lease.signal, "abort");
   expect(lease.signal.reason).toBeInstanceOf(MicrosandboxLeaseLostError);
+});
+
+test("a lease goes on renewing itself while its holder keeps 200 processes and a transfer going", async (context) => {
+  const { runtime, handle, lease, tryToTake } = await leased(context, { ttlMs: 3000, autoRenew: true });
+  const busy = Array.from({ length: 200 }, () => runtime.exec(handle, "sleep 5"));
+  await Promise.all([...busy, runtime.uploadFile(handle, Buffer.alloc(64 << 20), "/var/tmp/large")]);
+  expect([lease.signal.aborted, await tryToTake()]).toEqual([false, null]);
 });
 
 test.concurrent("the signal of a lease that does not renew itself aborts too, and so does a released one's", async (context) => {

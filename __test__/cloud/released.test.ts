@@ -1,16 +1,15 @@
-// What each release stored, as `__test__/released/record.mjs` took it down, still opens whole,
-// and a0543bb's scripts still read what we store.
+// What each release stored, as `__test__/released/record.mjs` took it down, still opens whole.
 
 import { describe, expect, test } from "vitest";
-import { commandLine, originalClient } from "../guest/original";
+import { commandLine, DEFAULT_STATE_DIR, originalClient } from "../guest/original";
 import of02268d0 from "../released/02268d0/records.json";
 import a0543bbRecords from "../released/a0543bb/records.json";
-import scripts from "../released/a0543bb/scripts.json";
-import { outputOf, recordOf, requestsTo } from "../support/observe";
+import scripts from "../released/02268d0/scripts.json";
+import { outputOf, recordOf, requestsTo, sha256, untilExists } from "../support/observe";
 import { privateCloud, privateSandbox } from "../support/private-cloud";
-import { fromFilesAlone, restore } from "../support/released";
-import { RESTARTED, textOf, withTimes } from "../support/runs";
-import { rejectionOf } from "../support/sandboxes";
+import { fingerprintOf, fromFilesAlone, restore } from "../support/released";
+import { RESTARTED, runsIn, textOf, withTimes } from "../support/runs";
+import { BUSYBOX, NONROOT, rejectionOf } from "../support/sandboxes";
 
 const ofA0543bb = fromFilesAlone(a0543bbRecords);
 const A_MINUTE = { ttlMs: 60_000 };
@@ -92,7 +91,7 @@ describe.concurrent("a lease", () => {
   test("of a0543bb is still held, and its token goes on rising once it has expired", async (context) => {
     const sandbox = await restored(context, ofA0543bb);
     expect(await sandbox.runtime.acquireLease({}, { ttlMs: 1000 })).toBeNull();
-    await outputOf(sandbox, "sed -i 's/[0-9]*$/1/' /var/tmp/microsandbox-*/lease");
+    await outputOf(sandbox, "sed -i 's/[0-9]* - 0 -$/1 - 0 -/' /var/lib/microsandbox-*/lease; ! ls /var/tmp/microsandbox-*/lease");
     expect(await sandbox.runtime.acquireLease({}, { ttlMs: 1000 })).toMatchObject({ token: 3 });
   });
 
@@ -177,9 +176,33 @@ describe.concurrent.for(Object.entries(of02268d0.pools))("the %s pool of 02268d0
   });
 });
 
-test.for([["a0543bb", { scripts }], ["the original", {}]])("%s polls, adopts and reads an interactive run with two logs", async ([, options], context) => {
-  const sandbox = await privateSandbox(context);
-  const older = originalClient((argv) => outputOf(sandbox, commandLine(argv)), options);
+test.concurrent.for([BUSYBOX, NONROOT])("the live runs of 02268d0 in %s are awaited, followed and killed, and know their keys", async (image, context) => {
+  const sandbox = await privateSandbox(context, { image });
+  const { cloud, runtime, handle } = sandbox;
+  const home = `/var/tmp/microsandbox-${fingerprintOf((await recordOf(cloud, handle.id)).id)}`;
+  const folder = `${home}/microsandbox-run`;
+  const call = async (name, args, stdin?) => (await outputOf(sandbox, commandLine(["/bin/sh", "-c", scripts[name], name, ...args]), { stdin })).trim();
+  const admit = (id, command) => call("admit", [command, `${folder}/${id}`, folder, "/bin/sh", "/proc", ...Array(7).fill(""), scripts.feeder]);
+  await call("link", [DEFAULT_STATE_DIR, home]);
+  await admit("ends", `head -n 1; ${untilExists("/tmp/go")}; echo done; exit 3`);
+  await admit("endless", "setsid sleep 600 & echo $!; wait");
+  expect(await call("write", [`${folder}/ends`, "/proc", "0", sha256("key"), sha256("one\n"), "c", "4"], "one\n")).toBe("WRITTEN");
+
+  const [ends, endless] = ["ends", "endless"].map((id) => runtime.getRun(handle, id));
+  expect(await ends.write("one\n", { key: "key" })).toEqual({ duplicate: true });
+  expect(await rejectionOf(ends.write("two\n"))).toMatchObject({ code: "inputClosed", message: expect.stringContaining("earlier release") });
+  const ending = Promise.all([ends.wait(), textOf(ends, { follow: true })]);
+  await outputOf(sandbox, ": >/tmp/go");
+  expect(await ending).toEqual([{ exitCode: 3, reason: "exited" }, "one\ndone\n"]);
+  await endless.kill();
+  expect([await endless.wait(), await runsIn(sandbox).alive([(await textOf(endless)).trim()])]).toEqual([{ exitCode: 143, reason: "killed" }, []]);
+  await outputOf(sandbox, "rm -rf /tmp/* /var/tmp/*");
+  expect(await runtime.listRuns(handle)).toHaveLength(2);
+});
+
+test("the original polls, adopts and reads an interactive run with two logs", async (context) => {
+  const sandbox = await privateSandbox(context, { image: NONROOT });
+  const older = originalClient((argv) => outputOf(sandbox, commandLine(argv)));
   const [sessionId, command] = ["chat", "cat; echo warning >&2; exit 4"];
   const { commandId } = await sandbox.runtime.startScript(sandbox.handle, { sessionId, command, interactive: true, separateStderr: true });
   const run = sandbox.runtime.getRun(sandbox.handle, sessionId);

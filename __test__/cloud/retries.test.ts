@@ -76,7 +76,7 @@ test.each(TRANSIENT)("a create is sent once, though it meets %j", async (fault) 
 
 test.each([
   ["its request", { direction: "toGuest", type: "core.exec.stdin" }, ""],
-  ["its answer", { direction: "toClient", type: "core.tcp.data" }, "ran\n"],
+  ["its answer", { direction: "toClient" }, "ran\n"],
 ])("a command that loses %s with its connection is an error, and is never sent again", async (_, cut, ran) => {
   // Once the helper is up, the next frames each way are the command's.
   await outputOf(await sharedSandbox(), "sleep 0.2");

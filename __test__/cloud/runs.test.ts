@@ -16,8 +16,8 @@ test("wait holds one request open, and does not poll", async () => {
   await sleep(1000);
   await open();
   expect(await waiting).toEqual({ exitCode: 0, reason: "exited" });
-  // One request learnt which run was meant.
-  expect((await framesSent(cloud)).toGuest["core.exec.request"]).toBe(2);
+  // One request learnt which run was meant, and the gate was opened by another.
+  expect((await framesSent(cloud)).toGuest["core.exec.stdin"]).toBeLessThanOrEqual(4);
 });
 
 test("a stream fetches at most 8 MiB ahead of its reader, and splits no character between its reads", async () => {

@@ -18,7 +18,6 @@ const SCRIPTS = [
   `echo one; python3 -c 'open("/dev/stderr", "w").write("two\\n")'`,
   "cat /dev/stdin; cat; read -r line; echo $?",
   "[ -p /dev/stdout ] && [ -p /dev/stderr ] && [ ! -t 1 ] && echo pipes",
-  "ls /proc/self/fd",
   "exec 3>&1 9>&1; echo three >&3; echo nine >&9",
   "exec >&- 2>&-; exit 4",
   "seq 100000",
@@ -81,6 +80,13 @@ describe.each(["root", "agent"])("as %s", (user) => {
       expect([lines(direct.output), direct.exitCode]).toEqual([lines(plain.output), plain.exitCode]);
     });
 
+    test("a command has no descriptor but its three streams", async () => {
+      const { finish } = runsIn({ runtime, handle });
+      // The fourth is the folder that `ls` is reading.
+      const listed = { output: "0\n1\n2\n3\n", exitCode: 0 };
+      expect([await finish("ls /proc/self/fd"), await runtime.exec(handle, "ls /proc/self/fd")]).toEqual([listed, listed]);
+    });
+
     test.each([5, 20_000])("%i bytes of stdin can be read as /dev/stdin", async (bytes) => {
       const stdin = "x".repeat(bytes);
       expect(await runtime.exec(handle, "cat /dev/stdin", { stdin })).toEqual({ output: stdin, exitCode: 0 });
@@ -91,7 +97,7 @@ describe.each(["root", "agent"])("as %s", (user) => {
       const name = unique("my-server");
       const job = await submit(`python3 -uc 'import time; print("up"); time.sleep(600)' ${name}`, { killAfterMs: 600_000 });
       await job.printed("up");
-      expect(await sh('exec pgrep -af "$WORDS"', { env: { WORDS: "run|eval|exec|kill|time|wrap|relay" } })).toMatch(/^((1 |.*my-server).*\n)+$/);
+      expect(await sh('exec pgrep -af "$WORDS"', { env: { WORDS: "run|eval|exec|kill|time|wrap|relay|serve" } })).toMatch(/^((1 |.*my-server).*\n)+$/);
       await sh('exec pkill -9 -f "$NAME"', { env: { NAME: name } });
       expect(await job.run.wait()).toEqual({ exitCode: 137, reason: "exited" });
     });

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, readdirSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { FLAVOURS, GATE, SCRIPTS, faultBefore, openGate, pidOf, startGuest, until, type Guest } from "./guest";
+import { FLAVOURS, GATE, SCRIPTS, failAt, openGate, pidOf, startGuest, until, type Guest } from "./guest";
 
 const PAY = "echo x >>paid; exit 3";
 const payments = (guest: Guest) => (existsSync(join(guest.home, "paid")) ? readFileSync(join(guest.home, "paid"), "utf8").length / 2 : 0);
@@ -49,15 +49,15 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
   test("a wrapper killed at any step leaves a run that runs once or is lost", async () => {
     const guest = await startGuest(flavour);
     const die = "kill -9 0";
-    const diesBefore = (marker: string) => faultBefore(SCRIPTS.admit, marker, die);
+    const diesAt = (point: string) => failAt(SCRIPTS.admit, point, die);
     const steps = [
-      ["unstaged", diesBefore("mkdir -p ${cgroup"), "MISSING", "ADMITTED", "EXIT 3", "x\n"],
-      ["staged", diesBefore('if mkdir -- "$dir"'), "MISSING", "ADMITTED", "EXIT 3", "x\n"],
-      ["claimed", SCRIPTS.admit.replace("&& publish; then", `&& ${die}; then`), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
-      ["published", diesBefore('sync -- "$dir/cmd"'), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
-      ["answered", diesBefore("exec </dev/null"), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
-      ["ran", diesBefore('sync -- "$dir/out"'), "LOST process-gone", "CLAIMED", "LOST process-gone", "x\n"],
-      ["recorded", diesBefore("printf %s $code"), "EXIT 3", "CLAIMED", "EXIT 3", "x\n"],
+      ["unstaged", diesAt("unstaged"), "MISSING", "ADMITTED", "EXIT 3", "x\n"],
+      ["staged", diesAt("staged"), "MISSING", "ADMITTED", "EXIT 3", "x\n"],
+      ["claimed", diesAt("claimed"), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
+      ["published", diesAt("published"), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
+      ["answered", diesAt("answered"), "LOST process-gone", "CLAIMED", "LOST process-gone", ""],
+      ["ran", diesAt("ran"), "LOST process-gone", "CLAIMED", "LOST process-gone", "x\n"],
+      ["recorded", diesAt("recorded"), "EXIT 3", "CLAIMED", "EXIT 3", "x\n"],
     ];
     await Promise.all(steps.map(async ([id, script, first, verdict, last, paid]) => {
       const command = `echo x >>${id}; exit 3`;
@@ -72,7 +72,7 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
 
   if (!flavour.appletsWithout?.includes("setsid")) test("a dropped connection does not interrupt admission", async () => {
     const guest = await startGuest(flavour);
-    await guest.admit("a", PAY, { script: faultBefore(SCRIPTS.admit, 'if mkdir -- "$dir"', 'kill -9 "-$MSB_RUN_LAUNCHER"') });
+    await guest.admit("a", PAY, { script: failAt(SCRIPTS.admit, "staged", 'kill -9 "-$MSB_RUN_LAUNCHER"') });
     await guest.settles("a", "EXIT 3");
     expect(payments(guest)).toBe(1);
   });
@@ -81,14 +81,14 @@ describe.each(FLAVOURS)("admission under $name", (flavour) => {
     const guest = await startGuest(flavour);
     guest.record("a", {});
     const dropAndRemove = 'kill -9 "-$MSB_RUN_LAUNCHER"; while kill -0 "$MSB_RUN_LAUNCHER"; do sleep .01; done 2>/dev/null; rmdir "$dir"';
-    await guest.admit("a", PAY, { script: faultBefore(SCRIPTS.admit, 'if [ $tries -lt 30 ]', dropAndRemove) });
+    await guest.admit("a", PAY, { script: failAt(SCRIPTS.admit, "outrun", dropAndRemove) });
     await until(async () => expect(await guest.processes()).toEqual([]));
     expect([payments(guest), readdirSync(guest.stateDir)]).toEqual([0, []]);
   });
 
   test("a claimant that stalls is running meanwhile, and does not start once another has given it up", async () => {
     const guest = await startGuest(flavour);
-    const stalled = guest.admit("a", PAY, { script: SCRIPTS.admit.replace("&& publish; then", `&& ${GATE} && publish; then`) });
+    const stalled = guest.admit("a", PAY, { script: failAt(SCRIPTS.admit, "claimed", GATE) });
     await guest.settles("a", "RUNNING");
     const adopted = await guest.admit("a", PAY);
     expect(adopted).toMatch(/^CLAIMED \d+$/);

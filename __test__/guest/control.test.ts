@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { FLAVOURS, GATE, SCRIPTS, faultBefore, openGate, pidOf, startGuest, until, type Guest } from "./guest";
+import { FLAVOURS, GATE, SCRIPTS, failAt, openGate, pidOf, startGuest, until, type Guest } from "./guest";
 
 /** An orphan, a child in a session of its own, and one that ignores TERM. */
 const TREE = `(sleep 301 >/dev/null 2>&1 &); busybox setsid sleep 302 >/dev/null 2>&1 &
@@ -38,7 +38,7 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
 
   test("a kill during admission keeps the command from starting", async () => {
     const guest = await startGuest(flavour);
-    const admitted = guest.admit("a", ": >started", { script: faultBefore(SCRIPTS.admit, 'sync -- "$dir/cmd"', GATE) });
+    const admitted = guest.admit("a", ": >started", { script: failAt(SCRIPTS.admit, "published", GATE) });
     await until(() => guest.read("a", "pid"));
     expect(await guest.kill("a", 0)).toBe("GONE");
     openGate(guest);
@@ -99,12 +99,12 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
 
   test("neither a deadline nor a slow kill reaches a run that took the id since", async () => {
     const guest = await startGuest(flavour);
-    const held = (marker: string) => faultBefore(SCRIPTS.kill, marker, `echo >>"${guest.home}/held"; until [ -e "${guest.home}/go" ]; do sleep .05; done`);
-    const pid = pidOf(await guest.admit("a", "echo up", { extra: ["", "", "1", held("trap '' USR2")], script: faultBefore(SCRIPTS.admit, "-USR2", "sleep 999") }));
+    const held = (point: string) => failAt(SCRIPTS.kill, point, `echo >>"${guest.home}/held"; until [ -e "${guest.home}/go" ]; do sleep .05; done`);
+    const pid = pidOf(await guest.admit("a", "echo up", { extra: ["", "", "1", held("overdue")], script: failAt(SCRIPTS.admit, "ended", "sleep 999") }));
     await isUp(guest, "a");
     await guest.say(`kill -9 ${pid}`);
     await guest.settles("a", "LOST process-gone");
-    const slow = guest.say(held("if survey"), [guest.dir("a"), "/proc", "killed", "0"]);
+    const slow = guest.say(held("noted"), [guest.dir("a"), "/proc", "killed", "0"]);
     await until(() => expect(readFileSync(join(guest.home, "held"), "utf8")).toBe("\n\n"));
     expect(await remove(guest, "a")).toBe("REMOVED");
     await guest.admit("a", "echo up; sleep 301");
@@ -127,7 +127,7 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
   test("a run's cgroup is open to its processes while its record is not, and none is left by a dead admission", async () => {
     const guest = await startGuest(flavour);
     await guest.say(": >/sys/fs/cgroup/cgroup.procs");
-    await guest.admit("a", "", { script: faultBefore(SCRIPTS.admit, 'if mkdir -- "$dir"', "kill -9 0") });
+    await guest.admit("a", "", { script: failAt(SCRIPTS.admit, "staged", "kill -9 0") });
     const pid = pidOf(await guest.admit("a", GATE));
     expect(await guest.say(`stat -c %a "$1" /sys/fs/cgroup/msb-run-${pid}-*`, [guest.dir("a")])).toBe("700\n755");
     // The stand-in for the kernel's file would keep the folder from going.
@@ -153,7 +153,7 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
   test("a remover whose lock kept another from deleting the record deletes it", async () => {
     const guest = await startGuest(flavour);
     guest.record("a", { exit: "0" });
-    expect(await remove(guest, "a", faultBefore(SCRIPTS.remove, "lock 2>/dev/null", 'mv "$1" "$1.gone1"'))).toBe("MISSING");
+    expect(await remove(guest, "a", failAt(SCRIPTS.remove, "unlocked", 'mv "$1" "$1.gone1"'))).toBe("MISSING");
     expect(readdirSync(guest.stateDir)).toEqual([]);
   });
 
@@ -169,7 +169,7 @@ describe.each(FLAVOURS)("ending runs under $name", (flavour) => {
     const guest = await startGuest(flavour);
     guest.record("a", { exit: "0" });
     const pause = `: >"${guest.home}/paused"; until [ -e "${guest.home}/go" ]; do sleep .05; done`;
-    const slow = remove(guest, "a", faultBefore(SCRIPTS.remove, "lock 2>/dev/null", pause));
+    const slow = remove(guest, "a", failAt(SCRIPTS.remove, "unlocked", pause));
     await until(() => expect(existsSync(join(guest.home, "paused"))).toBe(true));
     expect(await remove(guest, "a")).toBe("REMOVED");
     await guest.admit("a", "exit 8");

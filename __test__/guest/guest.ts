@@ -11,7 +11,7 @@ import { originalClient } from "./original";
 
 vi.setConfig({ testTimeout: 120_000 });
 
-const NAMES = ["admit", "status", "log", "read", "detach", "watch", "list", "kill", "remove", "link", "adopt", "lease", "feeder", "write", "events"];
+const NAMES = ["admit", "status", "log", "read", "detach", "watch", "list", "kill", "remove"];
 export const SCRIPTS = Object.fromEntries(NAMES.map((name) => [name, guestScript(`${name}.sh`)]));
 
 export interface Flavour {
@@ -121,10 +121,9 @@ export const pidOf = (verdict: string) => verdict.split(" ")[1];
 export const GATE = "until [ -e go ]; do sleep .05; done";
 export const openGate = (guest: Guest) => writeFileSync(join(guest.home, "go"), "");
 
-/** `script` with `fault` run just before the line that holds `marker`. */
-export function faultBefore(script: string, marker: string, fault: string): string {
-  const lines = script.split("\n");
-  const index = lines.findIndex((line) => line.includes(marker));
-  expect(index, `a line with ${marker}`).toBeGreaterThan(0);
-  return lines.toSpliced(index, 0, fault).join("\n");
+/** `script` with `fault` run at the fail point of this name. */
+export function failAt(script: string, point: string, fault: string): string {
+  const line = `# Fail point: ${point}\n`;
+  expect(script.split(line), line).toHaveLength(2);
+  return script.replace(line, () => `${fault}\n`);
 }

@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { FLAVOURS, GATE, SCRIPTS, faultBefore, openGate, pidOf, startGuest, until } from "./guest";
+import { FLAVOURS, GATE, SCRIPTS, failAt, openGate, pidOf, startGuest, until } from "./guest";
 
 const stat = (ticks: string, name = "sh", mode = "S") => `1 (${name}) ${mode} ${"0 ".repeat(18)}${ticks} 0 0\n`;
 
@@ -63,10 +63,10 @@ describe.each(FLAVOURS)("status under $name", (flavour) => {
     expect(await guest.status("a")).toBe("LOST process-gone");
   });
 
-  test.each(['inspect "$2/$pid"', 'kill -0 "$pid"'])("a run that ends just before %s gives its exit code", async (marker) => {
+  test.each(["uninspected", "inspected"])("a run that ends while its process is %s gives its exit code", async (point) => {
     const guest = await startGuest(flavour);
     await guest.admit("a", `${GATE}; exit 9`);
-    const script = faultBefore(SCRIPTS.status, marker, ': >go; while [ -e "/proc/$pid" ]; do sleep .05; done');
+    const script = failAt(SCRIPTS.status, point, ': >go; while [ -e "/proc/$pid" ]; do sleep .05; done');
     expect(await guest.say(script, [guest.dir("a"), "/proc"])).toBe("EXIT 9");
   });
 

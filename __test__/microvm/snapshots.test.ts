@@ -1,5 +1,6 @@
 import { MicrosandboxUnsupportedError } from "@agent-relay/microsandbox";
 import { expect, test } from "vitest";
+import { runsIn } from "../support/runs";
 import { BUSYBOX, newRuntime, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
 
 // On the disk, where a snapshot takes the records of runs along.
@@ -13,6 +14,7 @@ test("a snapshot boots at once, with its source's files and none of its runs or 
   const job = { sessionId: "job", command: "echo ran >> /root/log" };
   await runtime.startScript(handle, job);
   await runtime.getRun(handle, "job").wait();
+  await runsIn({ runtime: newRuntime(), handle }).finish("echo a secret");
   expect(await runtime.acquireLease(sourceLabels, AN_HOUR)).not.toBeNull();
 
   await expect(runtime.createSnapshot(handle, name)).rejects.toThrow(/is running.*Call `stop` first/);
@@ -34,6 +36,7 @@ test("a snapshot boots at once, with its source's files and none of its runs or 
   await runtime.removeSnapshot(name);
   expect(await runtime.listSnapshots()).toStrictEqual([]);
 
+  expect((await copy.runtime.exec(copy.handle, "grep -rl -e secret -e 'echo ran' /var")).output).toBe("");
   expect((await copy.runtime.exec(copy.handle, 'cat /root/log; echo "[$OF_SOURCE]"')).output).toBe("ran\n[]\n");
   expect(await copy.runtime.getLabels(copy.handle)).toStrictEqual(copyLabels);
   expect(await copy.runtime.listRuns(copy.handle)).toStrictEqual([]);

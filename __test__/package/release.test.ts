@@ -57,8 +57,8 @@ test("a checkout with Windows' settings has the guest's scripts as they are here
   const [source, copy] = [tempFolder(), tempFolder()];
   const git = (...args) => execFileSync("git", ["-c", "core.autocrlf=true", "--git-dir", join(source, ".git"), "--work-tree", root, ...args], { cwd: root, stdio: "pipe" });
   execFileSync("git", ["init", "-q", source]);
-  git("add", ".gitattributes", "src/guest/scripts");
+  git("add", ".gitattributes", "src/provider/injected/shell/scripts");
   git("checkout-index", "--all", `--prefix=${copy}/`);
-  const script = "src/guest/scripts/wrapper.sh";
+  const script = "src/provider/injected/shell/scripts/wrapper.sh";
   expect(readFileSync(join(copy, script), "utf8")).not.toContain("\r");
 });

@@ -7,20 +7,20 @@ import { encodeFrame, rawFrame, TERMINAL } from "../../testbed/cloud/frames.mjs"
 import { callsOf, channelData, channelReply, expectEnds, meetGuests, pastPreliminaries, playGuests, withPayload } from "../support/faults-guest";
 import { inAnotherProcess, isLocal, isNative, sharedSandbox, tempFolder, unique } from "../support/sandboxes";
 
-/** A client that kept any one flood would pass the bound. `listRuns` may keep 16 MiB. */
+/** A client that kept any one flood would pass the bound. */
 const BOUND_MIB = isLocal ? 64 : 128;
 const FLOOD_BYTES = BOUND_MIB << 20;
 const HUGE = Number.MAX_SAFE_INTEGER;
 
 const GUESTS = {
-  flooding: pastPreliminaries((request) => request.flood(request.isExec ? FLOOD_BYTES : 2 << 20), { logBytes: HUGE }),
+  flooding: pastPreliminaries((request) => request.flood(request.isExec ? FLOOD_BYTES : 2 << 20)),
   babbling: pastPreliminaries((request) => (request.isExec ? request.answer("banana\n") : request.end({ ok: "yes" }))),
   greedy: ({ print }) => print(Buffer.concat(Array(20).fill(channelData(1, Buffer.alloc(60_000))))),
   // Its reply claims 4 GiB.
   verbose: ({ print }) => print(channelData(0, [255, 255, 255, 255])),
   confused: ({ print }) => print(channelReply(7, 7, 7)),
-  // Its listing has no last line, and its log is shorter than it says.
-  curt: pastPreliminaries((request) => request.answer(request.isExec ? "s - 5 exited EXIT 0\n" : "abc"), { logBytes: 100 }),
+  // `Ok(Done)` is well formed, and answers none of these calls.
+  evasive: ({ print }) => print(channelReply(0, 8)),
   boasting: pastPreliminaries((request) => request.flood(request.wantedBytes), { fileBytes: HUGE }),
   oversized: pastPreliminaries(({ raw }) => raw(Buffer.alloc(64, 0xff))),
   undecodable: pastPreliminaries(({ id, raw }) => raw(rawFrame(id, TERMINAL, Buffer.alloc(64, 0xff)))),
@@ -35,29 +35,20 @@ const GUESTS = {
 
 const everyCall = (cause) => Object.fromEntries(["exec", "status", "logs", "listRuns", "download", "downloadToPath"].map((call) => [call, cause]));
 const MALFORMED = /unexpected or malformed/;
+const ABOUT_RUNS = { submit: MALFORMED, wait: MALFORMED, output: MALFORMED, kill: MALFORMED };
 const DUE = {
   flooding: {
     exec: /^ProtocolError.*cannot be decoded/,
-    logs: { output: 200_000, exitCode: null, cmdId: "5", truncated: true },
-    status: /^MicrosandboxStatusProbeError.*answered x{200}…/,
-    listRuns: /over 16 MiB/,
-    output: /^MicrosandboxLogReadError.*more of .* than was asked for/,
+    status: /^MicrosandboxStatusProbeError.*cannot be decoded/,
+    logs: /^MicrosandboxLogReadError.*cannot be decoded/,
     download: /^ProtocolError.*than was asked for/,
     downloadToPath: /^ProtocolError.*than was asked for/,
   },
-  babbling: {
-    submit: /no verdict.*banana/,
-    status: /^MicrosandboxStatusProbeError.*banana/,
-    wait: /^MicrosandboxStatusProbeError.*banana/,
-    output: /^MicrosandboxStatusProbeError.*banana/,
-    listRuns: /could not be listed: banana/,
-    download: MALFORMED,
-    upload: /cannot be decoded/,
-  },
+  babbling: { submit: /cannot be decoded/, download: MALFORMED, upload: /cannot be decoded/ },
   greedy: { exec: /^ProtocolError.*more data than it had credit for/ },
-  verbose: { exec: MALFORMED, download: MALFORMED, upload: MALFORMED },
-  confused: { exec: MALFORMED, download: MALFORMED, upload: MALFORMED },
-  curt: { listRuns: /could not be listed/, output: /^MicrosandboxLogReadError.*became shorter/ },
+  verbose: { ...everyCall(MALFORMED), ...ABOUT_RUNS, upload: MALFORMED },
+  confused: { ...everyCall(MALFORMED), ...ABOUT_RUNS, upload: MALFORMED },
+  evasive: { ...ABOUT_RUNS, status: MALFORMED, logs: MALFORMED, listRuns: MALFORMED },
   boasting: { download: /too large for a Buffer/ },
   oversized: everyCall(/impossible length/),
   undecodable: everyCall(/cannot be decoded/),

@@ -34,9 +34,7 @@ describe("a sandbox in trouble", ON_MICROVM, () => {
     const newcomer = newRuntime();
     for (const padding of [0, 200_000]) {
       const error = await rejectionOf(submit("refused", `echo ran >>/tmp/refused #${"x".repeat(padding)}`, newcomer));
-      expect(error.message).toMatch(/No space left on device|disk may be full/);
-      // A large command travels as a file, whose write may be the first to fail.
-      expect(padding ? ["diskFull", "ENOSPC"] : ["diskFull"]).toContain(error.errno ?? error.code);
+      expect(error).toMatchObject({ code: "diskFull", message: expect.stringMatching(/no space left on device/i) });
     }
     expect(await submit("filler", `echo before; ${FILL}; exit 5`, newcomer)).toMatchObject({ reconciled: true });
     expect(await newcomer.listRuns(handle)).toMatchObject([{ sessionId: "filler", state: "exited", exitCode: 5 }]);

@@ -1,6 +1,6 @@
 // A durable run's command runs once, whatever becomes of its submitter.
 
-import { afterAll, describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { countedRun, expectRanOnce, killProcess } from "../support/faults";
 import { agentProxy } from "../support/faults-proxy";
 import { eventually } from "../support/observe";
@@ -10,12 +10,6 @@ const FILE_SIZED = 200_000;
 const RACERS = 20;
 /** A Node process takes an emulated host several seconds, so there each holds five racers, with a connection each. */
 const RACERS_PER_PROCESS = process.env.TESTBED_EMULATED ? 5 : 1;
-
-// A client that is killed or closed in mid-upload leaves its staged file, and other tests look for those.
-afterAll(async () => {
-  const { runtime, handle } = await sharedSandbox();
-  await runtime.exec(handle, "rm -rf /var/tmp/msb-stage-*");
-});
 
 test(`${RACERS} racers in ${RACERS / RACERS_PER_PROCESS} processes submit one session id: one is admitted, and the rest adopt or conflict`, async () => {
   const sandbox = await sharedSandbox();
@@ -52,10 +46,10 @@ test(`${RACERS} racers in ${RACERS / RACERS_PER_PROCESS} processes submit one se
 
 describe.skipIf(!isNative).each(isLocal ? [0] : [0, FILE_SIZED])("an admission with %i bytes of padding", (padding) => {
   test.each([
-    ["toGuest", "lost", 4],
-    ["toGuest", "delivered", 4],
-    ["toClient", "lost", 7],
-    ["toClient", "delivered", 7],
+    ["toGuest", "lost", 3],
+    ["toGuest", "delivered", 3],
+    ["toClient", "lost", 3],
+    ["toClient", "delivered", 3],
   ])("is cut at each frame %s, which is %s", async (direction, fate, fewestFrames) => {
     const sandbox = await sharedSandbox();
     const { runtime, handle } = sandbox;
@@ -95,13 +89,13 @@ describe.skipIf(!isNative).each(isLocal ? [0] : [0, FILE_SIZED])("an admission w
 
 test.skipIf(!isNative)("a submitter is killed at each stage, and a resubmission starts or adopts the run", ON_MICROVM, async () => {
   const sandbox = await sharedSandbox();
-  const has = (type, text = "") => (frame) => frame.type === type && frame.bytes.includes(text);
-  // Each stage is the frame at which its connection falls silent.
+  const toGuest = ({ direction }) => direction === "toGuest";
+  // Each stage is the frame at which its connection falls silent, once it has named its run.
   const stages = [
-    { name: "uploading", at: has("core.exec.stdin", "x".repeat(100)), padding: FILE_SIZED, isAdopted: false },
-    { name: "unsent", at: has("core.exec.request", "msb-admit"), isAdopted: false },
-    { name: "unanswered", at: has("core.exec.stdout", "ADMITTED"), isAdopted: true },
-    { name: "half-answered", at: (frame) => frame.connection.isAdmitted && has("core.exec.exited")(frame), isAdopted: true },
+    { name: "uploading", at: (frame) => toGuest(frame) && frame.connection.frames++ > 0, padding: 3 << 20, isAdopted: false },
+    { name: "unsent", at: toGuest, isAdopted: false },
+    // The helper's reply has three zeros in its length, and three for `Ok(Admission(Admitted(…)))`.
+    { name: "unanswered", at: (frame) => !toGuest(frame) && frame.bytes.includes(Buffer.alloc(6)), isAdopted: true },
     { name: "answered", at: () => false, isAdopted: true },
   ].map((stage) => ({ ...stage, sessionId: unique(stage.name) }));
 
@@ -109,7 +103,7 @@ test.skipIf(!isNative)("a submitter is killed at each stage, and a resubmission 
   const proxy = await agentProxy(sandbox.handle.id, (frame) => {
     const { connection } = frame;
     connection.stage ??= stages.find(({ sessionId }) => frame.bytes.includes(sessionId));
-    connection.isAdmitted ||= frame.bytes.includes("ADMITTED") && frame.direction === "toClient";
+    connection.frames ??= 0;
     if (connection.stage?.at(frame)) held.add(connection.stage);
     if (!held.has(connection.stage)) frame.forward();
   });
@@ -123,7 +117,7 @@ test.skipIf(!isNative)("a submitter is killed at each stage, and a resubmission 
     process.stdin.resume();`,
     { ...proxy, handle: sandbox.handle, runs: stages.map(({ sessionId, padding = 0 }) => ({ ...countedRun(sessionId), padding })) },
   );
-  await eventually(() => [held.size, submitter.output]).toEqual([4, { stdout: `${stages[4].sessionId}\n`, stderr: "" }]);
+  await eventually(() => [held.size, submitter.output]).toEqual([3, { stdout: `${stages[3].sessionId}\n`, stderr: "" }]);
   await killProcess(submitter);
   // On a microVM our own next connection would go through the proxy too, and be held.
   proxy.close();

@@ -45,7 +45,6 @@ describe("wait", () => {
 });
 
 describe("kill", () => {
-  // On a microVM, root has a cgroup and the other user has none. The loopback cloud has none.
   test.each([BUSYBOX, NONROOT])("resolves once the whole tree is gone, and touches no other run, on %s", ON_MICROVM, async (image) => {
     const { submit, alive } = await sharedRuns(image);
     const [job, bystander] = [await submit(TREE), await submit("sleep 600")];
@@ -141,13 +140,13 @@ describe("killAfterMs", () => {
   });
 
   test.each([2 ** 31 + 1, Infinity])("of %d lets a run finish, and leaves no timer in the guest", async (killAfterMs) => {
-    const { submit, gate, scriptsRunning } = await sharedRuns();
+    const { submit, gate, aides } = await sharedRuns();
     const { passed, open } = gate();
     const job = await submit(passed, { killAfterMs });
-    await eventually(() => scriptsRunning("MSB_RUN_KILL", job.sessionId)).toBeGreaterThan(0);
+    await eventually(() => aides(job.sessionId)).toBeGreaterThan(0);
     await open();
     expect(await job.run.wait()).toEqual({ exitCode: 0, reason: "exited" });
-    await eventually(() => scriptsRunning("MSB_RUN_KILL", job.sessionId)).toBe(0);
+    await eventually(() => aides(job.sessionId)).toBe(0);
   });
 
   test("is where the refusal of timeoutMs points", async () => {

@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { eventually, MIB, sha256 } from "../support/observe";
 import { cuttableRuntime } from "../support/outages";
 import { collect, runsIn, sharedRuns, textOf } from "../support/runs";
-import { BUSYBOX, cloudControls, isLocal, isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, ownSandbox, rejectionOf, startProcess, unique } from "../support/sandboxes";
+import { BUSYBOX, cloudControls, DEBIAN, isLocal, isNative, MINIMAL, newRuntime, NONROOT, ON_MICROVM, ownSandbox, rejectionOf, startProcess, unique } from "../support/sandboxes";
 
 const INTERACTIVE = { interactive: true };
 const bytesOf = async (run, options?) => Buffer.concat((await collect(run.output(options))).map(({ data }) => data));
@@ -55,21 +55,32 @@ describe.skipIf(!isNative)("an interactive run", () => {
     await Promise.all([plain, closed].map(({ run }) => run.remove({ kill: true })));
   });
 
+  test("keeps its stdin open whatever becomes of its user's other processes, and with no room for more", async () => {
+    const { submit, sh } = runsIn(await ownSandbox({ image: DEBIAN }));
+    const killOthers = "for p in /proc/[0-9]*; do [ $p = /proc/$$ ] || [ $p = /proc/$PPID ] || kill -9 ${p##*/}; done 2>/dev/null";
+    const { run, commandId, printed } = await submit(`${killOthers}; echo ready; read -r line && echo "$line"`, INTERACTIVE);
+    await printed("ready");
+    await sh(`prlimit --nproc=0 --pid ${commandId} || :`, { user: "root" });
+    await run.write("hello\n");
+    expect([await run.wait(), await textOf(run)]).toEqual([{ exitCode: 0, reason: "exited" }, "ready\nhello\n"]);
+  });
+
   test("leaves no process behind, though its input was never ended or read", async () => {
-    const { submit, scriptsRunning, gate } = await sharedRuns();
+    const { submit, aides, gate } = await sharedRuns();
     const { passed, open } = gate();
     const jobs = await Promise.all([0, 1].map(() => submit(passed, { ...INTERACTIVE, separateStderr: true })));
     await jobs[0].run.write(Buffer.alloc(MIB));
-    expect(await scriptsRunning("-e sh -e cat", jobs[0].sessionId)).toBeGreaterThan(0);
+    expect(await aides(jobs[0].sessionId)).toBeGreaterThan(0);
     await open();
-    for (const { sessionId } of jobs) await eventually(() => scriptsRunning("-e sh -e cat", sessionId), 20_000).toBe(0);
+    for (const { sessionId } of jobs) await eventually(() => aides(sessionId), 20_000).toBe(0);
   });
 
   test.skipIf(isLocal)("a write whose answer is lost is no duplicate, and a full disk takes none of one", async () => {
     const { submit, handle, sh } = runsIn(await ownSandbox({ image: BUSYBOX, labels: { "testbed.disk-mib": "64" } }));
     const { run } = await submit("cat", INTERACTIVE);
     const cloud = await cloudControls();
-    await cloud.fault({ route: "agent", name: handle.id, action: "cut", direction: "toClient", type: "core.exec.exited", frame: 1 });
+    await sh("sleep 0.2");
+    await cloud.fault({ route: "agent", name: handle.id, action: "cut", direction: "toClient", frame: 1 });
     expect(await run.write("a", { key: "a" })).toEqual({ duplicate: false });
     expect((await cloud.faults())[0].fired).toBe(1);
 

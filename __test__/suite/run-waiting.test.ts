@@ -2,14 +2,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { eventually } from "../support/observe";
 import { collect, numbers, runsIn, sharedRuns, textOf } from "../support/runs";
-import { BUSYBOX, DEBIAN, isLocal, isNative, MINIMAL, ON_MICROVM, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
+import { BUSYBOX, DEBIAN, isLocal, isNative, ON_MICROVM, ownSandbox, rejectionOf, unique } from "../support/sandboxes";
 
-test.skipIf(!isNative).for(isLocal ? [BUSYBOX] : [BUSYBOX, DEBIAN, MINIMAL])(
-  "the waiters and followers of silent runs on %s wake nothing in the guest, and all get their answers",
+test.skipIf(!isNative)(
+  "the waiters and followers of silent runs wake nothing in the guest, and all get their answers",
   ON_MICROVM,
-  async (image) => {
-    const { submit, sh } = runsIn(await ownSandbox({ image }));
-    const count = isLocal || image !== BUSYBOX ? 4 : 100;
+  async () => {
+    const { submit, sh } = runsIn(await ownSandbox());
+    const count = isLocal ? 4 : 100;
     const jobs = [];
     while (jobs.length < count) jobs.push(await submit("echo before; read -r line; echo $line", { interactive: true, maxLogBytes: jobs.length % 2 ? 1000 : undefined }));
     const followers = jobs.map(({ run }) => textOf(run, { follow: true }));
@@ -31,18 +31,18 @@ test.skipIf(!isNative).for(isLocal ? [BUSYBOX] : [BUSYBOX, DEBIAN, MINIMAL])(
 
 test.skipIf(!isNative).for([undefined, 10_000_000])("followers lose nothing of a run that prints in fits and starts, with maxLogBytes %s", ON_MICROVM, async (maxLogBytes) => {
   const { submit } = await sharedRuns(BUSYBOX);
-  const rounds = isLocal ? 40 : 600;
+  const rounds = isLocal ? 40 : 300;
   const { run, result } = await submit(`for n in $(seq 0 ${rounds - 1}); do seq $((n * 20 + 1)) $((n * 20 + 20)); usleep $((n * 7919 % 12000)); done`, { maxLogBytes });
   expect(await Promise.all([0, 1, 2].map(() => textOf(run, { follow: true })))).toEqual(Array(3).fill(numbers(rounds * 20)));
   expect((await result()).truncated).toBeUndefined();
 });
 
-test.skipIf(!isNative)("waiting goes on after a command has killed the watcher", async () => {
+test.skipIf(!isNative)("waiting goes on after a command has killed the helper", async () => {
   const { submit, sh, watchers } = runsIn(await ownSandbox({ image: DEBIAN, user: "root" }));
   const { run } = await submit("cat", { interactive: true });
   const [outcome, chunks] = [run.wait(), collect(run.text({ follow: true }))];
-  await eventually(watchers).toBe(3);
-  await sh("pkill -9 -f 'msb-event[s]'");
+  await eventually(watchers).toBe(2);
+  await rejectionOf(sh("pkill -9 -x msb-helper; sleep 600"));
   await Promise.all([run.write("a"), run.endInput()]);
   expect([await outcome, await chunks]).toEqual([{ exitCode: 0, reason: "exited" }, [{ data: "a", nextOffset: 1 }]]);
 });

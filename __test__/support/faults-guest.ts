@@ -19,7 +19,7 @@ const PING = "6";
 /** A request, with the ways in which a guest can answer it. */
 function requestOf(frame) {
   const { id, connection, type } = frame;
-  const { args, op } = payloadOf(frame);
+  const { op } = payloadOf(frame);
   const [fileOperation, fields] = Object.entries(op ?? {})[0] ?? [];
   const [isExec, isForHelper] = [type !== "core.fs.request", type === "core.exec.stdin"];
   const raw = (bytes) => connection.send("toClient", bytes);
@@ -28,10 +28,9 @@ function requestOf(frame) {
     id,
     isExec,
     raw,
-    /** A script's name such as `msb-status`, a file operation such as `Read`, or a call of the helper's. */
-    kind: isForHelper ? helperCallIn(frame) : (fileOperation ?? args[2]),
+    /** A file operation such as `Read`, or a call of the helper's. */
+    kind: isForHelper ? helperCallIn(frame) : fileOperation,
     print: (data) => raw(dataFrame(data)),
-    path: fields?.path,
     wantedBytes: fields?.len,
     end: (payload) => raw(encodeFrame(isExec ? "core.exec.exited" : "core.fs.response", id, payload ?? (isExec ? { code: 0 } : { ok: true }), TERMINAL)),
     answer: (data) => raw(dataFrame(data)).then(() => request.end()),
@@ -50,19 +49,16 @@ function requestOf(frame) {
   return request;
 }
 
-const helperCallIn = ({ bytes }) => (bytes.includes("/bin/sh") ? "command" : bytes.includes("/upload") ? "upload" : "download");
+const MARKS = { "/runs": "record", "/bin/sh": "command", "/upload": "upload" };
+const helperCallIn = ({ bytes }) => Object.entries(MARKS).find(([mark]) => bytes.includes(mark))?.[1] ?? "download";
 
 /** What gets a client as far as the request that matters. `otherwise` answers that one. */
-export function pastPreliminaries(otherwise, { fileBytes = 100, logBytes } = {}) {
+export function pastPreliminaries(otherwise, { fileBytes = 100 } = {}) {
   return (request) => {
     if (request.kind === "download") return request.print(LOAN);
-    if (request.kind === "msb-adopt") return request.answer("DIRECTORY\n");
-    // Status falls back on its script when these are missing.
-    if (request.kind === "ReadLink" || request.path?.endsWith("/code")) return request.end({ ok: false, error: "No such file or directory (os error 2)" });
     if (request.kind === "OpenFile") return request.end({ ok: true, data: { Handle: 1 } });
     if (request.kind === "FStat" || request.kind === "Stat") return request.claimSize(fileBytes);
     if (request.kind === "CloseHandle") return request.end();
-    if (request.kind === "msb-watch" && logBytes) return request.answer(`${logBytes} 5 exited EXIT 0\n`);
     return otherwise(request);
   };
 }
@@ -113,7 +109,7 @@ export const meetGuests = `
     const ends = {};
     const make = async (call) => {
       // An upload then need not ask who the user is, and so is the first call too.
-      const runtime = newRuntime({ ...overrides, runStateDir: path, filesAsUser: false });
+      const runtime = newRuntime({ ...overrides, runStateDir: path + "/runs", filesAsUser: false });
       const began = Date.now();
       const end = await CALLS[call](runtime, path).then((result) => ({ result: brief(result) }), ({ name, message }) => ({ error: name + ": " + message }));
       ends[call] = { ...end, seconds: (Date.now() - began) / 1000 };

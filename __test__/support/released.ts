@@ -5,7 +5,7 @@ import { commandLine } from "../guest/original";
 import { outputOf, sha256 } from "./observe";
 import { BUSYBOX } from "./provider.mjs";
 
-const fingerprintOf = (cloudId) => sha256(`cloud:${cloudId} None`).slice(0, 32);
+export const fingerprintOf = (cloudId) => sha256(`cloud:${cloudId} None`).slice(0, 32);
 
 /** a0543bb's records hold only the files of one folder. This gives them the form of later ones. */
 export function fromFilesAlone({ cloudId, folder, runs, files }) {

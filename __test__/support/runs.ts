@@ -1,7 +1,7 @@
 import { expect, onTestFinished } from "vitest";
 import { commandLine, originalClient } from "../guest/original";
 import { eventually, outputOf } from "./observe";
-import { isLocal, sharedSandbox, unique } from "./sandboxes";
+import { isLocal, isNative, sharedSandbox, unique } from "./sandboxes";
 
 export const RESTARTED = "the sandbox restarted while it was running";
 export const PROCESS_GONE = "its process is gone and it never recorded an exit code";
@@ -62,17 +62,14 @@ export function runsIn({ runtime, handle }) {
     return (await sh(script)).split("\n").filter(Boolean);
   }
 
-  /** How many processes run the script of this name for a session. The id is not in the command, so as not to match itself. */
-  async function scriptsRunning(name, sessionId) {
-    const script = `grep -ls ${name} /dev/null $(grep -ls "/$ID" /proc/[0-9]*/cmdline /proc/[0-9]*/environ | sed s/environ/cmdline/ | sort -u) | grep -v /$$/ | wc -l`;
-    return Number(await sh(script, { env: { ID: sessionId } }));
-  }
+  /** How many processes have a session's record open, other than its command. */
+  const aides = async (sessionId) => Number(await sh(`for p in /proc/[0-9]*; do ls -l $p/fd/ | grep -q "/$ID" && echo; done 2>/dev/null | wc -l`, { env: { ID: sessionId } }));
 
-  /** How many processes are waiting for runs. */
-  const watchers = async () => Number(await sh("grep -lsE 'msb-(event[s]|watc[h])' /proc/[0-9]*/cmdline | wc -l"));
+  /** How many files the helpers watch, or with an injected SDK how many processes poll. */
+  const watchers = async () => Number(await sh(isNative ? "cat /proc/[0-9]*/fdinfo/* 2>/dev/null | grep -c '^inotify'; :" : "grep -ls 'msb-watc[h]' /proc/[0-9]*/cmdline | wc -l"));
 
   const original = originalClient((argv) => sh(commandLine(argv)));
-  return { runtime, handle, sh, submit, finish, gate, alive, scriptsRunning, watchers, original };
+  return { runtime, handle, sh, submit, finish, gate, alive, aides, watchers, original };
 }
 
 export const sharedRuns = async (image?) => runsIn(await sharedSandbox(image));

@@ -1,8 +1,9 @@
 //! Run-directory names and egress rules lead back to what they were made from, and to nothing else.
 #![no_main]
 
+use guest_protocol::percent::encode;
 use relay_fuzz::egress::Destination;
-use relay_fuzz::guest::session::{directory_name, encode, id_of, is_hashed};
+use relay_fuzz::guest::session::{directory_name, id_of, is_hashed};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let name = directory_name(text);

@@ -1,13 +1,10 @@
 //! Whatever a guest answers, no parser panics or finds a result that the answer does not hold.
 #![no_main]
 
+use guest_protocol::record::MAX_SAFE_INTEGER;
+use guest_protocol::run::{Admission, LogFile, Status};
 use relay_fuzz::error::summary;
-use relay_fuzz::guest::folder;
-use relay_fuzz::guest::lease;
-use relay_fuzz::guest::session::directory_name;
-use relay_fuzz::guest::verdict::{self, Admission, LogFile, Status, WriteAnswer};
-
-const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+use relay_fuzz::verdict;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let answer = String::from_utf8_lossy(bytes);
@@ -21,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
     match verdict::admission(&answer) {
         Some(Admission::Admitted(pid)) => assert!(line.starts_with("ADMITTED ") && !pid.is_empty()),
-        Some(Admission::Claimed(pid)) => assert!(line.starts_with("CLAIMED ") && !pid.is_empty()),
+        Some(Admission::Adopted(pid)) => assert!(line.starts_with("CLAIMED ") && !pid.is_empty()),
         _ => {}
     }
     verdict::status(&answer).into_iter().for_each(check_status);
@@ -32,23 +29,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(runs) = verdict::listing(&answer) {
         assert_eq!(line.lines().last(), Some("END"));
         for run in runs {
-            let is_listed = |id: String| line.contains(&format!("{} ", directory_name(&id)));
-            assert!(run.session_id.is_none_or(is_listed));
+            assert!(line.contains(&format!("{} {} ", run.name, run.id)));
             check_status(run.state.status);
         }
-    }
-    if let Some(lease::Answer::Held { token, .. }) = lease::parse_answer(&answer) {
-        assert!(line.starts_with("HELD ") && is_stated(token));
-    }
-    if verdict::write(&answer) == Some(WriteAnswer::Written) {
-        assert_eq!(line, "WRITTEN");
     }
     if let Some(dumped) = verdict::hex_dump(&answer) {
         let digits = bytes.iter().filter(|byte| byte.is_ascii_hexdigit());
         assert_eq!(dumped.len() * 2, digits.count());
-    }
-    if let Some((_, entries)) = folder::parse_survey(bytes) {
-        assert!(bytes.ends_with(b"end\n") && entries.len() <= answer.matches("//\n").count());
     }
     assert!(summary(&answer).encode_utf16().count() <= 201);
 });

@@ -12,3 +12,5 @@ pub mod guest;
 pub mod splitter;
 #[path = "../../src/text.rs"]
 pub mod text;
+#[path = "../../src/provider/injected/shell/verdict.rs"]
+pub mod verdict;

@@ -2,8 +2,31 @@
 
 use std::collections::HashMap;
 
-use super::calls::{Argv, argv};
-use super::script::script;
+pub type Argv = Vec<String>;
+
+fn argv(script: &str, name: &str, args: &[&str]) -> Argv {
+    (["-c", script, name].iter().chain(args))
+        .map(|&arg| arg.to_owned())
+        .collect()
+}
+
+/// Prints the path of the agent's one descriptor of this file.
+pub fn find_open_file(path: &str) -> Argv {
+    argv(include_str!("scripts/chunk.sh"), "msb-chunk", &[path])
+}
+
+/// Reads or writes, in gzip's format, the chunk with this index.
+pub fn chunk(path: &str, descriptor: &str, is_write: bool, chunk_bytes: usize, index: u64) -> Argv {
+    let action = if is_write { "write" } else { "read" };
+    let args = [
+        path,
+        descriptor,
+        action,
+        &chunk_bytes.to_string(),
+        &index.to_string(),
+    ];
+    argv(include_str!("scripts/chunk.sh"), "msb-chunk", &args)
+}
 
 pub const TYPE_BITS: u32 = 0o170_000;
 pub const FILE: u32 = 0o100_000;
@@ -14,7 +37,7 @@ pub const LINK: u32 = 0o120_000;
 pub type Time = (i64, u32);
 
 /// `SECONDS DATE TIME.NANOSECONDS ZONE`. busybox prints a time before 1970 without its sign.
-pub(super) fn parse_time(text: &str) -> Option<Time> {
+fn parse_time(text: &str) -> Option<Time> {
     let (seconds, date) = text.split_once(' ')?;
     let unsigned = || seconds.parse().map(u64::cast_signed);
     let nanoseconds = date.split_once('.').and_then(|(_, rest)| rest.get(..9));
@@ -25,7 +48,11 @@ pub(super) fn parse_time(text: &str) -> Option<Time> {
 }
 
 fn call(name: &str, folder: &str, rest: impl IntoIterator<Item = String>) -> Argv {
-    let mut call = argv(script!("folder.sh"), "msb-folder", &[name, folder]);
+    let mut call = argv(
+        include_str!("scripts/folder.sh"),
+        "msb-folder",
+        &[name, folder],
+    );
     call.extend(rest);
     call
 }

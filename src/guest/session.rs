@@ -1,41 +1,12 @@
 //! From a session id to the name of its run directory, and back.
 
-use std::fmt::Write;
-
+use guest_protocol::percent::{decode, encode};
 use sha2::{Digest, Sha256};
 
 const MAX_PLAIN_BYTES: usize = 120;
 
 /// Encoded, this much still fits in one argument of the admit script.
 pub const MAX_ID_BYTES: usize = 40_000;
-
-/// Percent-encodes all but `A-Z a-z 0-9 _ -`. With no `.` left, names that hold one are free for
-/// hashes and for the scripts' own use.
-pub fn encode(id: &str) -> String {
-    let mut encoded = String::with_capacity(id.len());
-    for byte in id.bytes() {
-        if byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-') {
-            encoded.push(char::from(byte));
-        } else {
-            let _ = write!(encoded, "%{byte:02X}");
-        }
-    }
-    encoded
-}
-
-/// `None` unless `encode` gives exactly this text.
-pub(super) fn decode(encoded: &str) -> Option<String> {
-    let mut parts = encoded.split('%');
-    let mut bytes = parts.next()?.as_bytes().to_vec();
-    for part in parts {
-        let (digits, rest) = part.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(digits, 16).ok()?);
-        bytes.extend(rest.bytes());
-    }
-    String::from_utf8(bytes)
-        .ok()
-        .filter(|id| encode(id) == encoded)
-}
 
 pub fn directory_name(id: &str) -> String {
     let encoded = encode(id);

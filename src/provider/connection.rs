@@ -1,22 +1,17 @@
 //! A connection to one sandbox, and the commands that run over it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use parking_lot::Mutex;
+use guest_protocol::{Reply, record};
 use tokio::sync::{OnceCell, Semaphore, mpsc};
 
 use super::helper::Helper;
-use super::{FileSystem, Identity, Owner, Pairs, needs_native};
+use super::{AnySupervisor, FileSystem, Identity, Owner, Pairs, Surroundings, needs_native};
 use crate::budget::Budget;
-use crate::error::Result;
-
-/// The most that [`ExecRequest::stdin`] may hold for a script that might not read it. The agent
-/// stalls every client while a write to stdin blocks, so this much must fit in the pipe unread.
-pub const MAX_INLINE_STDIN_BYTES: usize = 16 * 1024;
+use crate::error::{Result, summary};
 
 /// How long a script waits for the guest to have a descriptor or a process to spare.
 pub const TURN_TIMEOUT: Duration = Duration::from_secs(300);
@@ -36,9 +31,15 @@ pub trait Connection: Send + Sync {
 
     fn files(&self) -> &dyn FileSystem;
 
+    fn supervisor(self: Arc<Self>, surroundings: Surroundings) -> AnySupervisor;
+
     /// Starts the helper in the guest, unless it is running.
     async fn helper(&self) -> Result<Arc<Helper>> {
         Err(needs_native("spawn"))
+    }
+
+    async fn about_records(&self, call: record::Call) -> Result<Reply<record::Answer>> {
+        self.helper().await?.about_records(call).await
     }
 
     /// Of `user`, or else of the user who runs the sandbox's commands.
@@ -63,11 +64,6 @@ pub trait Connection: Send + Sync {
     fn hold(&self) -> Option<Hold> {
         None
     }
-
-    /// How long a script may wait for news before it answers, which shows that the peer lives.
-    fn longest_wait(&self) -> Duration {
-        Duration::from_secs(60)
-    }
 }
 
 /// While one exists, neither the connection nor its sandbox counts as idle.
@@ -78,12 +74,8 @@ pub type Hold = Box<dyn Send + Sync>;
 pub struct Agent {
     /// Hex digits that name this sandbox through restarts, and no copy of it.
     pub fingerprint: String,
-    /// Set once the folder for durable runs is ready.
-    pub state_dir: OnceCell<()>,
     /// Who runs commands.
     pub user: OnceCell<Owner>,
-    /// The owners of run directories that belong to another user.
-    pub record_owners: Mutex<HashMap<String, String>>,
     /// Calls of `runtime.fs`, of which a tool may make thousands at once.
     pub file_calls: Turns<32>,
 }
@@ -133,9 +125,11 @@ pub struct ExecRequest {
     pub user: Option<String>,
     /// From [`new_tag`]. Every process that the command starts inherits it.
     pub tag: Option<u64>,
+    /// What a command's shell finds at [`script_path`](guest_protocol::process::script_path).
+    pub script: Option<String>,
     /// Followed by end of file, unless there is more `input`. Unset, a command's stdin is /dev/null.
     pub stdin: Option<Bytes>,
-    /// What a script is sent while it runs. The sender must not outrun it: see `runtime/feed.rs`.
+    /// What a script is sent while it runs.
     pub input: Option<Inputs>,
     /// Whether output that is cut may start in the middle of a character.
     pub is_binary: bool,
@@ -164,10 +158,17 @@ pub struct ExecOutput {
     pub stderr: Vec<u8>,
     /// Whether the start of either stream was dropped.
     pub truncated: bool,
-    /// Whether the streams have been through a lossy decoding, as an injected SDK's have.
-    pub is_decoded: bool,
-    /// Whether a signal is known to have ended it.
-    pub was_signalled: bool,
+}
+
+impl ExecOutput {
+    /// What a script that failed had to say.
+    pub fn complaint(&self) -> String {
+        let said = match self.stderr.trim_ascii() {
+            [] => &self.stdout,
+            _ => &self.stderr,
+        };
+        summary(&String::from_utf8_lossy(said))
+    }
 }
 
 /// What a command inherits from its sandbox.

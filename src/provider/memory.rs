@@ -2,21 +2,22 @@
 //! slow, refused, carried out with its reply lost, or answered with nonsense.
 
 mod client;
-mod lease;
 mod vm;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+use guest_protocol::record::{Answer, Call};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 pub use client::{CREATE_WINDOW, Client};
-pub use vm::{Vm, exit_code_of, log_of};
+pub use vm::{Run, Vm, exit_code_of, log_of};
 
 use super::{Connection, Pairs};
-use crate::error::{Error, SdkClass};
+use crate::error::{Error, Result, SdkClass};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -47,7 +48,8 @@ pub enum Fault {
     ReplyLost,
     /// A create whose reply is lost, and which takes effect this much later.
     LandsAfter(Duration),
-    /// The number picks one of the ways to spoil a page or a command's result.
+    /// The number picks one of the ways to spoil a page or a command's result, or how many steps the
+    /// helper takes before it dies.
     Garbled(u8),
 }
 
@@ -82,6 +84,9 @@ pub struct Effect {
     pub at: Instant,
 }
 
+/// Answers the calls about records, in place of each sandbox's own.
+pub type StandIn = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<Answer>> + Send + Sync>;
+
 #[derive(Default)]
 pub struct Backend {
     state: Mutex<State>,
@@ -101,8 +106,7 @@ pub struct State {
     pub lacks_kill: bool,
     /// Decides the fates that have not been planned.
     pub weather: Option<Box<dyn FnMut(Op) -> Fate + Send>>,
-    /// Answers commands and file calls in place of each sandbox's own model.
-    pub stand_in: Option<Arc<dyn Connection>>,
+    pub stand_in: Option<StandIn>,
     planned: VecDeque<(Op, Fate)>,
     connections: Vec<Weak<dyn Connection>>,
 }

@@ -8,6 +8,7 @@ pub mod injected;
 pub mod memory;
 pub mod native;
 mod spec;
+mod supervisor;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use futures::future::BoxFuture;
 pub use connection::*;
 pub use file_system::*;
 pub use spec::*;
+pub use supervisor::*;
 
 use crate::budget::Budget;
 use crate::data::ToJs;

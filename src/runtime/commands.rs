@@ -5,16 +5,27 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::connections::Connections;
-use super::staging::{MAX_ARGUMENT_BYTES, Staged, check_command_size, stage};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::provider::{ExecOutput, ExecRequest, OnOutput, Pairs, Role, new_tag};
+use crate::provider::{ExecOutput, ExecRequest, OnOutput, Pairs, new_tag};
 use crate::text::{keep_tail, lossy};
 
 const DEFAULT_OUTPUT_BYTES: usize = 64 << 20;
 /// Two streams of this size, joined, still fit in a JavaScript string.
 pub const MAX_OUTPUT_BYTES: usize = 255 << 20;
 pub const MAX_STDIN_BYTES: usize = 256 << 20;
+const MAX_COMMAND_BYTES: usize = 8 << 20;
+
+pub(super) fn check_command_size(command: &str) -> Result<()> {
+    if command.len() > MAX_COMMAND_BYTES {
+        return Err(Error::TooLarge {
+            field: "command".to_owned(),
+            bytes: command.len(),
+            limit_bytes: MAX_COMMAND_BYTES,
+        });
+    }
+    Ok(())
+}
 
 #[derive(Default)]
 pub struct Command {
@@ -90,39 +101,27 @@ impl Commands {
             context.provider.require_agent(feature)?;
         }
         let connection = connections.connect(name).await?;
-
-        // A staged command is removed by the shell that has it open, before it runs.
-        let (mut text, mut staged) = (command.text, None);
-        if text.len() > MAX_ARGUMENT_BYTES {
-            let script = |removal: &str| format!("{removal}\n{text}").into();
-            let file = stage(connections, &connection, &command.user, script).await?;
-            text = format!(". {}", file.path());
-            staged = Some(file);
-        }
-
         let max_output_bytes = command
             .max_output_bytes
             .or(context.settings.max_output_bytes);
         let tag = new_tag();
         let request = ExecRequest {
-            program: context.settings.shell.clone(),
-            args: vec!["-c".to_owned(), text],
             cwd: command.cwd,
             env: command.env,
             user: command.user,
             is_binary,
             timeout: command.timeout,
-            role: Role::Command,
             tag: Some(tag),
             stdin: command.stdin,
             max_output_bytes: Some(max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES)),
             on_output: command.on_output.map(|(_, on_output)| on_output),
             ..ExecRequest::default()
         };
-        let outcome = connection.exec(request).await;
-        let output = outcome.inspect_err(|error| connections.sweep_after(error, name, tag))?;
-        staged.into_iter().for_each(Staged::forget);
-        Ok(output)
+        let outcome = context
+            .supervisor(connection)
+            .exec(command.text, request)
+            .await;
+        outcome.inspect_err(|error| connections.sweep_after(error, name, tag))
     }
 }
 

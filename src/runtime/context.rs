@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use guest_protocol::run::DEFAULT_STATE_DIR;
 use tokio_util::sync::CancellationToken;
 
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::provider::{Machine, Provider, Source, Spawner};
-
-pub const DEFAULT_RUN_STATE_DIR: &str = "/tmp/microsandbox-run";
+use crate::provider::{
+    AnySupervisor, Connection, Machine, Provider, Source, Spawner, Surroundings,
+};
 
 pub struct Settings {
     /// Bad launch options fail launches alone, so that a runtime which only looks up still works.
@@ -37,7 +38,7 @@ impl Settings {
             home_dir: None,
             replace_existing: false,
             name_prefix: String::new(),
-            run_state_dir: DEFAULT_RUN_STATE_DIR.to_owned(),
+            run_state_dir: DEFAULT_STATE_DIR.to_owned(),
             shell: "/bin/sh".to_owned(),
             connect_timeout: Budget::from_ms(10_000.0),
             lookup_timeout: Budget::from_ms(10_000.0),
@@ -59,6 +60,14 @@ pub struct Context {
 }
 
 impl Context {
+    pub fn supervisor(&self, connection: Arc<dyn Connection>) -> AnySupervisor {
+        connection.supervisor(Surroundings {
+            state_dir: self.settings.run_state_dir.clone(),
+            shell: self.settings.shell.clone(),
+            spawn: self.spawn.clone(),
+        })
+    }
+
     pub fn check_open(&self) -> Result<()> {
         if self.closed.is_cancelled() {
             return Err(Error::Closed);

@@ -4,7 +4,6 @@
 pub mod commands;
 mod connections;
 mod context;
-mod feed;
 pub mod files;
 pub mod leases;
 mod ownership;
@@ -16,7 +15,6 @@ mod running;
 pub mod runs;
 pub mod sandboxes;
 mod scripts;
-mod staging;
 mod task;
 #[cfg(test)]
 mod tests;

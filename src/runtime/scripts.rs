@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::context::Context;
-use crate::error::{Error, SdkClass, summary};
-use crate::guest::calls::Argv;
+use crate::error::{Error, SdkClass};
+use crate::guest::folder::Argv;
 use crate::provider::{ExecOutput, ExecRequest, Role};
 
 /// How long a script of ours that does little may take.
@@ -13,21 +12,6 @@ pub(super) const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) fn answer(output: &ExecOutput) -> Cow<'_, str> {
     String::from_utf8_lossy(&output.stdout)
-}
-
-/// What a script that failed had to say.
-pub(super) fn error_output(output: &ExecOutput) -> String {
-    let said = if output.stderr.trim_ascii().is_empty() {
-        &output.stdout
-    } else {
-        &output.stderr
-    };
-    summary(&String::from_utf8_lossy(said))
-}
-
-/// Whether the guest could not start the program, so that nothing ran.
-pub(super) fn never_started(error: &Error) -> bool {
-    matches!(error, Error::Sdk { class, .. } if [SdkClass::GENERIC, SdkClass::CWD_NOT_FOUND].contains(class))
 }
 
 /// For a script of ours that could not do its work. `what` says what came of that.
@@ -42,7 +26,7 @@ pub(super) fn helper_failed(what: &str, output: &ExecOutput) -> Error {
     } else {
         SdkClass::HELPER_FAILED
     };
-    class.error(format!("{what}: {}", error_output(output)))
+    class.error(format!("{what}: {}", output.complaint()))
 }
 
 /// A script about files, whose tools' messages and dates can be read whatever the sandbox's locale.
@@ -56,29 +40,5 @@ pub(super) fn file_script(args: Argv, user: Option<String>) -> ExecRequest {
         user,
         script_timeout: Some(SCRIPT_TIMEOUT),
         ..ExecRequest::as_root(args)
-    }
-}
-
-impl Context {
-    /// It runs in `/`, since a command may have removed the workdir.
-    pub(super) fn script(&self, args: Argv) -> ExecRequest {
-        ExecRequest {
-            role: Role::Script,
-            program: self.settings.shell.clone(),
-            args,
-            cwd: Some("/".to_owned()),
-            script_timeout: Some(SCRIPT_TIMEOUT),
-            ..ExecRequest::default()
-        }
-    }
-
-    /// A script about runs. A relative `runStateDir` lies in the workdir, and so does need it.
-    pub(super) fn run_record_script(&self, args: Argv) -> ExecRequest {
-        let mut request = self.script(args);
-        let folder = &self.settings.run_state_dir;
-        if !folder.is_empty() && !folder.starts_with('/') {
-            request.cwd = None;
-        }
-        request
     }
 }

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
+use guest_protocol::run::Loss;
 use tokio::time::Instant;
 
 use super::logs::{SECRET, check_text};
@@ -13,8 +14,7 @@ use super::world::{Host, NAMES, World, pool_label};
 use crate::budget::Budget;
 use crate::egress::Secret;
 use crate::error::{Error, Result, SdkClass};
-use crate::guest::verdict::lost;
-use crate::provider::memory::{Vm, exit_code_of, log_of, pause};
+use crate::provider::memory::{Run, Vm, exit_code_of, log_of, pause};
 use crate::provider::{Entry, Pairs, RegistryAuth};
 use crate::runtime::commands::Command;
 use crate::runtime::runs::{Message, RunRef, Submission};
@@ -261,13 +261,18 @@ impl Call<'_> {
         };
         let before = self.vms(|_, vm| vm.executed.contains(&command) && self.world.is_native);
         let outcome = self.host.runtime.runs.submit(self.name, submission).await;
+        let is_ours = |run: &Run| run.command.starts_with(&session);
+        // A crash may leave a claim with nothing in it, which the next submission completes as lost.
+        let is_cut = |run: &Run| is_ours(run) && !run.was_started;
         let is_true = |id, vm: &Vm| match &outcome {
             Ok(submitted) => {
-                let run = vm.runs.get(submitted.command_id.parse::<usize>().unwrap());
-                run.is_some_and(|run| run.command == command)
+                let is_it = |run: &Run| run.pid.to_string() == submitted.command_id;
+                (vm.runs.iter()).any(|run| (is_it(run) && run.command == command) || is_cut(run))
                     && (submitted.reconciled.0 || !before.contains(&id))
             }
-            _ => (vm.executed.iter()).any(|text| text.starts_with(&session) && *text != command),
+            _ => {
+                (vm.runs.iter()).any(|run| (is_ours(run) && run.command != command) || is_cut(run))
+            }
         };
         if matches!(outcome, Ok(_) | Err(Error::SessionConflict { .. })) {
             assert!(!self.vms(is_true).is_empty(), "promise 2: {outcome:?}");
@@ -379,7 +384,8 @@ impl Call<'_> {
         let is_ours = |command: &str| command.starts_with(&run.session_id);
         // A call may reach the name's present holder or a later one.
         let earlier = self.vms(|_, vm| vm.is_removed);
-        let recorded = self.vms(|_, vm| vm.runs.iter().any(|run| is_ours(&run.command)));
+        let recorded =
+            self.vms(|_, vm| (vm.runs.iter()).any(|run| run.was_started && is_ours(&run.command)));
         let outcome = if self.action == Action::Status {
             runtime.runs.status(&run).await.map(|code| (code, None))
         } else {
@@ -394,12 +400,12 @@ impl Call<'_> {
                     let is_whole = log.as_ref().is_none_or(|log| *log == log_of(&run.command));
                     run.has_ended() && *code == exit_code_of(&run.command) && is_whole
                 }),
-                Err(Error::RunLost { reason, .. }) if *reason == lost::MISSING => {
+                Err(Error::RunLost { reason, .. }) if *reason == Loss::Missing.reason() => {
                     !recorded.contains(&id) || runs.any(|run| run.is_wiped)
                 }
-                Err(Error::RunLost { .. }) => {
-                    runs.any(|run| run.is_pid_reused || (vm.boot > 0 && !run.has_ended()))
-                }
+                Err(Error::RunLost { .. }) => runs.any(|run| {
+                    run.is_pid_reused || !run.was_started || (vm.boot > 0 && !run.has_ended())
+                }),
                 Err(_) => true,
             }
         };

@@ -43,7 +43,7 @@ impl Dice {
         let fault = is_faulty.then(|| match self.below(if is_create { 4 } else { 3 }) {
             0 => self.pick(&[Fault::outage(), Fault::misleading()]),
             1 => Fault::ReplyLost,
-            2 => Fault::Garbled(self.pick(&[0, 1, 2, 3, 4, 5])),
+            2 => Fault::Garbled(self.below(36).try_into().unwrap()),
             _ => Fault::LandsAfter(Duration::from_millis(
                 self.pick(&[5, 400, 30_000, 94_999, 120_000]),
             )),

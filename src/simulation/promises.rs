@@ -45,7 +45,7 @@ impl World {
         let mut plain = BTreeSet::new();
         for vm in &host.backend.state().vms {
             let mut sessions = BTreeSet::new();
-            for run in &vm.runs {
+            for run in vm.runs.iter().filter(|run| run.was_started) {
                 let session = run.command.split(' ').next();
                 assert!(sessions.insert(session), "promise 1: {session:?} ran twice");
                 // An injected SDK keeps its records on the tmpfs, which a restart empties.

@@ -33,8 +33,12 @@ impl Descriptor {
     /// # Cancel safety
     /// Dropping this loses nothing.
     pub async fn read(&self, max_bytes: usize) -> io::Result<Vec<u8>> {
-        let read = |_: &OwnedFd| self.read_now(max_bytes);
-        self.0.async_io(Interest::READABLE, read).await
+        self.when_readable(|| self.read_now(max_bytes)).await
+    }
+
+    /// Calls `read` again whenever there is more to read, for as long as it would block.
+    pub async fn when_readable<T>(&self, mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        self.0.async_io(Interest::READABLE, |_| read()).await
     }
 
     pub fn read_now(&self, max_bytes: usize) -> io::Result<Vec<u8>> {

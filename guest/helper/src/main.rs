@@ -1,10 +1,12 @@
 //! The helper in a guest. The agent starts one for each connection of a host, and it serves that
-//! host's commands, sockets and file calls until the connection ends.
+//! host's commands, sockets, files, runs and leases until the connection ends.
 
 mod carrier;
 mod descriptor;
 mod fs;
 mod process;
+mod records;
+mod run;
 mod socket;
 mod startup;
 mod user;
@@ -20,17 +22,22 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use self::records::state_dir::Site;
+use self::run::supervisor::SUPERVISE;
+
 /// The host refuses a larger request before it sends one.
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const MAX_MESSAGE_BYTES: usize = 20 << 20;
 /// An open file stream has a thread.
 const MAX_THREADS: usize = 4096;
 /// Unset, it would follow the sandbox's `RUST_MIN_STACK`.
 const STACK_BYTES: usize = 2 << 20;
 
 fn main() -> ExitCode {
-    let outcome = match std::env::args().nth(1).as_deref() {
-        Some(SERVE) if geteuid().is_root() => serve(),
-        Some(DESCRIBE) => describe(),
+    let args = Vec::from_iter(std::env::args().skip(1));
+    let outcome = match Vec::from_iter(args.iter().map(String::as_str))[..] {
+        [SERVE, fingerprint] if geteuid().is_root() => serve(fingerprint.to_owned().leak()),
+        [SUPERVISE] if geteuid().is_root() => run::supervisor::main(),
+        [DESCRIBE] => describe(),
         _ => Err(io::Error::other("only @agent-relay/microsandbox runs this")),
     };
     if let Err(error) = outcome {
@@ -47,8 +54,9 @@ fn describe() -> io::Result<()> {
     io::stdout().write_all(&[ids.as_bytes(), cwd.as_os_str().as_bytes()].concat())
 }
 
-fn serve() -> io::Result<()> {
+fn serve(fingerprint: &'static str) -> io::Result<()> {
     let anchor = startup::prepare()?;
+    records::inherited::remove(fingerprint);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(MAX_THREADS)
@@ -61,7 +69,7 @@ fn serve() -> io::Result<()> {
         let on_call = move |streams| {
             let under_way = under_way.clone();
             tokio::spawn(async move {
-                answer(streams).await;
+                answer(fingerprint, streams).await;
                 drop(under_way);
             });
         };
@@ -76,7 +84,7 @@ fn serve() -> io::Result<()> {
     })
 }
 
-async fn answer(streams: Vec<Stream>) -> Option<()> {
+async fn answer(fingerprint: &'static str, streams: Vec<Stream>) -> Option<()> {
     let mut streams = streams.into_iter();
     let mut first = streams.next()?;
     match first.receiver.receive(MAX_MESSAGE_BYTES).await.ok()?? {
@@ -97,6 +105,15 @@ async fn answer(streams: Vec<Stream>) -> Option<()> {
         }
         Request::File { actor, call } => {
             (spawn_blocking(move || fs::run(&actor, call, first)).await).ok()?;
+        }
+        Request::Record { defaults, call } => {
+            let site = Site {
+                fingerprint,
+                defaults,
+                chosen: call.state_dir,
+            };
+            let answer = records::answer(site, call.action, &first.sender).await?;
+            reply(&first.sender, &answer);
         }
     }
     Some(())

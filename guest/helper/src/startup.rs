@@ -57,16 +57,27 @@ pub fn prepare() -> io::Result<Anchor> {
 
 /// What the helper inherited by accident, its children would inherit too.
 fn forget_inheritance() {
-    // SAFETY: nothing owns a descriptor above 2 yet, no handler is installed, and the set is
-    // initialised before it is used.
+    // SAFETY: nothing owns a descriptor above 2 yet, and no handler is installed.
     unsafe {
         libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
         for signal in (1..32).filter(|signal| *signal != libc::SIGPIPE) {
             libc::signal(signal, libc::SIG_DFL);
         }
-        let mut none = std::mem::zeroed();
-        libc::sigemptyset(&raw mut none);
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
+    }
+    set_signal_mask(false);
+}
+
+/// Blocks every signal, or none, and gives that set.
+pub fn set_signal_mask(blocks_all: bool) -> libc::sigset_t {
+    // SAFETY: the set is initialised before it is used.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        match blocks_all {
+            true => libc::sigfillset(&raw mut set),
+            false => libc::sigemptyset(&raw mut set),
+        };
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const set, std::ptr::null_mut());
+        set
     }
 }
 

@@ -7,7 +7,11 @@
 pub mod channel;
 pub mod fs;
 pub mod in_flight;
+pub mod lease;
+pub mod percent;
 pub mod process;
+pub mod record;
+pub mod run;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,10 +19,12 @@ use serde::{Deserialize, Serialize};
 /// rest of the channel there, after a little-endian `u64` that says how much of it went to stdout.
 pub type Token = [u8; 16];
 
-/// The argument with which the helper serves a channel. It must run as root.
-pub const SERVE: &str = "serve";
-/// The argument with which it prints `UID:GID`, a line break and its working directory.
-pub const DESCRIBE: &str = "describe";
+// The helper's arguments are no words, which a `pkill -f` in the guest might be given.
+
+/// With this and the sandbox's fingerprint, the helper serves a channel. It must run as root.
+pub const SERVE: &str = "-s";
+/// With this it prints `UID:GID`, a line break and its working directory.
+pub const DESCRIBE: &str = "-d";
 
 /// The helper has read no request before it writes this.
 pub struct Greeting {
@@ -68,6 +74,10 @@ pub enum Request {
         actor: fs::Actor,
         call: fs::Call,
     },
+    Record {
+        defaults: record::Defaults,
+        call: record::Call,
+    },
 }
 
 pub type Reply<T> = Result<T, Failure>;
@@ -82,6 +92,10 @@ pub enum Failure {
     UnknownGroup,
     /// A process could not enter its working directory.
     Cwd(Errno),
+    /// A run's shell could not be started.
+    Shell(Errno),
+    /// The record of the lease is in no form that a release has written.
+    DamagedLease,
     /// The file is a FIFO, and opening it would wait for a peer.
     Fifo,
     /// A link of this user leads to a place which that user could not reach.

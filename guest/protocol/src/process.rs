@@ -7,6 +7,14 @@ use serde::{Deserialize, Serialize};
 /// session, its streams and its parent.
 pub const TAGS: std::ops::Range<u64> = 1 << 52..1 << 53;
 
+/// The kernel's limit on one argument.
+pub const MAX_ARGUMENT_BYTES: usize = 131_071;
+
+/// Where a process finds its [`Spawn::script`]. The folder is in memory, and only root can write to it.
+pub fn script_path(tag: u64) -> String {
+    format!("/dev/.msb-script-{tag}")
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Spawn {
     /// A name without a slash is looked for in the process's own `PATH`.
@@ -18,6 +26,8 @@ pub struct Spawn {
     pub user: String,
     pub tag: u64,
     pub stdio: Stdio,
+    /// A command that is too long for an argument. Until the call ends, the user can read it in a file.
+    pub script: Option<String>,
     /// Whether to send [`Event::Started`], which costs a short command a frame.
     pub reports_start: bool,
 }

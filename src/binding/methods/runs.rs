@@ -5,14 +5,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use chrono::{DateTime, SecondsFormat};
 use futures::{Stream, TryFutureExt, TryStreamExt};
+use guest_protocol::run::{Ending, Log, Status};
 
 use super::commands::ExecResult;
 use super::prelude::*;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
-use crate::guest::calls::Log;
-use crate::guest::verdict::{Ending, ListedRun, Status};
-use crate::runtime::runs::{Chunk, Message, Outcome, Reading, RunRef, Submission, Submitted};
+use crate::runtime::runs::{
+    Chunk, ListedRun, Message, Outcome, Reading, RunRef, Submission, Submitted,
+};
 use crate::text::lossy;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(2);
@@ -311,8 +312,8 @@ impl OutputOptions {
 
 impl From<ListedRun> for RunInfo {
     fn from(run: ListedRun) -> Self {
-        let (state, exit_code) = match run.state.status {
-            Status::Exited(code) => (run.state.ending.word(), Some(code)),
+        let (state, exit_code) = match run.status {
+            Status::Exited(code) => (run.ending.word(), Some(code)),
             Status::Lost(_) => ("lost", None),
             // A listing with an unknown state has already failed.
             Status::Running | Status::Unknown(_) => ("running", None),
@@ -322,7 +323,7 @@ impl From<ListedRun> for RunInfo {
         };
         Self {
             session_id: OrNull(run.session_id),
-            command_id: run.state.command_id,
+            command_id: run.command_id,
             state,
             exit_code: OrNull(exit_code),
             started_at: OrNull(run.started.map(iso)),

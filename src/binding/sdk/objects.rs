@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{FutureExt, TryFutureExt};
@@ -11,11 +10,12 @@ use super::requests::{self, HaltMethod};
 use super::{Kept, Request, Requests};
 use crate::budget::Budget;
 use crate::error::Result;
-use crate::guest::calls;
 use crate::provider::injected::SdkCall;
+use crate::provider::injected::shell::ShellSupervisor;
+use crate::provider::{AnySupervisor, Surroundings};
 use crate::provider::{
-    BundleFile, Connection, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Role,
-    Sandbox, parent_of,
+    BundleFile, Connection, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Sandbox,
+    parent_of,
 };
 
 /// The SDK takes its milliseconds as 32 bits, and would wrap a larger number.
@@ -93,14 +93,12 @@ impl JsConnection {
 #[async_trait]
 impl Connection for JsConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
-        // Doubles of an SDK expect the original's calls exactly.
-        let is_fixed = request.role == Role::Script && calls::is_original(&request.args);
         let timeout_ms = request.timeout.map(|timeout| timeout.ms);
         let asked = self.requests.ask(requests::Exec {
             target: self.kept.id,
             program: request.program,
             args: request.args,
-            cwd: request.cwd.filter(|_| !is_fixed),
+            cwd: request.cwd,
             env: request.env,
             timeout_ms: timeout_ms.filter(|ms| *ms <= LONGEST_SDK_MS),
         });
@@ -110,7 +108,6 @@ impl Connection for JsConnection {
             code: (reply.code.ok()).and_then(|code| (code + 0.0).to_string().parse().ok()),
             stdout: reply.stdout.unwrap_or_default().into(),
             stderr: reply.stderr.unwrap_or_default().into(),
-            is_decoded: true,
             ..ExecOutput::default()
         })
     }
@@ -119,9 +116,11 @@ impl Connection for JsConnection {
         self
     }
 
-    /// The SDK cannot cancel a request, and makes other calls on the sandbox wait behind it.
-    fn longest_wait(&self) -> Duration {
-        Duration::from_millis(400)
+    fn supervisor(self: Arc<Self>, surroundings: Surroundings) -> AnySupervisor {
+        Arc::new(ShellSupervisor {
+            connection: self,
+            surroundings,
+        })
     }
 }
 

@@ -248,6 +248,6 @@ fn file_error(actor: &Actor, path: &str, failure: &Failure) -> Error {
         (Failure::UnknownUser | Failure::UnknownGroup, Actor::User(user)) => {
             unknown_user(user, failure)
         }
-        (Failure::UnknownUser | Failure::UnknownGroup, Actor::Transfer) => os_error(path, "EIO"),
+        _ => os_error(path, "EIO"),
     }
 }

@@ -2,7 +2,9 @@
 
 mod files;
 mod process;
+pub mod records;
 mod socket;
+mod supervisor;
 
 use std::sync::Arc;
 
@@ -12,8 +14,9 @@ use guest_protocol::{Errno, Failure, Reply, Request};
 use serde::de::DeserializeOwned;
 
 pub use self::files::{FileReader, FileWriter};
-pub use self::process::{Events, Output, Process, ProcessInput, Program, Screen};
+pub use self::process::{Events, Output, Process, ProcessInput, Program, Screen, shell_refusal};
 pub use self::socket::Socket;
+pub use self::supervisor::HelperSupervisor;
 
 use super::{Owner, REQUEST_TIMEOUT};
 use crate::budget::within;
@@ -117,9 +120,13 @@ impl Helper {
         match broken {
             Broken::Closed => self.0.lost(),
             Broken::Peer(_) => protocol_error("the helper gave a call up without an answer"),
-            Broken::Malformed => protocol_error("the helper's answer is unexpected or malformed"),
+            Broken::Malformed => unfitting(),
         }
     }
+}
+
+pub fn unfitting() -> Error {
+    protocol_error("the helper's answer is unexpected or malformed")
 }
 
 fn check_size(field: &str, bytes: usize) -> Result<()> {

@@ -22,6 +22,7 @@ pub struct Program {
     pub user: Option<String>,
     pub tag: u64,
     pub stdio: Stdio,
+    pub script: Option<String>,
     /// Whether [`Events::started`] will be asked.
     pub reports_start: bool,
     /// Makes the error for a program that the kernel would not load, from its name and the errno's.
@@ -54,9 +55,10 @@ impl Helper {
             user: user.clone(),
             tag: program.tag,
             stdio: program.stdio,
+            script: program.script,
             reports_start: program.reports_start,
         };
-        check_parts(&spawn)?;
+        check_surroundings(&spawn.env, [&spawn.cwd, &spawn.user, &spawn.program])?;
         Ok(
             self.call(&Request::Spawn(spawn), |[control, main, errors]| {
                 // Ending now what we will not use saves a frame later.
@@ -111,13 +113,13 @@ fn kill_failed(failure: &Failure) -> Error {
     SdkClass::KILL_FAILED.error(format!("A process's tree could not be ended: {cause}"))
 }
 
-fn check_parts(spawn: &Spawn) -> Result<()> {
+pub(super) fn check_surroundings(env: &Pairs, [cwd, user, shell]: [&str; 3]) -> Result<()> {
     let pair_bytes = |(name, value): &(String, String)| name.len() + value.len() + 8;
     let parts = [
-        (spawn.env.iter().map(pair_bytes).sum(), "env"),
-        (spawn.cwd.len(), "cwd"),
-        (spawn.user.len(), "user"),
-        (spawn.program.len(), "shell"),
+        (env.iter().map(pair_bytes).sum(), "env"),
+        (cwd.len(), "cwd"),
+        (user.len(), "user"),
+        (shell.len(), "shell"),
     ];
     let bytes = parts.iter().map(|part| part.0).sum();
     let (_, largest) = parts.into_iter().max().unwrap_or_default();
@@ -161,31 +163,45 @@ impl Events {
     async fn next(&mut self) -> Result<Option<Event>> {
         let reply = self.replies.receive::<Reply<Event>>(MAX_REPLY_BYTES).await;
         let reply = reply.map_err(|broken| self.helper.lost(broken))?;
-        reply.transpose().map_err(|failure| self.explain(&failure))
+        let refusal = |errno| (self.refusal)(&self.program, errno);
+        (reply.transpose()).map_err(|failure| start_error(&failure, &self.cwd, &self.user, refusal))
     }
+}
 
-    fn explain(&self, failure: &Failure) -> Error {
-        let failed = |class: SdkClass, detail: &str| {
-            class.error(format!("[ExecFailed] exec failed: {detail}"))
-        };
-        match *failure {
-            Failure::Cwd(number) => {
-                let (class, problem) = match name_of(number) {
-                    "ENOENT" => (SdkClass::CWD_NOT_FOUND, "does not exist in the sandbox"),
-                    "ENOTDIR" => (SdkClass::CWD_NOT_FOUND, "is not a folder"),
-                    name => (SdkClass::GENERIC, errno::meaning(name)),
-                };
-                let cwd = summary(&self.cwd);
-                failed(class, &format!("the working directory {cwd:?} {problem}"))
-            }
-            Failure::Os(number) if name_of(number) == "E2BIG" => failed(
-                SdkClass::GENERIC,
-                "`env` is too large: the guest takes 128 KiB for one variable, and about 2 MiB for all",
-            ),
-            Failure::Os(number) => (self.refusal)(&self.program, name_of(number)),
-            _ => unknown_user(&self.user, failure),
+/// For a process that did not start. `refusal` is given the errno of a program that would not load.
+pub(super) fn start_error(
+    failure: &Failure,
+    cwd: &str,
+    user: &str,
+    refusal: impl FnOnce(&'static str) -> Error,
+) -> Error {
+    let failed =
+        |class: SdkClass, detail: &str| class.error(format!("[ExecFailed] exec failed: {detail}"));
+    match *failure {
+        Failure::Cwd(number) => {
+            let (class, problem) = match name_of(number) {
+                "ENOENT" => (SdkClass::CWD_NOT_FOUND, "does not exist in the sandbox"),
+                "ENOTDIR" => (SdkClass::CWD_NOT_FOUND, "is not a folder"),
+                name => (SdkClass::GENERIC, errno::meaning(name)),
+            };
+            let cwd = summary(cwd);
+            failed(class, &format!("the working directory {cwd:?} {problem}"))
         }
+        Failure::Os(number) if name_of(number) == "E2BIG" => failed(
+            SdkClass::GENERIC,
+            "`env` is too large: the guest takes 128 KiB for one variable, and about 2 MiB for all",
+        ),
+        Failure::Os(number) | Failure::Shell(number) => refusal(name_of(number)),
+        _ => unknown_user(user, failure),
     }
+}
+
+pub fn shell_refusal(shell: &str, errno: &'static str) -> Error {
+    SdkClass::GENERIC.error(format!(
+        "[ExecFailed] exec failed: spawn {:?}: {} ({errno}). A command needs the runtime's `shell`; `spawn` runs a program without one",
+        summary(shell),
+        errno::meaning(errno)
+    ))
 }
 
 /// Dropping it before its end leaves the process waiting, since what it got may not be whole.

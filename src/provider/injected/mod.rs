@@ -1,6 +1,7 @@
 //! The provider for a caller's `sdk`: its three static calls, each made behind the gate.
 
 pub mod gate;
+pub mod shell;
 
 use std::sync::Arc;
 

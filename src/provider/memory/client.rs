@@ -7,15 +7,19 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
+use guest_protocol::Reply;
+use guest_protocol::record::{Answer, Call};
 use tokio::time::Instant;
 
-use super::{Backend, Effect, Fault, Op, State, pause};
+use super::{Backend, Effect, Fault, Op, StandIn, State, Vm, pause};
 use crate::budget::{Budget, floor_to_u64};
 use crate::error::{Error, Result, SdkClass};
+use crate::provider::helper::HelperSupervisor;
+use crate::provider::injected::shell::ShellSupervisor;
 use crate::provider::{
-    Agent, AgentAccess, Connection, CreateFailure, CreateSpec, Created, Creating, Cursor, Entry,
-    ExecDefaults, ExecOutput, ExecRequest, FileSystem, Identity, Leftover, Page, PageQuery, Pairs,
-    Provider, Sandbox,
+    Agent, AgentAccess, AnySupervisor, Connection, CreateFailure, CreateSpec, Created, Creating,
+    Cursor, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Identity, Leftover, Page,
+    PageQuery, Pairs, Provider, Sandbox, Surroundings,
 };
 
 /// How late a create may land after its reply was lost.
@@ -325,7 +329,30 @@ struct FakeConnection {
     boot: u32,
     agent: Agent,
     is_cut: AtomicBool,
-    stand_in: Option<Arc<dyn Connection>>,
+    stand_in: Option<StandIn>,
+}
+
+impl FakeConnection {
+    async fn in_guest<T>(&self, serve: impl FnOnce(&mut Vm, Option<u8>) -> Result<T>) -> Result<T> {
+        let hung_until = self.client.backend.state().vms[self.vm].hung_until;
+        if let Some(time) = hung_until {
+            tokio::time::sleep_until(time).await;
+        }
+        let serve = |state: &mut State, garbled| {
+            if state.vms[self.vm].boot != self.boot {
+                return Err(reply_lost(&state.vms[self.vm].name));
+            }
+            self.client.note(state, Op::Exec, self.vm);
+            serve(&mut state.vms[self.vm], garbled)
+        };
+        self.client.request(Op::Exec, serve).await
+    }
+
+    fn noting_a_cut<T>(&self, outcome: Result<T>) -> Result<T> {
+        let is_cut = outcome.as_ref().is_err_and(Error::is_connection_lost);
+        self.is_cut.fetch_or(is_cut, Ordering::SeqCst);
+        outcome
+    }
 }
 
 impl FileSystem for FakeConnection {}
@@ -333,34 +360,45 @@ impl FileSystem for FakeConnection {}
 #[async_trait]
 impl Connection for FakeConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
-        let hung_until = self.client.backend.state().vms[self.vm].hung_until;
-        if let Some(time) = hung_until {
-            tokio::time::sleep_until(time).await;
-        }
-        let serve = |state: &mut State, garbled: Option<u8>| {
-            if state.vms[self.vm].boot != self.boot {
-                return Err(reply_lost(&state.vms[self.vm].name));
-            }
-            self.client.note(state, Op::Exec, self.vm);
-            let mut output = state.vms[self.vm]
-                .shell(&request.args, request.stdin.as_deref().unwrap_or_default());
+        let serve = |vm: &mut Vm, garbled: Option<u8>| {
+            let mut output = vm.shell(&request.args);
             if garbled.is_some() {
                 output.code = None;
                 output.stdout.truncate(3);
             }
             Ok(output)
         };
-        let outcome = match &self.stand_in {
-            Some(stand_in) => stand_in.exec(request.clone()).await,
-            None => self.client.request(Op::Exec, serve).await,
+        self.noting_a_cut(self.in_guest(serve).await)
+    }
+
+    async fn about_records(&self, call: Call) -> Result<Reply<Answer>> {
+        if let Some(stand_in) = &self.stand_in {
+            return self.noting_a_cut(stand_in(call).await.map(Ok));
+        }
+        let serve = |vm: &mut Vm, steps: Option<u8>| {
+            let answer = vm.about_records(call, steps.map(usize::from));
+            // However far it came, the helper was killed before it answered.
+            steps.map_or(Ok(answer), |_| Err(reply_lost(&vm.name)))
         };
-        let is_cut = outcome.as_ref().is_err_and(Error::is_connection_lost);
-        self.is_cut.fetch_or(is_cut, Ordering::SeqCst);
-        outcome
+        self.noting_a_cut(self.in_guest(serve).await)
+    }
+
+    fn supervisor(self: Arc<Self>, surroundings: Surroundings) -> AnySupervisor {
+        let connection = self.clone();
+        match self.client.is_native {
+            true => Arc::new(HelperSupervisor {
+                connection,
+                surroundings,
+            }),
+            false => Arc::new(ShellSupervisor {
+                connection,
+                surroundings,
+            }),
+        }
     }
 
     fn files(&self) -> &dyn FileSystem {
-        self.stand_in.as_ref().map_or(self, |other| other.files())
+        self
     }
 
     fn agent(&self) -> Option<&Agent> {

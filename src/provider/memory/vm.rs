@@ -1,12 +1,20 @@
-//! One sandbox, with a model of the guest scripts that counts what it executes.
+//! One sandbox, which counts what it executes. Its runs and its lease are kept by the helper's own logic.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
+use guest_protocol::record::{Action, Answer, Call};
+use guest_protocol::run::{self, Admission, Ending, Job, Log, Loss, Part, Status};
+use guest_protocol::{Owner, Reply, lease};
+use guest_records::admission::{adopt, claim};
+use guest_records::input::{self, Inbox, Next};
+use guest_records::memory::{Guest, Handle};
+use guest_records::{Folder, Record, System};
 use tokio::time::Instant;
 
-use super::lease::Lease;
 use crate::provider::{ExecOutput, Pairs, label};
+
+/// Where the helper keeps runs. The scripts keep theirs on the tmpfs.
+const LASTING_STATE_DIR: &str = "/var/lib/runs";
 
 pub struct Vm {
     /// What it was created as.
@@ -23,21 +31,23 @@ pub struct Vm {
     pub was_disowned: bool,
     /// Every command that has been started, durable or not.
     pub executed: Vec<String>,
-    /// Every durable run that has been admitted. The index is its pid.
+    /// Every durable run whose supervisor has tried for its session id, and not found it taken.
     pub runs: Vec<Run>,
-    pub lease: Lease,
-    pub pool_lease: Lease,
     /// Whether it has had a tenant since its processes were last ended.
     pub is_dirty: bool,
     /// It answers no command until then.
     pub hung_until: Option<Instant>,
-    /// From a run directory to its pid.
-    records: BTreeMap<String, usize>,
+    guest: Guest,
+    born: Instant,
+    last_pid: u32,
 }
 
 pub struct Run {
     pub command: String,
-    /// `None` if a halt came first.
+    pub pid: u32,
+    /// If not, its supervisor died first.
+    pub was_started: bool,
+    /// `None` if it will never end.
     ends_at: Option<Instant>,
     /// Whether its record was on the tmpfs when the sandbox halted.
     pub is_wiped: bool,
@@ -45,8 +55,9 @@ pub struct Run {
     pub is_pid_reused: bool,
     /// What has reached its stdin.
     pub input: Vec<String>,
-    /// From a message's key to its digest, and the call that wrote it.
-    receipts: BTreeMap<String, [String; 2]>,
+    is_on_tmpfs: bool,
+    /// Its record and its inbox, while its supervisor lives.
+    held: Option<(Handle, Option<Inbox<Handle>>)>,
 }
 
 /// The text of a command decides how it ends, so that a test can tell a true result.
@@ -77,11 +88,11 @@ impl Vm {
             was_disowned: false,
             executed: Vec::new(),
             runs: Vec::new(),
-            lease: Lease::default(),
-            pool_lease: Lease::default(),
             is_dirty: false,
             hung_until: None,
-            records: BTreeMap::new(),
+            guest: Guest::default(),
+            born: Instant::now(),
+            last_pid: 1,
         }
     }
 
@@ -89,53 +100,174 @@ impl Vm {
         label(&self.labels, key)
     }
 
+    pub fn is_leased(&mut self) -> bool {
+        let action = Action::Lease(lease::Request {
+            holder: "nobody".to_owned(),
+            ttl_ms: 0,
+            action: lease::Action::Show,
+        });
+        let state_dir = String::new();
+        self.about_records(Call { state_dir, action }, None)
+            != Ok(Answer::Lease(lease::Answer::Seen(None)))
+    }
+
     pub fn reuse_pids_of_runs(&mut self) {
-        for run in self
-            .runs
-            .iter_mut()
-            .filter(|run| run.ends_at.is_some() && !run.has_ended())
-        {
-            (run.ends_at, run.is_pid_reused) = (None, true);
+        self.catch_up();
+        for run in self.runs.iter_mut().filter(|run| run.held.is_some()) {
+            (run.ends_at, run.held, run.is_pid_reused) = (None, None, true);
+            self.guest.machine().processes.insert(run.pid, u64::MAX);
         }
     }
 
     pub fn halt(&mut self) {
+        self.catch_up();
         self.halted_as = None;
         self.is_running = false;
         self.boot += 1;
-        self.pool_lease.void();
-        for run in self.runs.iter_mut().filter(|run| !run.has_ended()) {
-            run.ends_at = None;
+        for run in &mut self.runs {
+            run.ends_at.take_if(|_| run.held.take().is_some());
+            run.is_wiped = run.is_on_tmpfs;
         }
-        self.records.retain(|dir, pid| {
-            self.runs[*pid].is_wiped = dir.starts_with("/tmp/");
-            !self.runs[*pid].is_wiped
-        });
+        // Whether the disk has what was not synced is a matter of luck.
+        let is_lucky = fastrand::bool();
+        self.guest.lose_power(|_| is_lucky);
+        let root = self.guest.open("/").unwrap();
+        let _ = root.remove("tmp").and_then(|()| root.sync(&["."]));
     }
 
-    pub(super) fn shell(&mut self, args: &[String], stdin: &[u8]) -> ExecOutput {
+    /// Does what the supervisors have done since the last call.
+    fn catch_up(&mut self) {
+        self.guest.machine().time = self.born.elapsed();
+        for run in &mut self.runs {
+            let was_woken = self.guest.machine().woken.remove(&run.pid);
+            if let (true, Some((_, Some(inbox)))) = (was_woken, &mut run.held) {
+                while let Next::Data(data) = inbox.next(1024).unwrap() {
+                    inbox.delivered(data.len());
+                    run.input.push(String::from_utf8(data).unwrap());
+                }
+            }
+            let has_ended = run.has_ended();
+            if let Some((folder, _)) = run.held.take_if(|_| has_ended) {
+                folder
+                    .replace("out", log_of(&run.command).as_bytes())
+                    .unwrap();
+                let system = &self.guest;
+                let code = exit_code_of(&run.command);
+                (Record { system, folder }.finish(code, Ending::Exited, &[Log::Out])).unwrap();
+                self.guest.machine().processes.remove(&run.pid);
+            }
+        }
+    }
+
+    /// With `steps`, the process that does the work dies after that many.
+    pub(super) fn about_records(&mut self, call: Call, steps: Option<usize>) -> Reply<Answer> {
+        self.catch_up();
+        self.guest.machine().steps_left = steps;
+        let answer = self.answer(LASTING_STATE_DIR, call.action);
+        self.guest.machine().steps_left = None;
+        self.guest.machine().steps.clear();
+        self.catch_up();
+        answer
+    }
+
+    fn answer(&mut self, state_dir: &str, action: Action) -> Reply<Answer> {
+        let (guest, state) = (&self.guest, self.guest.make(state_dir)?);
+        Ok(match action {
+            Action::Run(name, run::Action::Submit(job)) => {
+                Answer::Admission(self.admit(state_dir, &name, &job)?)
+            }
+            Action::Run(name, run::Action::Observe(log)) => {
+                Answer::Seen(guest_records::observe(guest, &state, &name, log)?)
+            }
+            Action::Run(name, run::Action::Read { log, part }) => {
+                Answer::Seen(guest_records::read(guest, &state, &name, log, part)?)
+            }
+            Action::Run(name, run::Action::Write { message, age_ms }) => Answer::Written(
+                input::write(guest, &state, &name, message.as_ref(), age_ms)?,
+            ),
+            Action::Lease(request) => {
+                let site = guest_records::lease::Site {
+                    fingerprint: "0",
+                    is_trusted: &|_| true,
+                    state_dir,
+                };
+                Answer::Lease(guest_records::lease::answer(guest, &site, &request)?)
+            }
+            Action::EndSetUp | Action::Clean => {
+                self.is_dirty = false;
+                Answer::Done
+            }
+            _ => panic!("the model has no such call"),
+        })
+    }
+
+    fn admit(&mut self, state_dir: &str, name: &str, job: &Job) -> Reply<Admission> {
+        let (guest, command) = (&self.guest, &job.command);
+        let state = guest.open(state_dir)?;
+        if let Some(admission) = adopt(guest, &state, name, command)? {
+            return Ok(admission);
+        }
+        self.last_pid += 1;
+        let pid = self.last_pid;
+        guest.start_process(pid);
+        let claimed = claim(guest, &state, name, job, (pid, Owner::default()));
+        let lasts = Duration::from_millis(exit_code_of(command).unsigned_abs() * 4);
+        let mut run = Run {
+            command: command.clone(),
+            pid,
+            was_started: claimed.is_ok(),
+            ends_at: claimed.is_ok().then(|| Instant::now() + lasts),
+            is_wiped: false,
+            is_pid_reused: false,
+            input: Vec::new(),
+            is_on_tmpfs: state_dir != LASTING_STATE_DIR,
+            held: None,
+        };
+        let admission = claimed.map(|record| {
+            let folder = record.expect("nothing has the name").folder;
+            guest.machine().steps_left = None;
+            folder
+                .replace("out", format!("{command} began\n").as_bytes())
+                .unwrap();
+            let inbox = Inbox::of(&folder).unwrap();
+            run.held = Some((folder, inbox));
+            self.executed.push(command.clone());
+            Admission::Admitted(pid.to_string())
+        });
+        if !run.was_started {
+            guest.machine().processes.remove(&pid);
+        }
+        self.runs.push(run);
+        Ok(admission?)
+    }
+
+    /// A command, or one of the original's three scripts.
+    pub(super) fn shell(&mut self, args: &[String]) -> ExecOutput {
+        self.catch_up();
         let args: Vec<&str> = args.iter().map(String::as_str).collect();
         let (code, stdout) = match args[1..] {
             [command] => {
                 self.executed.push(command.to_owned());
                 (exit_code_of(command), log_of(command))
             }
-            [_, "msb-link", ..] => (0, "LINKED\n".to_owned()),
-            [_, "msb-admit", command, dir, ..] => (0, self.admit(command, dir)),
-            [_, "msb-status", dir, ..] => (0, self.status(dir)),
-            [_, "msb-write", dir, _, _, key, digest, call, _] => {
-                (0, self.write(dir, [key, digest, call], stdin))
+            [_, "msb-admit", command, dir, ..] => {
+                let command = command.to_owned();
+                let job = Job {
+                    command,
+                    ..Job::default()
+                };
+                (0, self.script(dir, run::Action::Submit(job)))
             }
-            [_, "msb-log", path, ..] => (0, self.log(path.trim_end_matches("/out"))),
-            [_, "msb-lease", _, "", action, me, ttl, ref rest @ ..] => {
-                (0, self.pool_lease.answer(action, me, ttl, rest))
-            }
-            [_, "msb-lease", _, _, action, me, ttl, ref rest @ ..] => {
-                (0, self.lease.answer(action, me, ttl, rest))
-            }
-            [_, "msb-pool-clean", ..] => {
-                self.is_dirty = false;
-                (0, "CLEAN".to_owned())
+            [_, "msb-status", dir, ..] => (0, self.script(dir, run::Action::Observe(None))),
+            [_, "msb-log", path, ..] => {
+                let (log, part) = (Log::Out, Part::Last { bytes: 1000 });
+                (
+                    0,
+                    self.script(
+                        path.trim_end_matches("/out"),
+                        run::Action::Read { log, part },
+                    ),
+                )
             }
             _ => panic!("the model has no script {:?}", args.get(2)),
         };
@@ -146,68 +278,22 @@ impl Vm {
         }
     }
 
-    fn admit(&mut self, command: &str, dir: &str) -> String {
-        match self.records.get(dir) {
-            Some(&pid) if self.runs[pid].command == command => format!("CLAIMED {pid}\n"),
-            Some(_) => "CONFLICT\n".to_owned(),
-            None => {
-                let pid = self.runs.len();
-                let lasts = Duration::from_millis(exit_code_of(command).unsigned_abs() * 4);
-                self.records.insert(dir.to_owned(), pid);
-                self.executed.push(command.to_owned());
-                self.runs.push(Run {
-                    command: command.to_owned(),
-                    ends_at: Some(Instant::now() + lasts),
-                    is_wiped: false,
-                    is_pid_reused: false,
-                    input: Vec::new(),
-                    receipts: BTreeMap::new(),
-                });
-                format!("ADMITTED {pid}\n")
-            }
-        }
-    }
-
-    fn write(&mut self, dir: &str, [key, digest, call]: [&str; 3], data: &[u8]) -> String {
-        let status = self.status(dir);
-        let Some(run) = self.records.get(dir).map(|&pid| &mut self.runs[pid]) else {
-            return status;
-        };
-        let verdict = match run.receipts.get(key) {
-            Some([known, _]) if known != digest => "CONFLICT",
-            Some([_, writer]) if writer != call => "DUPLICATE",
-            Some(_) => "WRITTEN",
-            None if run.has_ended() => "ENDED",
-            None if status != "RUNNING\n" => return status,
-            None => {
-                run.receipts
-                    .insert(key.to_owned(), [digest, call].map(str::to_owned));
-                run.input.push(String::from_utf8_lossy(data).into_owned());
-                "WRITTEN"
-            }
-        };
-        verdict.to_owned()
-    }
-
-    fn run_in(&self, dir: &str) -> Option<&Run> {
-        self.records.get(dir).map(|&pid| &self.runs[pid])
-    }
-
-    fn status(&self, dir: &str) -> String {
-        match self.run_in(dir) {
-            None => "MISSING\n".to_owned(),
-            Some(run) if run.has_ended() => format!("EXIT {}\n", exit_code_of(&run.command)),
-            Some(run) if run.is_pid_reused => "LOST pid-reused\n".to_owned(),
-            Some(run) if run.ends_at.is_none() => "LOST sandbox-restarted\n".to_owned(),
-            Some(_) => "RUNNING\n".to_owned(),
-        }
-    }
-
-    fn log(&self, dir: &str) -> String {
-        match self.run_in(dir) {
-            None => String::new(),
-            Some(run) if run.has_ended() => log_of(&run.command),
-            Some(run) => format!("{} began\n", run.command),
+    /// Gives the answer in the scripts' words.
+    fn script(&mut self, dir: &str, action: run::Action) -> String {
+        let (state_dir, name) = dir.rsplit_once('/').unwrap();
+        let is_read = matches!(action, run::Action::Read { .. });
+        match self.answer(state_dir, Action::Run(name.to_owned(), action)) {
+            Ok(Answer::Admission(Admission::Admitted(pid))) => format!("ADMITTED {pid}"),
+            Ok(Answer::Admission(Admission::Adopted(pid))) => format!("CLAIMED {pid}"),
+            Ok(Answer::Seen(seen)) if is_read => String::from_utf8(seen.data.into()).unwrap(),
+            Ok(Answer::Seen(seen)) => match seen.state.status {
+                Status::Running => "RUNNING".to_owned(),
+                Status::Exited(code) => format!("EXIT {code}"),
+                Status::MISSING => "MISSING".to_owned(),
+                Status::Lost(Loss::PidReused) => "LOST pid-reused".to_owned(),
+                _ => "LOST sandbox-restarted".to_owned(),
+            },
+            _ => "CONFLICT".to_owned(),
         }
     }
 }

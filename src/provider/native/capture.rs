@@ -39,7 +39,6 @@ impl Capture {
         match exited {
             Ok(code) => code.map(|code| ExecOutput {
                 code: Some(code.into()),
-                was_signalled: code == -1,
                 ..output
             }),
             Err(budget) => Err(Error::ExecTimeout {

@@ -11,7 +11,6 @@ use crate::provider::{
     AgentAccess, BundleFile, Connection, Content, FileOwner, Hold, Owner, blocking, join,
 };
 use crate::runtime::connections::Connections;
-use crate::runtime::scripts::never_started;
 
 /// The sandbox of a file call.
 pub struct Target {
@@ -103,7 +102,7 @@ impl FileCall {
 
     async fn ids_of(&self, owner: &str) -> Result<Owner> {
         match self.connection.ids_of(Some(owner)).await {
-            Err(error) if never_started(&error) => Err(Error::invalid(
+            Err(error) if error.never_started() => Err(Error::invalid(
                 "owner",
                 format!("could not be looked up in the sandbox: {error}"),
             )),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, Shared};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use guest_protocol::lease::{Action, Answer, Stage};
 use scopeguard::ScopeGuard;
 use tokio::time::{sleep, timeout};
 
@@ -14,7 +15,6 @@ use super::Leases;
 use super::board::Tick;
 use super::requests::{Grant, Holder};
 use crate::error::Result;
-use crate::guest::lease::{Answer, Kind, Request, Stage};
 use crate::provider::{Entry, is_pool_member_name};
 use crate::runtime::connections::is_out_of_reach;
 use crate::runtime::sandboxes::Lookup;
@@ -73,9 +73,10 @@ impl Leases {
             let next = self.board.best(left.clone(), began);
             if let Some(sandbox) = next {
                 aside.insert(&sandbox.identity);
-                let holder = Holder::new(sandbox.clone(), Kind::Plain, ttl);
-                let request = Request::acquire(&[Stage::Blank], Stage::Blank);
-                attempts.push((self.attempt(holder, request)).map(move |ended| (sandbox, ended)));
+                let holder = Holder::new(sandbox.clone(), ttl);
+                attempts.push(
+                    (self.attempt(holder, Action::Acquire)).map(move |ended| (sandbox, ended)),
+                );
             } else if attempts.is_empty() {
                 if std::mem::replace(&mut has_waited, true) {
                     return first_failure.map_or(Ok(None), Err);
@@ -103,11 +104,11 @@ impl Leases {
     pub fn attempt(
         self: &Arc<Self>,
         holder: Holder,
-        request: Request,
+        request: Action,
     ) -> impl Future<Output = Result<Attempt>> + use<> {
         // A sandbox that no tenant has entered is as ready as it was.
-        let is_take = matches!(request, Request::Acquire { to, .. } if to == Stage::Used);
-        let is_look = matches!(request, Request::Acquire { from: [], .. });
+        let is_take = matches!(request, Action::Claim { to, .. } if to == Stage::Used);
+        let is_look = matches!(&request, Action::Claim { from, .. } if from.is_empty());
         let began = self.board.begin_attempt(&holder.sandbox);
         let asked = (self.clone().ask_for(holder.clone(), request, began))
             .boxed()
@@ -135,7 +136,7 @@ impl Leases {
     async fn ask_for(
         self: Arc<Self>,
         holder: Holder,
-        request: Request,
+        request: Action,
         began: Tick,
     ) -> Result<Attempt> {
         let asked = self.ask(&holder, request).await;

@@ -1,13 +1,14 @@
 //! Who holds a sandbox, for a caller who does not want it.
 
-use std::sync::Arc;
 use std::time::Duration;
+
+use guest_protocol::lease::{Action, Answer};
+use guest_protocol::record::MAX_SAFE_INTEGER;
 
 use super::{Holder, Leases};
 use crate::budget::Budget;
 use crate::error::Result;
-use crate::guest::lease::{Answer, Kind, POOL_HOLDER, Request, Seen, TiedRun};
-use crate::provider::{Connection, Entry};
+use crate::provider::helper::unfitting;
 
 pub struct Holding {
     pub token: u64,
@@ -19,39 +20,14 @@ impl Leases {
     /// `None` if the sandbox is free.
     pub async fn inspect(&self, name: &str) -> Result<Option<Holding>> {
         (self.connections.context.provider).require_agent("getLease")?;
-        let sandbox = &self.sandboxes.entry_meant_by(name).await?;
-        let seen = match self.show(sandbox, Kind::Plain).await? {
-            Some(seen) if seen.holder == POOL_HOLDER => self.show(sandbox, Kind::Pool).await?,
-            seen => seen,
-        };
-        let Some(Seen {
-            token,
-            mut left_cs,
-            ttl_cs,
-            run_dir,
-            ..
-        }) = seen
-        else {
-            return Ok(None);
-        };
-        if let Some(run_dir) = &run_dir {
-            let ask = |connection: Arc<dyn Connection>, _| async move {
-                self.tied_run(&*connection, sandbox, run_dir).await
-            };
-            match self.in_sandbox(sandbox, ask).await? {
-                TiedRun::Live => return Ok(Some(Holding { token, left: None })),
-                TiedRun::Over { age_cs } => left_cs = left_cs.max(ttl_cs.saturating_sub(age_cs)),
-            }
+        let nobody = Holder::new(self.sandboxes.entry_meant_by(name).await?, Duration::ZERO);
+        match self.ask(&nobody, Action::Show).await?.0 {
+            Answer::Seen(None) => Ok(None),
+            Answer::Seen(Some(seen)) if seen.token <= MAX_SAFE_INTEGER => Ok(Some(Holding {
+                token: seen.token,
+                left: (seen.left_ms).map(|ms| Budget::from_ms(ms as f64).duration()),
+            })),
+            _ => Err(unfitting()),
         }
-        let left = Some(Budget::from_ms(left_cs as f64 * 10.0).duration());
-        Ok((left_cs > 0).then_some(Holding { token, left }))
-    }
-
-    async fn show(&self, sandbox: &Entry, kind: Kind) -> Result<Option<Seen>> {
-        let nobody = Holder::new(sandbox.clone(), kind, Duration::ZERO);
-        Ok(match self.ask(&nobody, Request::Show).await?.0 {
-            Answer::Seen(seen) => Some(seen),
-            _ => None,
-        })
     }
 }

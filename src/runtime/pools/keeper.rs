@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use guest_protocol::lease::Stage;
 use scopeguard::ScopeGuard;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -15,7 +16,6 @@ use tokio::time::{Instant, sleep_until};
 use super::members::{Claim, Members, State};
 use super::roster::{Roster, Slot, Tick};
 use crate::error::{Error, Result, SdkClass};
-use crate::guest::lease::Stage;
 use crate::provider::Entry;
 use crate::runtime::leases::{Grant, MOVE_ON_AFTER};
 

@@ -5,16 +5,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use guest_protocol::lease::{Action, Stage};
 use parking_lot::Mutex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use super::{MAX_POOL_SIZE, PoolSpec, closed};
-use crate::backoff::Backoff;
-use crate::budget::{Budget, within};
+use crate::budget::within;
 use crate::error::{Error, Result, SdkClass};
-use crate::guest::lease::{Kind, POOL_HOLDER, Request, Stage};
 use crate::provider::{
     CreateSpec, Entry, MountSource, POOL_IDENTITY_BYTES, POOL_LABEL, Phase, Purpose, Source, label,
     pool_member_name,
@@ -163,11 +162,11 @@ impl Members {
         })))
     }
 
-    async fn claim(&self, sandbox: &Entry, request: Request) -> Result<Claim> {
+    async fn claim(&self, sandbox: &Entry, request: Action) -> Result<Claim> {
         if State::listed_as(sandbox) != State::Unknown {
             return Ok(Err(State::listed_as(sandbox)));
         }
-        let holder = Holder::new(sandbox.clone(), Kind::Pool, self.spec.ttl);
+        let holder = Holder::new(sandbox.clone(), self.spec.ttl);
         match self.leases.attempt(holder, request).await {
             Ok(Attempt::Granted(grant)) => Ok(Ok(*grant)),
             Ok(Attempt::Refused { stage, is_held }) => Ok(Err(State::refused_at(stage, is_held))),
@@ -178,13 +177,13 @@ impl Members {
 
     pub async fn look(&self, sandbox: &Entry) -> Result<State> {
         let refused = self
-            .claim(sandbox, Request::acquire(&[], Stage::Blank))
+            .claim(sandbox, Action::claim(&[], Stage::Blank))
             .await?;
         Ok(refused.err().unwrap_or(State::Silent))
     }
 
     pub async fn take(&self, sandbox: &Entry) -> Result<Claim> {
-        (self.claim(sandbox, Request::acquire(&[Stage::Ready], Stage::Used))).await
+        (self.claim(sandbox, Action::claim(&[Stage::Ready], Stage::Used))).await
     }
 
     /// Gives what holds the slot now. That is another process's sandbox, if it was quicker.
@@ -233,29 +232,13 @@ impl Members {
         };
         // Later holders of the name start at higher tokens.
         let age = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let request = Request::Acquire {
-            from: &[Stage::Blank],
+        let request = Action::Claim {
+            from: vec![Stage::Blank],
             to: Stage::New,
             least_token: age.as_millis().try_into().unwrap_or(1),
         };
         let grant = self.claim(sandbox, request).await?.map_err(|_| taken())?;
         let work = async {
-            let for_ever = Budget::from_ms(f64::INFINITY).duration();
-            let holder = Holder {
-                id: POOL_HOLDER.to_owned(),
-                ..Holder::new(sandbox.clone(), Kind::Plain, for_ever)
-            };
-            let request = Request::acquire(&[Stage::Blank], Stage::Blank);
-            // An earlier release's client may have been quicker. It is left to finish.
-            let mut backoff = Backoff::jittered();
-            while let Attempt::Refused { .. } =
-                self.leases.attempt(holder.clone(), request.clone()).await?
-            {
-                backoff.pause().await;
-            }
-            if backoff.pauses > 0 {
-                return Err(taken());
-            }
             if let Some(setup) = &self.spec.setup {
                 setup(sandbox.clone()).await?;
             }
@@ -307,7 +290,7 @@ impl Members {
     }
 
     async fn recycle(&self, sandbox: &Entry) -> Result<State> {
-        let request = Request::acquire(&[Stage::Used], Stage::New);
+        let request = Action::claim(&[Stage::Used], Stage::New);
         let grant = match self.claim(sandbox, request).await? {
             Ok(grant) => grant,
             Err(state) => return Ok(state),
@@ -344,7 +327,7 @@ impl Members {
 
     /// Destroys it if its lease is free at one of these stages.
     pub async fn retire(&self, sandbox: &Entry, from: &'static [Stage]) -> Result<State> {
-        let condemning = self.claim(sandbox, Request::acquire(from, Stage::Dead));
+        let condemning = self.claim(sandbox, Action::claim(from, Stage::Dead));
         Ok(match self.until_closed(condemning).await? {
             Ok(_) => self.destroy_or_report(sandbox).await,
             Err(state) => state,
@@ -352,16 +335,9 @@ impl Members {
     }
 
     pub async fn remove_if_idle(&self, sandbox: &Entry) -> Result<State> {
-        let any = &[
-            Stage::Blank,
-            Stage::New,
-            Stage::Ready,
-            Stage::Used,
-            Stage::Dead,
-        ];
         let condemning = within(
             self.patience(),
-            self.claim(sandbox, Request::acquire(any, Stage::Dead)),
+            self.claim(sandbox, Action::claim(&Stage::ALL, Stage::Dead)),
         );
         let silent = || {
             SdkClass::RUNTIME.error(format!(

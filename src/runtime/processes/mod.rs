@@ -5,13 +5,12 @@ mod child;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use guest_protocol::process::Stdio;
+use guest_protocol::process::{MAX_ARGUMENT_BYTES, Stdio};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub use self::child::{Child, Exit};
 use super::connections::Connections;
-use super::staging::MAX_ARGUMENT_BYTES;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::errno;
@@ -60,6 +59,7 @@ impl Processes {
         }
         let tag = new_tag();
         let program = Program {
+            script: None,
             name: spawn.program,
             args: spawn.args,
             cwd: spawn.cwd,

@@ -3,17 +3,15 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use guest_protocol::run::{Ending, Killed, Loss, Stamp, State};
 use tokio::time::sleep;
 
-use super::Runs;
-use super::record::{RunRef, check_session_id};
+use super::{RunRef, Runs, check_session_id, next_change};
 use crate::budget::within;
 use crate::data::{Declare, ToJs, Types, Value};
 use crate::error::{Error, Result, SdkClass};
-use crate::guest::calls;
-use crate::guest::verdict::{self, Ending, Observation, Stamp, Status, lost};
+use crate::provider::{AnySupervisor, QUESTION_TIMEOUT};
 use crate::runtime::connections::{Retry, is_out_of_reach};
-use crate::runtime::scripts::SCRIPT_TIMEOUT;
 
 const AWAKE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -37,27 +35,16 @@ impl ToJs for Ending {
     }
 }
 
-/// The answer of a script that either acts on a run or says what state kept it from doing so.
-fn done_or_status(answer: &str, done: &str) -> Option<Option<Status>> {
-    if answer.trim() == done {
-        Some(None)
-    } else {
-        verdict::status(answer).map(Some)
-    }
-}
-
 impl Runs {
     /// # Cancel safety
     /// Dropping it ends the watcher in the guest, and leaves the run alone.
     pub async fn wait(&self, run: &RunRef) -> Result<Outcome> {
-        check_session_id(&run.session_id)?;
         self.context.until_closed(self.outcome(run, None)).await
     }
 
     /// # Cancel safety
     /// Once the guest has the request, it carries it through.
     pub async fn kill(&self, run: &RunRef, grace: Duration) -> Result<()> {
-        check_session_id(&run.session_id)?;
         let failed = |why: &str| {
             SdkClass::KILL_FAILED.error(format!(
                 "Run \"{}\" could not be killed: {why}",
@@ -65,32 +52,28 @@ impl Runs {
             ))
         };
         let meant = OnceLock::new();
-        let kill = |connection| async {
-            let record = run.probed(&self.context, connection).await?;
+        let kill = async |guest: AnySupervisor| {
             // A repeat must not kill a later run that has taken the id.
-            let seen = record.observe(None).await?.stamp;
-            if !meant.get_or_init(|| seen.clone()).is_same_run(&seen) {
-                return Ok(None);
+            let seen = guest.observe(run, None).await?.state.stamp;
+            match meant.get_or_init(|| seen.clone()) {
+                meant if meant.is_same_run(&seen) => guest.kill(run, meant, grace).await,
+                _ => Ok(Killed::Gone),
             }
-            let argv = calls::kill(&record.dir, &self.context.settings.shell, grace);
-            let parse = |answer: &str| match answer.trim() {
-                "SURVIVED" => Some(Err(failed(
-                    "some of its processes outlived SIGKILL, or belong to another user",
-                ))),
-                answer => done_or_status(answer, "GONE").map(Ok),
-            };
-            record.ask(argv, grace, parse).await?
         };
         // A guest that ends each request would be asked for ever, and `kill` takes no signal.
-        let asking = self
-            .connections
-            .retrying(&run.sandbox, Retry::Persistently, kill);
-        let answer = within(grace + 2 * SCRIPT_TIMEOUT, asking).await;
-        if let Some(status) = answer.ok_or_else(|| failed("the guest never answered"))?? {
-            run.exit_code(status)?;
+        let asking = self.ask(run, Retry::Persistently, kill);
+        let answer = within(grace + 2 * QUESTION_TIMEOUT, asking).await;
+        match answer.ok_or_else(|| failed("the guest never answered"))?? {
+            Killed::Gone => {}
+            Killed::Refused(status) => drop(run.exit_code(status)?),
+            Killed::Survived => {
+                return Err(failed(
+                    "some of its processes outlived SIGKILL, or belong to another user",
+                ));
+            }
         }
-        // The wrapper records the result once the tree is gone. A poll after this call must see it.
-        match within(SCRIPT_TIMEOUT, self.outcome(run, meant.get().cloned())).await {
+        // The supervisor records the result once the tree is gone. A poll after this call must see it.
+        match within(QUESTION_TIMEOUT, self.outcome(run, meant.get().cloned())).await {
             Some(Ok(_) | Err(Error::RunLost { .. })) => Ok(()),
             Some(Err(error)) => Err(error),
             None => Err(failed("it is still running")),
@@ -101,10 +84,7 @@ impl Runs {
     pub async fn kill_and_remove(&self, run: &RunRef, grace: Duration) -> Result<()> {
         match self.kill(run, grace).await {
             Ok(()) => self.remove(run).await,
-            Err(Error::RunLost {
-                reason: lost::MISSING,
-                ..
-            }) => Ok(()),
+            Err(Error::RunLost { reason, .. }) if reason == Loss::Missing.reason() => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -112,24 +92,12 @@ impl Runs {
     /// Succeeds if there is no record. It is sent once, since a repeat could meet a new run.
     pub async fn remove(&self, run: &RunRef) -> Result<()> {
         check_session_id(&run.session_id)?;
-        let record = self
-            .connections
-            .retrying(&run.sandbox, Retry::Briefly, |connection| {
-                run.probed(&self.context, connection)
-            })
-            .await?;
-        let parse = |answer: &str| done_or_status(answer, "REMOVED");
-        match record
-            .ask(calls::remove(&record.dir), Duration::ZERO, parse)
-            .await?
-        {
-            None | Some(Status::Lost(lost::MISSING)) => Ok(()),
-            Some(status) => {
-                run.exit_code(status)?;
-                let pid = record.observe(None).await?.stamp.pid;
-                Err(run.with_command_id(&pid).not_finished())
-            }
-        }
+        let connection = self.connections.connect(&run.sandbox).await?;
+        let Some(kept) = self.context.supervisor(connection).remove(run).await? else {
+            return Ok(());
+        };
+        run.exit_code(kept.status)?;
+        Err(run.with_command_id(&kept.stamp.pid).not_finished())
     }
 
     /// A sandbox is not idle while a request is open, so this holds one for as long as the run
@@ -153,29 +121,23 @@ impl Runs {
 
     async fn outcome(&self, run: &RunRef, mut known: Option<Stamp>) -> Result<Outcome> {
         loop {
-            let watch = |connection| async {
-                let record = run.probed(&self.context, connection).await?;
-                // The id may be freed and taken while we wait, so first learn which run is meant.
-                match &known {
-                    None => record.observe(None).await,
-                    Some(known) => record.next_change(&self.events, known, None).await,
-                }
+            // The id may be freed and taken while we wait, so first learn which run is meant.
+            let watch = async |guest: AnySupervisor| match &known {
+                None => guest.observe(run, None).await,
+                Some(known) => next_change(&*guest, run, known, None).await,
             };
-            let Observation { stamp, state, .. } = self
-                .connections
-                .retrying(&run.sandbox, Retry::Persistently, watch)
-                .await?;
+            let State {
+                status,
+                ending: reason,
+                stamp,
+            } = self.ask(run, Retry::Persistently, watch).await?.state;
             if let Some(earlier) = known.filter(|earlier| !earlier.is_same_run(&stamp)) {
-                return Err(run.with_command_id(&earlier.pid).lost(lost::MISSING));
+                return Err(run.with_command_id(&earlier.pid).lost(Loss::Missing));
             }
-            let seen = run.with_command_id(&stamp.pid);
+            if let Some(exit_code) = run.with_command_id(&stamp.pid).exit_code(status)? {
+                return Ok(Outcome { exit_code, reason });
+            }
             known = Some(stamp);
-            if let Some(exit_code) = seen.exit_code(state.status)? {
-                return Ok(Outcome {
-                    exit_code,
-                    reason: state.ending,
-                });
-            }
         }
     }
 }

@@ -4,16 +4,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use guest_protocol::run::{self, Written};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::Runs;
-use super::record::{RunRef, check_session_id};
+use super::{RunRef, Runs};
 use crate::error::{Error, Result, SdkClass};
-use crate::guest::calls::{self, Receipt};
-use crate::guest::verdict::{self, WriteAnswer};
-use crate::provider::ExecRequest;
+use crate::provider::AnySupervisor;
 use crate::runtime::connections::Retry;
 
 /// More than the rounding of the guest's clock.
@@ -38,16 +36,16 @@ impl Runs {
         async move {
             self.context.provider.require_agent("write")?;
             let call = Uuid::new_v4().simple().to_string();
-            let receipt = Receipt {
+            let message = run::Message {
                 key: (message.key).map_or(call.clone(), |key| hex::encode(Sha256::digest(key))),
                 digest: hex::encode(Sha256::digest(&message.data)),
                 call,
-                bytes: message.data.len(),
+                data: message.data,
             };
             ticket.turn().await;
-            match self.send(&run, Some(&receipt), message.data).await? {
-                WriteAnswer::Written => Ok(false),
-                WriteAnswer::Duplicate => Ok(true),
+            match self.send(&run, Some(message)).await? {
+                Written::New => Ok(false),
+                Written::Duplicate => Ok(true),
                 answer => Err(refusal(&run, answer)),
             }
         }
@@ -59,64 +57,41 @@ impl Runs {
         async move {
             self.context.provider.require_agent("endInput")?;
             ticket.turn().await;
-            match self.send(&run, None, Bytes::new()).await? {
-                WriteAnswer::Closed | WriteAnswer::Ended => Ok(()),
+            match self.send(&run, None).await? {
+                Written::Closed | Written::Ended => Ok(()),
                 answer => Err(refusal(&run, answer)),
             }
         }
     }
 
-    async fn send(
-        &self,
-        run: &RunRef,
-        receipt: Option<&Receipt>,
-        data: Bytes,
-    ) -> Result<WriteAnswer> {
-        check_session_id(&run.session_id)?;
+    async fn send(&self, run: &RunRef, message: Option<run::Message>) -> Result<Written> {
         let first_sent = OnceLock::new();
-        let attempt = |connection| async {
-            let record = run.probed(&self.context, connection).await?;
+        let attempt = async |guest: AnySupervisor| {
             // A repeat must not reach a later run that has taken the id.
-            let age = first_sent
-                .get_or_init(Instant::now)
-                .elapsed()
-                .saturating_sub(AGE_SLACK);
-            let request = ExecRequest {
-                stdin: Some(data.clone()),
-                ..self
-                    .context
-                    .run_record_script(calls::write(&record.dir, age, receipt))
-            };
-            record.answer_of(record.exec(request).await, verdict::write)
+            let age = first_sent.get_or_init(Instant::now).elapsed();
+            (guest.write(run, message.clone(), age.saturating_sub(AGE_SLACK))).await
         };
-        (self
-            .connections
-            .retrying(&run.sandbox, Retry::Persistently, attempt))
-        .await
+        self.ask(run, Retry::Persistently, attempt).await
     }
 }
 
-fn refusal(run: &RunRef, answer: WriteAnswer) -> Error {
+fn refusal(run: &RunRef, answer: Written) -> Error {
     let (class, why) = match answer {
-        WriteAnswer::Conflict => (
+        Written::Conflict => (
             SdkClass::INPUT_CONFLICT,
             "there is a conflict, since this key was used for other bytes",
         ),
-        WriteAnswer::Closed => (SdkClass::INPUT_CLOSED, "its input was closed by `endInput`"),
-        WriteAnswer::Ended => (SdkClass::INPUT_CLOSED, "it has ended"),
-        WriteAnswer::Broken => (
+        Written::Closed => (SdkClass::INPUT_CLOSED, "its input was closed by `endInput`"),
+        Written::Ended => (SdkClass::INPUT_CLOSED, "it has ended"),
+        Written::Unsupervised => (
             SdkClass::INPUT_CLOSED,
-            "the process that fed its stdin was killed in the guest",
+            "an earlier release of this package started it, so it has to be started anew",
         ),
-        WriteAnswer::NotInteractive => (
+        Written::NotInteractive => (
             SdkClass::NOT_INTERACTIVE,
             "it was not started with `interactive: true`",
         ),
-        WriteAnswer::Unusable => (
-            SdkClass::DISK_FULL,
-            "its record could not be written to, so the guest's disk may be full",
-        ),
-        WriteAnswer::NotRunning(status) if let Err(error) = run.exit_code(status) => return error,
+        Written::NotRunning(status) if let Err(error) = run.exit_code(status) => return error,
         _ => (
             SdkClass::HELPER_FAILED,
             "the guest gave an answer that does not fit",

@@ -1,45 +1,42 @@
 //! Durable runs: commands that the guest records, so that any process can find them again.
 
 mod control;
-mod events;
 mod input;
 mod output;
 mod poll;
-mod record;
 mod submit;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
+use guest_protocol::run::{LogFile, LogSize, Observation, Stamp, Status};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
 
-pub use control::Outcome;
-pub use input::Message;
-pub use output::{Chunk, Reading};
-pub use record::RunRef;
-pub(super) use record::{check_session_id, run_dir, state_dir};
-pub use submit::{Submission, Submitted};
-
-use self::events::Events;
-use super::connections::Connections;
+pub use self::control::Outcome;
+pub use self::input::Message;
+pub use self::output::{Chunk, Reading};
+pub use self::poll::ListedRun;
+pub use self::submit::{Submission, Submitted};
+use super::connections::{Connections, Retry};
 use super::context::Context;
 use super::queue::Queue;
+use crate::error::{Error, Result};
+pub use crate::provider::RunRef;
+use crate::provider::{AnySupervisor, Supervisor};
 
-/// A quarter of the files that a connection may have open.
-const MAX_LOGS_HELD_OPEN: usize = 32;
+/// A guest that answers at once with no news must not make a caller's loop spin.
+const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 
 pub struct Runs {
     context: Arc<Context>,
     connections: Arc<Connections>,
     /// The runs that are keeping their sandboxes awake.
     awake: Mutex<HashSet<RunRef>>,
-    events: Events,
     writes: Queue<RunRef>,
-    /// Followers that wait with the log open, which saves a round trip once it grows.
-    open_logs: Semaphore,
 }
 
 impl Runs {
@@ -48,9 +45,45 @@ impl Runs {
             context: connections.context.clone(),
             connections: connections.clone(),
             awake: Mutex::default(),
-            events: Events::default(),
             writes: Queue::default(),
-            open_logs: Semaphore::new(MAX_LOGS_HELD_OPEN),
         })
     }
+
+    /// For a request about a run that can be sent again.
+    async fn ask<T, F: Future<Output = Result<T>>>(
+        &self,
+        run: &RunRef,
+        retry: Retry,
+        request: impl Fn(AnySupervisor) -> F,
+    ) -> Result<T> {
+        check_session_id(&run.session_id)?;
+        let request = |connection| request(self.context.supervisor(connection));
+        self.connections
+            .retrying(&run.sandbox, retry, request)
+            .await
+    }
+}
+
+/// The empty id would name the state folder itself.
+pub fn check_session_id(session_id: &str) -> Result<()> {
+    if session_id.is_empty() {
+        return Err(Error::invalid("sessionId", "must not be empty"));
+    }
+    Ok(())
+}
+
+async fn next_change(
+    supervisor: &dyn Supervisor,
+    run: &RunRef,
+    known: &Stamp,
+    log: Option<LogSize>,
+) -> Result<Observation> {
+    let earliest = Instant::now() + SHORTEST_WAIT;
+    let seen = supervisor.next_change(run, known, log).await?;
+    if seen.state.status == Status::Running
+        && log.is_none_or(|(_, bytes)| seen.log == LogFile::Bytes(bytes))
+    {
+        sleep_until(earliest).await;
+    }
+    Ok(seen)
 }

@@ -1,37 +1,25 @@
 //! A run's output. Only a few chunks are read ahead, so a slow reader holds the stream back.
 
 use std::collections::VecDeque;
-use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{maybe_done, ok, try_join3};
-use futures::{FutureExt, Stream, stream};
+use bytes::Bytes;
+use futures::{Stream, stream};
+use guest_protocol::run::{Gap, Log, LogFile, Loss, MAX_READ_BYTES, Observation, Stamp, Status};
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Runs;
-use super::record::{Record, RunRef, check_session_id};
+use super::{RunRef, Runs, next_change};
 use crate::error::{Error, Result};
-use crate::guest::calls::{self, Log};
 use crate::guest::tail::whole_characters;
-use crate::guest::verdict::{self, LogFile, Observation, Stamp, Status, lost};
-use crate::provider::ReadRange;
+use crate::provider::AnySupervisor;
 use crate::runtime::connections::Retry;
-use crate::text::lossy;
 
-const CHUNK_BYTES: u64 = 1 << 20;
-/// Each costs a round trip, which this many hide.
-const CHUNKS_AHEAD: usize = 7;
 /// A chunk of text may end this far short, before a character that it cuts.
 const OVERLAP_BYTES: u64 = 3;
-/// Hexadecimal takes a little over three times this, which must fit in a script's output.
-const DUMP_BYTES: u64 = 256 << 10;
-/// More than a boot id or a start time takes.
-const STAMP_BYTES: u64 = 64;
-/// Each wait costs the guest some processes, so a run that never stops printing is followed at this pace.
+/// A run that never stops printing is followed at this pace, which leaves the guest time to work.
 const PACE: Duration = Duration::from_millis(25);
 /// A conversation may get this far ahead of that pace.
 const BURST: Duration = Duration::from_millis(250);
@@ -47,18 +35,10 @@ struct Extent {
     due: Instant,
 }
 
-#[derive(Default)]
-struct Ahead {
-    reads: VecDeque<ReadAhead>,
-    /// Reads that overlap in time share one opening of the log.
-    log: Weak<OnceCell<ReadRange>>,
-}
-
-/// A read that goes on by itself, and so holds no file open while the consumer pauses.
+/// A read that goes on by itself, and so holds nothing open while the consumer pauses.
 struct ReadAhead {
     start: u64,
-    end: u64,
-    data: AbortOnDropHandle<Result<Vec<u8>>>,
+    data: AbortOnDropHandle<Result<(Stamp, Bytes)>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -90,21 +70,17 @@ impl Runs {
         stream::try_unfold(
             (self, run, reading, None, Mutex::default()),
             async |(runs, run, mut reading, known, ahead)| {
-                check_session_id(&run.session_id)?;
-                let read = |connection| async {
-                    let record = run.logged(&runs.context, connection).await?;
+                let read = |guest| {
                     let reader = Reader {
-                        runs: &runs,
-                        record,
+                        state_dir: &runs.context.settings.run_state_dir,
+                        guest,
+                        run: &run,
                         reading,
                         ahead: &ahead,
                     };
-                    reader.next_chunk(known.clone()).await
+                    reader.next_chunk(known.clone())
                 };
-                let read = runs
-                    .connections
-                    .retrying(&run.sandbox, Retry::Persistently, read)
-                    .await?;
+                let read = runs.ask(&run, Retry::Persistently, read).await?;
                 Ok(read.map(|(chunk, extent)| {
                     reading.offset = chunk.next_offset;
                     (chunk, (runs, run, reading, Some(extent), ahead))
@@ -115,103 +91,87 @@ impl Runs {
 }
 
 struct Reader<'a> {
-    runs: &'a Arc<Runs>,
-    record: Record<'a>,
+    state_dir: &'a str,
+    guest: AnySupervisor,
+    run: &'a RunRef,
     reading: Reading,
-    ahead: &'a Mutex<Ahead>,
+    ahead: &'a Mutex<VecDeque<ReadAhead>>,
 }
 
 impl Reader<'_> {
-    async fn next_chunk(&self, known: Option<Extent>) -> Result<Option<(Chunk, Extent)>> {
+    async fn next_chunk(self, known: Option<Extent>) -> Result<Option<(Chunk, Extent)>> {
         let reading = self.reading;
         let mut extent = match known {
             Some(extent) => extent,
-            None => self.extent(None, self.record.observe(Some(reading.log)).await?)?,
+            None => self.extent(None, self.guest.observe(self.run, Some(reading.log)).await?)?,
         };
-        let mut opened = None;
+        let mut growth = None;
         loop {
             if reading.offset < extent.bytes {
-                let mut data = self.read(&extent, opened.take()).await?;
+                let mut data = match growth.take() {
+                    Some(data) => data,
+                    None => self.read(&extent).await?,
+                };
                 let is_last = extent.is_final && reading.offset + data.len() as u64 == extent.bytes;
                 if reading.as_text && !is_last {
                     data.truncate(whole_characters(&data));
                 }
                 if !data.is_empty() {
-                    let next_offset = reading.offset + data.len() as u64;
+                    let (next_offset, data) = (reading.offset + data.len() as u64, data.into());
                     return Ok(Some((Chunk { data, next_offset }, extent)));
                 }
             }
             if extent.is_final || !reading.follow {
                 return Ok(None);
             }
-            drop(opened);
-            (extent, opened) = self.wait_for_more(&extent).await?;
+            (extent, growth) = self.wait_for_more(&extent).await?;
         }
     }
 
-    /// Also gives a quick way to read what is new: the answer may hold it, or the log may have been opened
-    /// before the answer came, which then shows whose it is.
-    async fn wait_for_more(&self, known: &Extent) -> Result<(Extent, Option<ReadRange>)> {
-        let (record, log) = (&self.record, self.reading.log);
+    /// Also gives what is new, if all of that came with the answer.
+    async fn wait_for_more(&self, known: &Extent) -> Result<(Extent, Option<Bytes>)> {
         if known.due > Instant::now() + BURST {
             sleep_until(known.due - BURST).await;
         }
         let due = known.due.max(Instant::now()) + PACE;
-        let permit = record
-            .connection
-            .agent()
-            .and(self.runs.open_logs.try_acquire().ok());
-        let mut open = pin!(maybe_done(async {
-            permit.as_ref()?;
-            record
-                .connection
-                .files()
-                .open_range(&self.path())
-                .await
-                .ok()?
-        }));
-        let mut change =
-            pin!(record.next_change(&self.runs.events, &known.stamp, Some((log, known.bytes))));
-        let mut seen = tokio::select! {
-            biased;
-            () = &mut open => change.await?,
-            seen = &mut change => seen?,
-        };
-        let growth = seen
-            .growth
-            .take()
-            .filter(|_| self.reading.offset == known.bytes);
+        let log = Some((self.reading.log, known.bytes));
+        let mut seen = next_change(&*self.guest, self.run, &known.stamp, log).await?;
+        let growth = std::mem::take(&mut seen.data);
         let extent = self.extent(Some(known), seen)?;
-        let read = match growth.filter(|data| data.len() as u64 == extent.bytes - known.bytes) {
-            Some(data) => Some::<ReadRange>(Box::new(move |_, _| ok(data.clone()).boxed())),
-            None => open.take_output().flatten(),
-        };
-        Ok((Extent { due, ..extent }, read))
+        let is_all =
+            self.reading.offset == known.bytes && growth.len() as u64 == extent.bytes - known.bytes;
+        Ok((Extent { due, ..extent }, is_all.then_some(growth)))
     }
 
     fn extent(&self, known: Option<&Extent>, seen: Observation) -> Result<Extent> {
-        let follow = self.reading.follow;
+        let (follow, stamp) = (self.reading.follow, seen.state.stamp);
         if let Some(known) = known {
-            self.check_same_run(&known.stamp, &seen.stamp)?;
+            self.check_same_run(&known.stamp, &stamp)?;
         }
-        let run = self.record.run.with_command_id(&seen.stamp.pid);
-        let is_news = known.is_none_or(|known| seen.log != LogFile::Bytes(known.bytes));
+        let log = match seen.log {
+            // The original makes its log only as its command starts.
+            LogFile::Absent if self.reading.log == Log::Out => LogFile::Bytes(0),
+            log => log,
+        };
+        let is_news = known.is_none_or(|known| log != LogFile::Bytes(known.bytes));
+        let has_gap = seen.gap == Some(Gap::Unwritten);
         let is_final = match seen.state.status {
             // What a lost run wrote can be read. It may not be the whole, so a follower that has
             // had all of it is told of the loss.
-            Status::Lost(reason) if reason != lost::MISSING && is_news => !follow,
+            Status::Lost(loss) if loss != Loss::Missing && is_news => !follow,
             // The same holds for a log with a gap in it.
-            Status::Exited(_) if seen.is_log_partial && follow && is_news => false,
-            Status::Exited(_) if seen.is_log_partial && follow => {
+            Status::Exited(_) if has_gap && follow && is_news => false,
+            Status::Exited(_) if has_gap && follow => {
                 return Err(self.unreadable(
                     "some of the run's output could not be written to it, so the guest's disk may have been full",
                 ));
             }
-            status => run.exit_code(status)?.is_some(),
+            status => (self.run.with_command_id(&stamp.pid).exit_code(status)?).is_some(),
         };
-        let bytes = match seen.log {
+        let bytes = match log {
             LogFile::Bytes(bytes) => bytes,
             LogFile::Irregular => return Err(self.unreadable("it is not a regular file")),
+            LogFile::Absent if known.is_some() => 0,
             LogFile::Absent => {
                 let problem =
                     "is \"stderr\", and the run was not started with `separateStderr: true`";
@@ -224,47 +184,32 @@ impl Reader<'_> {
         Ok(Extent {
             bytes,
             is_final,
-            stamp: seen.stamp,
+            stamp,
             due: Instant::now(),
         })
     }
 
-    /// The next chunk, which is within the extent. A reader may have paused for any time, so each
-    /// opening of the log is followed by a look at whose record this now is.
-    async fn read(&self, extent: &Extent, opened: Option<ReadRange>) -> Result<Vec<u8>> {
-        let offset = self.reading.offset;
-        let has_files = self.record.connection.agent().is_some();
-        let len = (extent.bytes - offset).min(if has_files { CHUNK_BYTES } else { DUMP_BYTES });
-        let early = self.ahead.lock().reads.pop_front();
-        if has_files {
-            self.read_ahead(
-                early.as_ref().map_or(offset + len, |early| early.end),
-                extent,
-            );
-        }
+    /// The next chunk, which is within the extent. A reader may have paused for any time, so each read
+    /// says whose record it found.
+    async fn read(&self, extent: &Extent) -> Result<Bytes> {
+        let Reading { log, offset, .. } = self.reading;
+        let len = (extent.bytes - offset).min(MAX_READ_BYTES);
+        let early = self.ahead.lock().pop_front();
+        let end_of = |early: &ReadAhead| early.start + MAX_READ_BYTES;
+        self.read_ahead(early.as_ref().map_or(offset + len, end_of), extent);
         // One that failed is made again here, which gives the error its retries.
-        if let Some(ReadAhead { start, end, data }) = early {
-            match data.await {
-                Ok(Ok(mut data))
-                    if (start..end).contains(&offset) && data.len() as u64 == end - start =>
+        if let Some(ReadAhead { start, data }) = early {
+            match (data.await, offset.checked_sub(start)) {
+                (Ok(Ok((stamp, data))), Some(skipped @ 0..MAX_READ_BYTES))
+                    if data.len() as u64 == MAX_READ_BYTES && extent.stamp.is_same_run(&stamp) =>
                 {
-                    data.drain(..usize::try_from(offset - start).unwrap_or_default());
-                    return Ok(data);
+                    return Ok(data.slice(usize::try_from(skipped).unwrap_or_default()..));
                 }
-                _ => *self.ahead.lock() = Ahead::default(),
+                _ => self.ahead.lock().clear(),
             }
         }
-        let data = match opened {
-            Some(read) => read(offset, len)
-                .await
-                .map_err(|error| self.failed(error))?,
-            None if has_files => {
-                let (files, path) = (self.record.connection.files(), self.path());
-                self.of_same_run(&extent.stamp, files.read_range(&path, offset, len))
-                    .await?
-            }
-            None => self.read_dump(offset, len, &extent.stamp).await?,
-        };
+        let (stamp, data) = self.guest.read(self.run, log, offset, len).await?;
+        self.check_same_run(&extent.stamp, &stamp)?;
         if data.len() as u64 != len {
             return Err(self.shrank());
         }
@@ -273,98 +218,23 @@ impl Reader<'_> {
 
     fn read_ahead(&self, after: u64, extent: &Extent) {
         let mut ahead = self.ahead.lock();
-        let mut next = ahead.reads.back().map_or(after, |last| last.end);
-        let log = ahead.log.upgrade().unwrap_or_default();
-        ahead.log = Arc::downgrade(&log);
+        let mut next = (ahead.back()).map_or(after, |last| last.start + MAX_READ_BYTES);
         // Near the end there is little to gain, and a follower is soon asking for more.
-        while ahead.reads.len() < CHUNKS_AHEAD && next + CHUNK_BYTES <= extent.bytes {
+        while ahead.len() < self.guest.reads_ahead() && next + MAX_READ_BYTES <= extent.bytes {
             let start = next - OVERLAP_BYTES;
-            next = start + CHUNK_BYTES;
-            let Record {
-                connection,
-                run,
-                state_dir,
-                dir,
-                ..
-            } = &self.record;
-            let (runs, run, reading, stamp) = (
-                self.runs.clone(),
-                (*run).clone(),
-                self.reading,
-                extent.stamp.clone(),
-            );
-            let (connection, state_dir, dir) = (connection.clone(), state_dir.clone(), dir.clone());
-            let log = log.clone();
-            let read = async move {
-                let record = Record {
-                    context: &runs.context,
-                    run: &run,
-                    connection,
-                    state_dir,
-                    dir,
-                };
-                let reader = Reader {
-                    runs: &runs,
-                    record,
-                    reading,
-                    ahead: &Mutex::default(),
-                };
-                let (files, path) = (reader.record.connection.files(), reader.path());
-                let open = || reader.of_same_run(&stamp, files.open_range(&path));
-                log.get_or_try_init(open).await?(start, CHUNK_BYTES).await
-            };
-            let data = AbortOnDropHandle::new(tokio::spawn(read.boxed()));
-            ahead.reads.push_back(ReadAhead {
-                start,
-                end: next,
-                data,
-            });
+            next = start + MAX_READ_BYTES;
+            let (guest, run, log) = (self.guest.clone(), self.run.clone(), self.reading.log);
+            let read = async move { guest.read(&run, log, start, MAX_READ_BYTES).await };
+            let data = AbortOnDropHandle::new(tokio::spawn(read));
+            ahead.push_back(ReadAhead { start, data });
         }
-    }
-
-    /// Gives what `log` does, which opens the log, if the record is then still the known run's.
-    async fn of_same_run<T>(
-        &self,
-        known: &Stamp,
-        log: impl Future<Output = Result<Option<T>>>,
-    ) -> Result<T> {
-        let files = self.record.connection.files();
-        let first_line = async |file: &str| {
-            let path = format!("{}/{file}", self.record.dir);
-            let start = files.read_range(&path, 0, STAMP_BYTES).await?;
-            let text = lossy(start.unwrap_or_default());
-            Ok(text.lines().next().unwrap_or_default().trim().to_owned())
-        };
-        // The agent opens files in the order asked, so the look need not wait for `log`.
-        let (opened, start, boot) = try_join3(log, first_line("start"), first_line("boot"))
-            .await
-            .map_err(|error| self.failed(error))?;
-        let pid = known.pid.clone();
-        self.check_same_run(known, &Stamp { pid, start, boot })?;
-        opened.ok_or_else(|| self.gone(known))
-    }
-
-    async fn read_dump(&self, offset: u64, len: u64, known: &Stamp) -> Result<Vec<u8>> {
-        let argv = calls::read(&self.path(), offset, len);
-        let dump = self.record.read_log(self.reading.log, argv).await;
-        self.check_same_run(known, &self.record.observe(None).await?.stamp)?;
-        verdict::hex_dump(&lossy(dump?.stdout))
-            .ok_or_else(|| self.unreadable("`od` gave an unreadable dump"))
     }
 
     fn check_same_run(&self, known: &Stamp, seen: &Stamp) -> Result<()> {
-        if known.is_same_run(seen) {
-            Ok(())
-        } else {
-            Err(self.gone(known))
+        match known.is_same_run(seen) {
+            true => Ok(()),
+            false => Err(self.run.with_command_id(&known.pid).lost(Loss::Missing)),
         }
-    }
-
-    fn gone(&self, known: &Stamp) -> Error {
-        self.record
-            .run
-            .with_command_id(&known.pid)
-            .lost(lost::MISSING)
     }
 
     fn shrank(&self) -> Error {
@@ -374,18 +244,7 @@ impl Reader<'_> {
     }
 
     fn unreadable(&self, detail: &str) -> Error {
-        self.record
-            .run
-            .log_unreadable(self.path(), detail.to_owned(), None)
-    }
-
-    fn failed(&self, error: Error) -> Error {
-        self.record
-            .run
-            .log_unreadable(self.path(), error.to_string(), Some(error))
-    }
-
-    fn path(&self) -> String {
-        self.reading.log.path(&self.record.dir)
+        let path = self.run.log_path(self.state_dir, self.reading.log);
+        self.run.log_unreadable(path, detail.to_owned(), None)
     }
 }

@@ -1,98 +1,46 @@
 //! The questions that are answered at once: a run's status, the end of its log, and all runs.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::FuturesOrdered;
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use guest_protocol::run::{Ending, Listed, Loss, Status};
 
-use super::Runs;
-use super::record::{Record, RunRef, check_session_id, state_dir};
+use super::{RunRef, Runs, check_session_id};
 use crate::error::{Result, SdkClass};
-use crate::guest::calls::{self, Log};
-use crate::guest::tail::{self, TAIL_BYTES};
-use crate::guest::verdict::{self, ListedRun, NOT_PERMITTED, Status, lost};
-use crate::provider::{Connection, ExecRequest, NodeKind};
+use crate::guest::session;
+use crate::provider::LogTail;
 use crate::runtime::connections::Retry;
-use crate::runtime::scripts::{answer, error_output};
-use crate::text::{keep_tail, lossy};
 
-const MAX_LISTING_BYTES: usize = 16 << 20;
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct LogTail {
-    pub text: String,
-    pub truncated: bool,
+pub struct ListedRun {
+    /// `None` for a hashed id that was not recorded.
+    pub session_id: Option<String>,
+    /// Empty until the run has a process.
+    pub command_id: String,
+    pub status: Status,
+    /// Says nothing unless the run has exited.
+    pub ending: Ending,
+    /// Since 1970.
+    pub started: Option<Duration>,
+    pub ended: Option<Duration>,
 }
 
 impl Runs {
     /// The exit code, or `None` while the run goes on.
     pub async fn status(&self, run: &RunRef) -> Result<Option<i64>> {
-        check_session_id(&run.session_id)?;
-        let probe = |connection| async {
-            let record = run.probed(&self.context, connection).await?;
-            match record.glance().await? {
-                Some(status) => Ok(status),
-                None => {
-                    (record.ask(calls::status(&record.dir), Duration::ZERO, verdict::status)).await
-                }
-            }
-        };
-        run.exit_code(
-            self.connections
-                .retrying(&run.sandbox, Retry::Briefly, probe)
-                .await?,
-        )
+        let status = self.ask(run, Retry::Briefly, async |guest| guest.status(run).await);
+        run.exit_code(status.await?)
     }
 
     pub async fn log(&self, run: &RunRef) -> Result<LogTail> {
-        check_session_id(&run.session_id)?;
-        let read = |connection| async {
-            run.logged(&self.context, connection)
-                .await?
-                .log_tail()
-                .await
-        };
-        self.connections
-            .retrying(&run.sandbox, Retry::Briefly, read)
-            .await
+        (self.ask(run, Retry::Briefly, async |guest| guest.log_tail(run).await)).await
     }
 
-    /// The status comes first, so that the log beside an exit code is the whole run's. Both go
-    /// over one connection, so that the log is not that of a later holder of the name.
     pub async fn result(&self, run: &RunRef) -> Result<(i64, LogTail)> {
-        check_session_id(&run.session_id)?;
-        let collect = |connection| async {
-            let record = run.probed(&self.context, connection).await?;
-            let status = record.ask(calls::status(&record.dir), Duration::ZERO, verdict::status);
-            let exit_code = run.exit_code(status.await?)?;
-            let exit_code = exit_code.ok_or_else(|| run.not_finished())?;
-            Ok((exit_code, record.log_tail().await?))
-        };
-        self.connections
-            .retrying(&run.sandbox, Retry::Briefly, collect)
-            .await
+        (self.ask(run, Retry::Briefly, async |guest| guest.result(run).await)).await
     }
 
     pub async fn command(&self, run: &RunRef) -> Result<String> {
-        check_session_id(&run.session_id)?;
-        let parse = |answer: &str| match answer.split_once('\n')? {
-            ("COMMAND", command) => Some(Ok(command.to_owned())),
-            ("MISSING", "") => Some(Err(run.lost(lost::MISSING))),
-            _ => None,
-        };
-        let read = |connection| async {
-            let record = run.probed(&self.context, connection).await?;
-            let request = ExecRequest {
-                max_output_bytes: Some(MAX_LISTING_BYTES),
-                ..self.context.run_record_script(calls::command(&record.dir))
-            };
-            record.answer_of(record.exec(request).await, parse)?
-        };
-        (self
-            .connections
-            .retrying(&run.sandbox, Retry::Briefly, read))
-        .await
+        let command = self.ask(run, Retry::Briefly, async |guest| guest.command(run).await);
+        command.await?.ok_or_else(|| run.lost(Loss::Missing))
     }
 
     pub async fn list(&self, name: &str) -> Result<Vec<ListedRun>> {
@@ -108,116 +56,48 @@ impl Runs {
             .pop();
         Ok(ListedRun {
             session_id: Some(run.session_id.clone()),
-            ..listed.ok_or_else(|| run.lost(lost::MISSING))?
+            ..listed.ok_or_else(|| run.lost(Loss::Missing))?
         })
     }
 
     async fn listing(&self, name: &str, session_id: Option<&str>) -> Result<Vec<ListedRun>> {
-        let list = |connection: Arc<dyn Connection>| async move {
-            let argv = calls::list(&state_dir(&self.context, &*connection).await?, session_id);
-            let request = ExecRequest {
-                max_output_bytes: Some(MAX_LISTING_BYTES),
-                ..self.context.run_record_script(argv)
-            };
-            let output = connection.exec(request.clone()).await?;
-            let runs = verdict::listing(&answer(&output));
-            let is_hidden = |run: &ListedRun| run.state.status == Status::Unknown(NOT_PERMITTED);
-            if connection.agent().is_none() || !runs.iter().flatten().any(is_hidden) {
-                return Ok((output, runs));
-            }
-            // Some run has a `user` of its own.
-            let user = Some("0".to_owned());
-            let output = connection.exec(ExecRequest { user, ..request }).await?;
-            let runs = verdict::listing(&answer(&output));
-            Ok((output, runs))
-        };
-        let (output, runs) = self
-            .connections
-            .retrying(name, Retry::Briefly, list)
-            .await?;
-        let failed = |why: &str| {
+        let list = async |connection| self.context.supervisor(connection).list(session_id).await;
+        let runs = (self.connections.retrying(name, Retry::Briefly, list)).await?;
+        let failed = |why: String| {
             SdkClass::HELPER_FAILED.error(format!(
                 "The runs of sandbox \"{name}\" could not be listed: {why}"
             ))
         };
-        if output.truncated {
-            return Err(failed("the list is over 16 MiB; remove finished runs"));
-        }
-        let runs = runs.ok_or_else(|| failed(&error_output(&output)))?;
+        let runs = runs.map_err(failed)?;
         for run in &runs {
-            if let Status::Unknown(why) = run.state.status {
-                return Err(failed(&format!("for one of them, {why}")));
+            if let Status::Unknown(doubt) = run.state.status {
+                return Err(failed(format!("for one of them, {}", doubt.reason())));
             }
         }
-        Ok(runs)
+        Ok(runs.into_iter().filter_map(ListedRun::of).collect())
     }
 }
 
-impl Record<'_> {
-    /// The two usual answers, from requests that start no process and need no file opened. The
-    /// caller's `commandId` only says where to look.
-    async fn glance(&self) -> Result<Option<Status>> {
-        let (dir, pid) = (&self.dir, self.run.command_id.parse::<u32>());
-        let (Some(_), Ok(pid), true) = (self.connection.agent(), pid, dir.starts_with('/')) else {
-            return Ok(None);
+impl ListedRun {
+    /// `None` for a folder that no session id leads to, or that was removed meanwhile.
+    fn of(run: Listed) -> Option<Self> {
+        let session_id = session::id_of(&run.name, &run.id);
+        let status = match run.state.status {
+            Status::Exited(code) => Status::of_code(code),
+            status => status,
         };
-        let files = self.connection.files();
-        let (held, code) = (format!("/proc/{pid}/fd/7"), format!("{dir}/code"));
-        let is_running = (files.read_link(&held))
-            .map_ok(|target| (target == format!("{dir}/pid")).then_some(Status::Running));
-        let exited = files.stat_link(&code).map_ok(|code| {
-            let code = code
-                .filter(|code| code.kind == NodeKind::File)?
-                .size
-                .checked_sub(1)?;
-            Some(Status::Exited(u8::try_from(code).ok()?.into()))
-        });
-        let mut answers = FuturesOrdered::from_iter([is_running.boxed(), exited.boxed()]);
-        while let Some(answer) = answers.next().await {
-            match answer {
-                Ok(Some(status)) => return Ok(Some(status)),
-                Err(error) if error.is_connection_lost() => {
-                    return Err(self.run.probe_rejected(error));
-                }
-                Ok(None) | Err(_) => {}
-            }
-        }
-        Ok(None)
-    }
-
-    async fn log_tail(&self) -> Result<LogTail> {
-        let path = Log::Out.path(&self.dir);
-        // One byte more than is kept shows whether there was more.
-        let output = self
-            .read_log(Log::Out, calls::log(&path, TAIL_BYTES + 1))
-            .await?;
-        let is_partial = output.stderr.trim_ascii() == verdict::PARTIAL.as_bytes();
-        let mut bytes = output.stdout;
-        if !output.is_decoded {
-            let truncated = keep_tail(&mut bytes, TAIL_BYTES) || is_partial;
-            return Ok(LogTail {
-                text: lossy(bytes),
-                truncated,
-            });
-        }
-        let text = lossy(bytes);
-        let truncated = match tail::exceeds(&text, TAIL_BYTES) {
-            Some(exceeds) => exceeds,
-            // Decoding has hidden the length. The log fits if asking for less loses nothing.
-            None => !self
-                .read_log(Log::Out, calls::log(&path, TAIL_BYTES))
-                .await?
-                .stdout
-                .starts_with(text.as_bytes()),
-        };
-        let text = if truncated {
-            tail::cut(&text, TAIL_BYTES).to_owned()
-        } else {
-            text
-        };
-        Ok(LogTail {
-            text,
-            truncated: truncated || is_partial,
+        let time = |(seconds, nanoseconds): (u32, u32)| Duration::new(seconds.into(), nanoseconds);
+        let is_run = session_id.is_some() || session::is_hashed(&run.name);
+        (is_run && status != Status::MISSING).then(|| Self {
+            session_id,
+            command_id: run.state.stamp.pid,
+            status,
+            ending: run.state.ending,
+            started: run.started.map(time),
+            ended: run
+                .ended
+                .map(time)
+                .filter(|_| matches!(status, Status::Exited(_))),
         })
     }
 }

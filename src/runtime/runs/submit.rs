@@ -3,20 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use guest_protocol::percent;
+use guest_protocol::run::Job;
 use uuid::Uuid;
 
-use super::Runs;
-use super::record::{Record, RunRef, check_session_id, unusable_folder};
+use super::{RunRef, Runs, check_session_id};
 use crate::budget::Budget;
 use crate::data::{IfTrue, ToJs};
 use crate::error::{Error, Result};
-use crate::guest::calls::{self, AdmitOptions, CommandSource};
-use crate::guest::session::MAX_ID_BYTES;
-use crate::guest::verdict::{self, Admission};
-use crate::provider::{ExecOutput, ExecRequest, Pairs, Role, new_tag};
-use crate::runtime::connections::Retry;
-use crate::runtime::scripts::{answer, helper_failed, never_started};
-use crate::runtime::staging::{MAX_ARGUMENT_BYTES, Staged, check_command_size, stage};
+use crate::guest::session::{MAX_ID_BYTES, is_hashed};
+use crate::provider::{Pairs, new_tag};
+use crate::runtime::commands::check_command_size;
 
 #[derive(Default)]
 pub struct Submission {
@@ -58,122 +55,38 @@ impl Runs {
             session_id: session_id.clone(),
             command_id: String::new(),
         };
-        let prepare = |connection| async {
-            let record = run.record(&self.context, connection).await?;
-            if let Some(user) = &submission.user {
-                record.make_room_for(user).await?;
-            }
-            Ok(record)
-        };
-        let record = self
-            .connections
-            .retrying(name, Retry::Briefly, prepare)
-            .await?;
-        let (connection, state_dir) = (&record.connection, &record.state_dir);
-
-        let max_log_bytes = submission
-            .max_log_bytes
-            .or(self.context.settings.max_log_bytes);
-        let options = AdmitOptions {
-            kill_after: submission.kill_after,
-            max_log_bytes: max_log_bytes.filter(|bytes| *bytes < u64::MAX),
-            adopt_only: false,
-            tag: connection.agent().map(|_| new_tag()),
-            interactive: submission.interactive,
-            separate_stderr: submission.separate_stderr,
-        };
-        let (request, _staged) = self
-            .admission(&record, &submission.command, submission.user, options)
-            .await?;
-        let request = ExecRequest {
-            // The command inherits its surroundings from the admission.
-            role: Role::Plain,
-            cwd: submission.cwd,
+        let settings = &self.context.settings;
+        let max_log_bytes = submission.max_log_bytes.or(settings.max_log_bytes);
+        // Rounded up, so that no deadline comes early.
+        let milliseconds = |time: Duration| time.as_nanos().div_ceil(1_000_000).try_into().ok();
+        let job = Job {
+            command: submission.command,
+            id: is_hashed(&run.name()).then(|| percent::encode(&session_id)),
+            shell: settings.shell.clone(),
             env: submission.env,
-            tag: options.tag,
-            ..request
+            cwd: submission.cwd,
+            user: submission.user,
+            tag: new_tag(),
+            kill_after_ms: submission.kill_after.and_then(milliseconds),
+            max_log_bytes: max_log_bytes.filter(|bytes| *bytes < u64::MAX),
+            is_interactive: submission.interactive,
+            separates_stderr: submission.separate_stderr,
         };
-        let first = connection.exec(request).await;
-        // Only a command that is to start needs its folder, which one that ran may have removed.
-        // And only a record's owner can look into it.
-        let may_be_there = match &first {
-            Err(error) => never_started(error),
-            Ok(output) => {
-                verdict::admission(&answer(output)) == Some(Admission::Unusable)
-                    && connection.agent().is_some()
-            }
-        };
-        let output = if may_be_there {
-            match self.adopt(&record, &submission.command).await {
-                Ok(output) if verdict::admission(&answer(&output)).is_some() => output,
-                Err(other) if first.is_err() && !never_started(&other) => return Err(other),
-                _ => first?,
-            }
-        } else {
-            first?
-        };
-
-        let answer = answer(&output);
-        let (command_id, reconciled) = match verdict::admission(&answer) {
-            Some(Admission::Admitted(pid)) => (pid, false),
-            Some(Admission::Claimed(pid)) => (pid, true),
-            Some(Admission::Conflict) => return Err(Error::SessionConflict { session_id }),
-            Some(Admission::Unusable) => return Err(unusable_folder(state_dir, &output)),
-            None => {
-                let code = output
-                    .code
-                    .map_or("unknown".to_owned(), |code| code.to_string());
-                let what = format!(
-                    "The admission of run \"{session_id}\" returned no verdict (exit {code})"
-                );
-                return Err(helper_failed(&what, &output));
-            }
-        };
-        command_id.clone_into(&mut run.command_id);
+        let connection = self.connections.connect(name).await?;
+        let admitted = self
+            .context
+            .supervisor(connection)
+            .submit(&run, job)
+            .await?;
+        run.command_id = admitted.command_id;
         if submission.keep_awake {
             self.keep_awake(run.clone());
         }
         Ok(Submitted {
-            session_id: run.session_id,
+            session_id,
             command_id: run.command_id,
-            reconciled: IfTrue(reconciled),
+            reconciled: IfTrue(admitted.is_adopted),
         })
-    }
-
-    /// A command that is too long for an argument comes with the file that holds it.
-    async fn admission(
-        &self,
-        record: &Record<'_>,
-        command: &str,
-        user: Option<String>,
-        options: AdmitOptions,
-    ) -> Result<(ExecRequest, Option<Staged>)> {
-        let mut staged = None;
-        if command.len() > MAX_ARGUMENT_BYTES {
-            let content = |_: &str| command.to_owned().into();
-            staged = Some(stage(&self.connections, &record.connection, &user, content).await?);
-        }
-        let path = staged.as_ref().map(Staged::path);
-        let source = (path.as_deref()).map_or(CommandSource::Inline(command), CommandSource::File);
-        let (session_id, shell) = (&record.run.session_id, &self.context.settings.shell);
-        let argv = calls::admit(source, &record.state_dir, session_id, shell, options);
-        Ok((
-            ExecRequest {
-                user,
-                ..self.context.run_record_script(argv)
-            },
-            staged,
-        ))
-    }
-
-    async fn adopt(&self, record: &Record<'_>, command: &str) -> Result<ExecOutput> {
-        let options = AdmitOptions {
-            adopt_only: true,
-            ..AdmitOptions::default()
-        };
-        let owner = record.owner().await.ok().flatten();
-        let (request, _staged) = self.admission(record, command, owner, options).await?;
-        record.connection.exec(request).await
     }
 
     fn check_submission(&self, session_id: &str, submission: &Submission) -> Result<()> {
@@ -200,19 +113,5 @@ impl Runs {
             self.context.provider.require_agent(feature)?;
         }
         check_command_size(&submission.command)
-    }
-}
-
-impl Record<'_> {
-    /// The state folder belongs to the sandbox's user, and only root can write there as well.
-    async fn make_room_for(&self, user: &str) -> Result<()> {
-        let (context, connection) = (self.context, &*self.connection);
-        let access = context.provider.require_agent("user")?;
-        let uid = connection.ids_of(Some(user)).await?.uid;
-        if uid != 0 && uid != access.command_user(connection).await?.uid {
-            let share = calls::share(&self.state_dir, &access.to(connection).fingerprint);
-            connection.exec(context.run_record_script(share)).await?;
-        }
-        Ok(())
     }
 }

@@ -20,7 +20,7 @@ async fn acquire(rig: &Rig) -> Result<Option<Grant>> {
 }
 
 fn held(rig: &Rig) -> Vec<bool> {
-    Vec::from_iter(rig.backend.state().vms.iter().map(|vm| vm.lease.is_held()))
+    Vec::from_iter(rig.backend.state().vms.iter_mut().map(|vm| vm.is_leased()))
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,6 +13,7 @@ use guest_protocol::fs::{Actor, Call, Written};
 use rustix::fs::{Access, AtFlags, CWD, Mode};
 use tokio::runtime::Handle;
 
+pub use self::place::check_folder;
 use crate::user::{Assumed, User};
 use crate::{OrFailure, reply};
 
@@ -63,7 +64,7 @@ pub fn run(actor: &Actor, call: Call, stream: Stream) {
             accessed,
             modified,
         } => calls::set_times(&path, accessed, modified),
-        Call::CheckFolder { path } => place::check_folder(&path),
+        Call::CheckFolder { path } => check_folder(&path),
     };
     reply(sender, &done);
 }

@@ -4,13 +4,15 @@
 //! a microVM. So the child shares the helper's memory until it has loaded the program, as after `vfork`.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_void};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::OpenOptionsExt;
 
-use guest_protocol::process::{Spawn, Status, Stdio};
+use guest_protocol::process::{Spawn, Status, Stdio, script_path};
 use guest_protocol::{Failure, Reply, errno_of};
+use rustix::fs::fchown;
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Resource, Rlimit, WaitId, WaitIdOptions, chdir, ioctl_tiocsctty, setrlimit, setsid, waitid,
@@ -20,7 +22,7 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use super::stdio::{Ends, open_for};
 use super::tree::Known;
 use crate::descriptor::Descriptor;
-use crate::startup::USUAL_DESCRIPTOR_LIMIT;
+use crate::startup::{USUAL_DESCRIPTOR_LIMIT, set_signal_mask};
 use crate::user::User;
 use crate::{OrFailure, failure};
 
@@ -49,13 +51,26 @@ impl Child {
     }
 }
 
+pub type Environment = BTreeMap<OsString, OsString>;
+
+pub struct Program<'a> {
+    /// A name without a slash is looked for in the `PATH` of `env`.
+    pub file: &'a str,
+    /// The first is the name that it runs under.
+    pub args: &'a [&'a str],
+    pub env: &'a Environment,
+    pub cwd: &'a str,
+    /// Unset, it stays root.
+    pub user: Option<&'a User>,
+    pub tag: u64,
+    pub stdio: [BorrowedFd<'a>; 3],
+    pub has_terminal: bool,
+}
+
 /// All that the child needs, since it must not allocate.
 struct Plan<'a> {
-    user: &'a User,
-    stdio: &'a [OwnedFd; 3],
-    has_terminal: bool,
+    program: &'a Program<'a>,
     cwd: &'a CStr,
-    tag: u64,
     descriptor_limit: Option<Rlimit>,
     /// The paths at which the program may be.
     candidates: &'a [CString],
@@ -67,34 +82,30 @@ struct Plan<'a> {
 
 pub fn launch(spawn: &Spawn) -> Reply<(Child, Ends)> {
     let user = User::find(&spawn.user)?;
-    let env = environment(spawn, &user);
-    let candidates = c_strings(candidates(&spawn.program, &env[&OsString::from("PATH")]))?;
-    let pairs = (env.iter()).map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
-    let variables = c_strings(pairs)?;
-    let words = ["sh", &spawn.program]
-        .into_iter()
-        .chain(spawn.args.iter().map(String::as_str));
-    let args = c_strings(words.map(Vec::from))?;
-    let cwd = c_strings([spawn.cwd.clone().into_bytes()])?;
+    let args = Vec::from_iter(
+        [&spawn.program]
+            .into_iter()
+            .chain(&spawn.args)
+            .map(String::as_str),
+    );
     let (ends, stdio) = open_for(&user, spawn.stdio)?;
-    let mut plan = Plan {
-        user: &user,
-        stdio: &stdio,
-        has_terminal: matches!(spawn.stdio, Stdio::Terminal(_)),
-        cwd: &cwd[0],
-        tag: spawn.tag,
-        descriptor_limit: USUAL_DESCRIPTOR_LIMIT.get().copied(),
-        candidates: &candidates,
-        argv: pointers(&args),
-        envp: pointers(&variables),
-        failure: None,
-    };
-
-    let (pid, pidfd) = clone(&mut plan)?;
-    if let Some(failure) = plan.failure {
-        let _ = waitid(WaitId::PidFd(pidfd.as_fd()), WaitIdOptions::EXITED);
-        return Err(failure);
+    if let Some(script) = &spawn.script {
+        let mut options = std::fs::File::options();
+        let options = options.write(true).create(true).truncate(true).mode(0o400);
+        let mut file = options.open(script_path(spawn.tag))?;
+        file.write_all(script.as_bytes())?;
+        fchown(file, Some(user.uid()), Some(user.gid())).or_failure()?;
     }
+    let (pid, pidfd) = start(&Program {
+        file: &spawn.program,
+        args: &args,
+        env: &environment(&spawn.env, &user),
+        cwd: &spawn.cwd,
+        user: Some(&user),
+        tag: spawn.tag,
+        stdio: stdio.each_ref().map(AsFd::as_fd),
+        has_terminal: matches!(spawn.stdio, Stdio::Terminal(_)),
+    })?;
     let child = Child {
         pid,
         known: Known::new(spawn.tag, pid, ends.output_inodes()),
@@ -103,11 +114,45 @@ pub fn launch(spawn: &Spawn) -> Reply<(Child, Ends)> {
     Ok((child, ends))
 }
 
+/// Gives the child's pid and its descriptor, once the program is loaded.
+pub fn start(program: &Program) -> Reply<(Pid, OwnedFd)> {
+    let candidates = c_strings(candidates(program.file, program.env))?;
+    let pair =
+        |(name, value): (&OsString, &OsString)| [name.as_bytes(), value.as_bytes()].join(&b'=');
+    let variables = c_strings(program.env.iter().map(pair))?;
+    let args = c_strings(["sh"].iter().chain(program.args).copied().map(Vec::from))?;
+    let cwd = c_strings([program.cwd.into()])?;
+    let mut plan = Plan {
+        program,
+        cwd: &cwd[0],
+        descriptor_limit: USUAL_DESCRIPTOR_LIMIT.get().copied(),
+        candidates: &candidates,
+        argv: pointers(&args),
+        envp: pointers(&variables),
+        failure: None,
+    };
+    let (pid, pidfd) = clone(&mut plan)?;
+    if let Some(failure) = plan.failure {
+        let _ = waitid(WaitId::PidFd(pidfd.as_fd()), WaitIdOptions::EXITED);
+        return Err(failure);
+    }
+    Ok((pid, pidfd))
+}
+
+/// Whether a start may succeed once other processes have ended.
+pub fn is_shortage(cause: &Failure) -> bool {
+    ([Errno::MFILE, Errno::NFILE, Errno::AGAIN, Errno::NOSPC].map(failure)).contains(cause)
+}
+
 /// The helper's own variables are the sandbox's. `HOME` and `PATH` follow the agent's rules.
-fn environment(spawn: &Spawn, user: &User) -> BTreeMap<OsString, OsString> {
+pub fn environment(given: &[(String, String)], user: &User) -> Environment {
     let mut env = BTreeMap::from_iter(std::env::vars_os());
     env.insert("HOME".into(), user.home.as_deref().unwrap_or("/").into());
-    env.extend((spawn.env.iter()).map(|(name, value)| (name.into(), value.into())));
+    env.extend(
+        given
+            .iter()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
     let path = env.entry("PATH".into()).or_default();
     if !folders_of(path).any(|folder| folder == SCRIPTS_FOLDER.as_bytes()) {
         *path = OsString::from_vec([SCRIPTS_FOLDER.as_bytes(), path.as_bytes()].join(&b':'));
@@ -119,7 +164,7 @@ fn folders_of(path: &OsString) -> impl Iterator<Item = &[u8]> {
     path.as_bytes().split(|byte| *byte == b':')
 }
 
-fn candidates(program: &str, path: &OsString) -> Vec<Vec<u8>> {
+pub fn candidates(program: &str, env: &Environment) -> Vec<Vec<u8>> {
     if program.contains('/') {
         return vec![program.into()];
     }
@@ -127,7 +172,8 @@ fn candidates(program: &str, path: &OsString) -> Vec<Vec<u8>> {
         let folder = if folder.is_empty() { b"." } else { folder };
         [folder, program.as_bytes()].join(&b'/')
     };
-    folders_of(path).map(within).collect()
+    let folders = env.get(OsStr::new("PATH")).into_iter().flat_map(folders_of);
+    folders.map(within).collect()
 }
 
 fn c_strings(texts: impl IntoIterator<Item = Vec<u8>>) -> Reply<Vec<CString>> {
@@ -164,11 +210,12 @@ fn clone(plan: &mut Plan) -> io::Result<(Pid, OwnedFd)> {
 /// These run in the child. libc's own `setuid` would try to change the helper's other threads too.
 impl Plan<'_> {
     fn enter(&self) -> Reply<()> {
+        let program = self.program;
         setsid().or_failure()?;
-        if self.has_terminal {
-            ioctl_tiocsctty(&self.stdio[0]).or_failure()?;
+        if program.has_terminal {
+            ioctl_tiocsctty(program.stdio[0]).or_failure()?;
         }
-        for (number, descriptor) in (0..).zip(self.stdio) {
+        for (number, descriptor) in (0..).zip(program.stdio) {
             // SAFETY: the child has its own table of descriptors, and uses none of these three.
             if unsafe { libc::dup2(descriptor.as_raw_fd(), number) } < 0 {
                 return Err(io::Error::last_os_error().into());
@@ -176,17 +223,22 @@ impl Plan<'_> {
         }
         // SAFETY: the child has its own table of signal actions. Rust's runtime ignores this signal.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        // A run's supervisor blocks them all.
+        set_signal_mask(false);
         chdir(self.cwd).map_err(|error| Failure::Cwd(errno_of(&error.into())))?;
         let tag = Rlimit {
-            current: Some(self.tag),
+            current: Some(program.tag),
             maximum: None,
         };
         setrlimit(Resource::Rttime, tag).or_failure()?;
         if let Some(limit) = self.descriptor_limit {
             setrlimit(Resource::Nofile, limit).or_failure()?;
         }
-        let (uid, gid) = (self.user.uid(), self.user.gid());
-        match set_thread_groups(&self.user.groups) {
+        let Some(user) = program.user else {
+            return Ok(());
+        };
+        let (uid, gid) = (user.uid(), user.gid());
+        match set_thread_groups(&user.groups) {
             // A user namespace that maps only root refuses this.
             Err(Errno::PERM) if uid.is_root() => {}
             outcome => outcome.or_failure()?,

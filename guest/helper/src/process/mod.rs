@@ -1,7 +1,8 @@
 //! A process from its start until its outputs have ended.
 
-mod launch;
+pub mod launch;
 mod stdio;
+pub mod table;
 pub mod tree;
 
 use std::future::pending;
@@ -10,21 +11,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use guest_protocol::channel::{Receiver, Sender, Stream};
-use guest_protocol::process::{Event, Size, Spawn};
-use guest_protocol::{Failure, Reply, errno_of};
-use rustix::io::Errno;
+use guest_protocol::process::{Event, Size, Spawn, script_path};
+use guest_protocol::{Reply, errno_of};
 use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::launch::Child;
 use self::stdio::{Ends, Pipes};
 use crate::descriptor::{Descriptor, READ_BYTES, copy_to};
-use crate::{failure, reply};
+use crate::reply;
 
 /// How long a command waits for the guest to have a descriptor or a process to spare.
-const TURN_TIMEOUT: Duration = Duration::from_secs(300);
-const TURN_PAUSE: Duration = Duration::from_millis(200);
+pub const TURN_TIMEOUT: Duration = Duration::from_secs(300);
+pub const TURN_PAUSE: Duration = Duration::from_millis(200);
 /// An output that ends waits this long for the exit, so that the two can share a frame.
 const EXIT_LAG: Duration = Duration::from_millis(20);
 /// More than a terminal holds. What comes after that was written after the exit.
@@ -35,7 +34,12 @@ static STARTS: Semaphore = Semaphore::const_new(4);
 
 pub async fn run(spawn: Spawn, control: Stream, main: Stream, errors: Stream) {
     let (spawn, events) = (Arc::new(spawn), control.sender);
-    let (child, ends) = match start(&spawn, &events).await {
+    let _script = spawn.script.is_some().then(|| Script(spawn.tag));
+    let launch = {
+        let spawn = spawn.clone();
+        move || launch::launch(&spawn)
+    };
+    let (child, ends) = match start(&events, launch).await {
         Some(Ok(started)) => started,
         Some(Err(failure)) => return reply::<Event>(&events, &Err(failure)),
         None => return,
@@ -71,10 +75,22 @@ pub async fn run(spawn: Spawn, control: Stream, main: Stream, errors: Stream) {
     }
 }
 
-/// `None` if the host left before anything ran.
-async fn start(spawn: &Arc<Spawn>, events: &Sender) -> Option<Reply<(Child, Ends)>> {
+/// Dropping it removes the file that held a long command.
+struct Script(u64);
+
+impl Drop for Script {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(script_path(self.0));
+    }
+}
+
+/// Calls `launch` in its turn, and again while the guest is short of something. `None` if the host left
+/// before anything ran.
+pub async fn start<T: Send + 'static>(
+    events: &Sender,
+    launch: impl FnOnce() -> Reply<T> + Clone + Send + 'static,
+) -> Option<Reply<T>> {
     let began = Instant::now();
-    let shortages = [Errno::MFILE, Errno::NFILE, Errno::AGAIN, Errno::NOSPC].map(failure);
     let mut pause = None;
     loop {
         let turn = async {
@@ -89,11 +105,9 @@ async fn start(spawn: &Arc<Spawn>, events: &Sender) -> Option<Reply<(Child, Ends
             _ = events.stopped() => return None,
             turn = turn => turn,
         };
-        let spawn = spawn.clone();
         // The thread waits until the program is loaded, which a slow disk can hold up.
-        let started = spawn_blocking(move || launch::launch(&spawn)).await.ok()?;
-        let is_short = |failure: &Failure| shortages.contains(failure);
-        if !started.as_ref().is_err_and(is_short) || began.elapsed() >= TURN_TIMEOUT {
+        let started = spawn_blocking(launch.clone()).await.ok()?;
+        if !started.as_ref().is_err_and(launch::is_shortage) || began.elapsed() >= TURN_TIMEOUT {
             return Some(started);
         }
         pause = Some(TURN_PAUSE);

@@ -8,13 +8,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use guest_protocol::Reply;
-use guest_protocol::process::{Signal, TAGS, signal};
+use guest_protocol::process::{Signal, signal};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid};
 use tokio::sync::RwLock;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::table::{self, Process, kill, tag_of};
 use crate::failure;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -130,45 +131,20 @@ async fn until_gone(tag: u64, limit: Duration, act: fn(i32)) -> io::Result<bool>
     }
 }
 
-fn kill(pid: i32, number: u8) {
-    // SAFETY: it takes no pointer. A process that has ended meanwhile is no failure.
-    unsafe { libc::kill(pid, number.into()) };
-}
-
 fn members(tag: u64) -> io::Result<Vec<i32>> {
     let (marks, helper) = (marks_of(tag), getpid().as_raw_pid());
     // A session's number is given out again only once the session is empty.
-    let is_reused = |pid: &i32| !marks.has_leader && kin_of(*pid).is_some();
+    let is_reused = |pid: &i32| !marks.has_leader && table::process(*pid).is_some();
     let session = marks.session.filter(|pid| !is_reused(pid));
     // The helper has the other end of each pipe, and so has a child that it is just starting.
-    let holds_output =
-        |pid, kin: &Kin| ![pid, kin.parent].contains(&helper) && has_open(pid, &marks.outputs);
-    let (mut tree, mut children) = (Vec::new(), BTreeMap::<i32, Vec<i32>>::new());
-    for entry in std::fs::read_dir("/proc")? {
-        let Some(pid) = (entry?.file_name().to_str()).and_then(|name| name.parse().ok()) else {
-            continue;
-        };
-        // In a busy guest most processes have another command's tag, and are not worth reading.
-        let its_tag = tag_of(pid);
-        if its_tag.is_some_and(|other| other != tag) {
-            continue;
-        }
-        match kin_of(pid) {
-            Some(kin)
-                if its_tag.is_some() || Some(kin.session) == session || holds_output(pid, &kin) =>
-            {
-                tree.push(pid)
-            }
-            Some(kin) => children.entry(kin.parent).or_default().push(pid),
-            None => {}
-        }
-    }
-    let mut next = 0;
-    while let Some(parent) = tree.get(next) {
-        tree.extend(children.remove(parent).unwrap_or_default());
-        next += 1;
-    }
-    Ok(tree)
+    let holds_output = |pid, process: &Process| {
+        ![pid, process.parent].contains(&helper) && has_open(pid, &marks.outputs)
+    };
+    let all = table::processes_near(tag)?;
+    let marked = all.iter().filter(|(pid, process)| {
+        tag_of(**pid).is_some() || Some(process.session) == session || holds_output(**pid, process)
+    });
+    Ok(table::with_descendants(&all, marked.map(|(pid, _)| *pid)))
 }
 
 fn has_open(pid: i32, files: &[PathBuf]) -> bool {
@@ -176,36 +152,4 @@ fn has_open(pid: i32, files: &[PathBuf]) -> bool {
     let mut descriptors = descriptors.into_iter().flatten().flatten().flatten();
     descriptors
         .any(|entry| std::fs::read_link(entry.path()).is_ok_and(|file| files.contains(&file)))
-}
-
-fn tag_of(pid: i32) -> Option<u64> {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: no new limit is given, and the old one has a place.
-    unsafe { libc::prlimit(pid, libc::RLIMIT_RTTIME, std::ptr::null(), &raw mut limit) };
-    Some(limit.rlim_cur).filter(|soft| TAGS.contains(soft))
-}
-
-struct Kin {
-    parent: i32,
-    session: i32,
-}
-
-/// `None` if the process has ended.
-fn kin_of(pid: i32) -> Option<Kin> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // The name before this may hold any character.
-    let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
-    let (state, threads) = (fields.first()?, fields.get(17)?);
-    // A process whose first thread has ended shows as a zombie while its others run.
-    if matches!(*state, "Z" | "X") && matches!(*threads, "0" | "1") {
-        return None;
-    }
-    Some(Kin {
-        parent: fields.get(1)?.parse().ok()?,
-        session: fields.get(3)?.parse().ok()?,
-    })
 }

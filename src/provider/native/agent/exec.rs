@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use microsandbox::protocol::exec::{self as wire, ExecFailed, ExecFailureKind, ExecRlimit};
+use microsandbox::protocol::exec::{self as wire, ExecFailed, ExecFailureKind};
 
 use super::client::Client;
 use super::file_requests::stat;
@@ -57,11 +57,6 @@ impl Commands {
         env.extend((request.role == Role::Script).then(|| ("BASH_ENV".to_owned(), String::new())));
         let overridden: HashSet<&String> = env.iter().map(|(key, _)| key).collect();
         let inherited = (defaults.env.iter()).filter(|(key, _)| !overridden.contains(key));
-        let tag = request.tag.map(|tag| ExecRlimit {
-            resource: "rttime".to_owned(),
-            soft: tag,
-            hard: u64::MAX,
-        });
         wire::ExecRequest {
             cmd: request.program.clone(),
             args: request.args.clone(),
@@ -74,7 +69,7 @@ impl Commands {
             tty: false,
             rows: 24,
             cols: 80,
-            rlimits: tag.into_iter().collect(),
+            rlimits: Vec::new(),
         }
     }
 }

@@ -27,9 +27,10 @@ pub(super) use self::messages::{Frames, payload, unexpected};
 use super::helper::Helpers;
 use crate::budget::within;
 use crate::error::Result;
-use crate::provider::helper::Helper;
+use crate::provider::helper::{Helper, HelperSupervisor};
 use crate::provider::{
-    Agent, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold, Identity, Role,
+    Agent, AnySupervisor, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold,
+    Identity, Role, Surroundings,
 };
 
 pub struct AgentConnection {
@@ -117,6 +118,13 @@ impl Connection for AgentConnection {
 
     fn files(&self) -> &dyn FileSystem {
         self.helpers.files()
+    }
+
+    fn supervisor(self: Arc<Self>, surroundings: Surroundings) -> AnySupervisor {
+        Arc::new(HelperSupervisor {
+            connection: self,
+            surroundings,
+        })
     }
 
     async fn helper(&self) -> Result<Arc<Helper>> {

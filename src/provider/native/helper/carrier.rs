@@ -80,7 +80,7 @@ impl Carrier {
         });
         let request = guest.commands.merged(&ExecRequest {
             program: install::PATH.to_owned(),
-            ..ExecRequest::as_root(vec![SERVE.to_owned()])
+            ..ExecRequest::as_root(vec![SERVE.to_owned(), guest.fingerprint.clone()])
         });
         let token: Token = Uuid::new_v4().into_bytes();
         let frames = |frames: Frames| {

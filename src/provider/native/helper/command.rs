@@ -7,9 +7,8 @@ use guest_protocol::process::{Status, Stdio};
 use tokio::time::timeout;
 
 use super::Helpers;
-use crate::error::{Error, Result, SdkClass, summary};
-use crate::guest::errno;
-use crate::provider::helper::{Output, Process, Program};
+use crate::error::{Error, Result};
+use crate::provider::helper::{Output, Process, Program, shell_refusal};
 use crate::provider::native::capture::Capture;
 use crate::provider::{ExecOutput, ExecRequest, OnOutput, Stream, new_tag};
 
@@ -31,7 +30,8 @@ impl Helpers {
             tag,
             stdio: Stdio::Pipes([request.stdin.is_some(), true, true]),
             reports_start: false,
-            refusal,
+            refusal: shell_refusal,
+            script: request.script.clone(),
         };
         let (helper, stdin) = (&mut reached, request.stdin.as_deref());
         let run = |on_output: OnOutput| async move {
@@ -82,12 +82,4 @@ async fn collect(mut process: Process, stdin: Option<&[u8]>, on_output: &OnOutpu
         code = finish => code,
         never = feed => never,
     }
-}
-
-fn refusal(shell: &str, errno: &'static str) -> Error {
-    SdkClass::GENERIC.error(format!(
-        "[ExecFailed] exec failed: spawn {:?}: {} ({errno}). A command needs the runtime's `shell`; `spawn` runs a program without one",
-        summary(shell),
-        errno::meaning(errno)
-    ))
 }

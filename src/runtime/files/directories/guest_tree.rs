@@ -15,7 +15,7 @@ use super::git::Repository;
 use super::transfer::{ENTRIES_AT_ONCE, Quota, guest_error};
 use super::tree::{Listing, NOT_UTF8, Tree, is_temporary, version};
 use crate::error::{Error, Result, summary};
-use crate::guest::calls::Argv;
+use crate::guest::folder::Argv;
 use crate::guest::folder::{self, Pruned, Surveyed, Time};
 use crate::provider::{
     Connection, FileSystem, MAX_FILE_NAME_BYTES, MAX_PATH_BYTES, Node, NodeKind, Owner, Times,

@@ -16,7 +16,10 @@ use super::guest_tree::MAX_DEPTH;
 use super::transfer::{OnProgress, Progress, Transfer, TransferOptions};
 use crate::error::{Result, SdkClass};
 use crate::provider::NodeKind::{self, File, Folder, Link, Special, Unknown};
-use crate::provider::{Connection, ExecOutput, ExecRequest, FileSystem, Node, Owner, Times};
+use crate::provider::{
+    AnySupervisor, Connection, ExecOutput, ExecRequest, FileSystem, Node, Owner, Surroundings,
+    Times,
+};
 
 const TOP: &str = "/top";
 const LIMITS: DownloadOptions = DownloadOptions {
@@ -110,6 +113,10 @@ impl Connection for Liar {
 
     fn files(&self) -> &dyn FileSystem {
         self
+    }
+
+    fn supervisor(self: Arc<Self>, _: Surroundings) -> AnySupervisor {
+        unreachable!("a download starts no command")
     }
 }
 

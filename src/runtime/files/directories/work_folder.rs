@@ -5,8 +5,8 @@ use uuid::Uuid;
 
 use super::guest_tree::{GuestTree, unless_failed};
 use crate::error::{Error, Result};
-use crate::guest::calls::Argv;
 use crate::guest::folder;
+use crate::guest::folder::Argv;
 use crate::provider::{Change, ExecOutput, ExecRequest, join};
 use crate::runtime::running::Running;
 use crate::runtime::scripts::{answer, file_script, helper_failed};

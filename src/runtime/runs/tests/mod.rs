@@ -1,24 +1,23 @@
-//! The host's side of runs. The scripts themselves are tested in `__test__/guest`.
+//! The host's side of runs. The guest's is tested in `guest/records` and `__test__`.
 
 mod input;
 mod scripted;
-mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use guest_protocol::record::Answer;
+use guest_protocol::run::{Action, Admission, Ending, Killed, Loss, MAX_READ_BYTES, Status};
 use proptest::prelude::*;
 use tokio::time::{Instant, sleep};
 
 use super::control::Outcome;
 use super::{Chunk, Reading, RunRef, Submission};
 use crate::error::{Error, Result};
-use crate::guest::verdict::{Ending, lost};
 use crate::runtime::Runtime;
-use scripted::{DROP, Reply, Scripted, say};
+use scripted::{DROP, Reply, Scripted, say, seen};
 
-const LINKED_DIR: &str = "/var/tmp/microsandbox-0/microsandbox-run/job";
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn job() -> RunRef {
@@ -49,8 +48,16 @@ async fn read_all(runtime: &Runtime, reading: Reading) -> Result<Vec<Chunk>> {
     chunks.try_collect().await
 }
 
+fn killed(how: Killed) -> Reply {
+    Reply::Answer(Answer::Killed(how))
+}
+
 async fn read(log: &[u8], replies: &[&str], follow: bool) -> Result<Vec<Vec<u8>>> {
-    let (runtime, guest) = Scripted::start(replies.iter().map(|reply| say(*reply)));
+    read_after(log, replies.iter().map(say).collect(), follow).await
+}
+
+async fn read_after(log: &[u8], replies: Vec<Reply>, follow: bool) -> Result<Vec<Vec<u8>>> {
+    let (runtime, guest) = Scripted::start(replies);
     guest.0.lock().log = log.to_vec();
     let chunks = read_all(
         &runtime,
@@ -62,41 +69,6 @@ async fn read(log: &[u8], replies: &[&str], follow: bool) -> Result<Vec<Vec<u8>>
     )
     .await?;
     Ok(chunks.into_iter().map(|chunk| chunk.data).collect())
-}
-
-#[tokio::test(start_paused = true)]
-async fn each_connection_links_the_state_folder_once() {
-    let (runtime, guest) = Scripted::start([say("RUNNING"), say("RUNNING"), DROP, say("EXIT 3")]);
-    for expected in [None, None, Some(3)] {
-        assert_eq!(runtime.runs.status(&job()).await.unwrap(), expected);
-    }
-    assert_eq!(guest.calls("msb-link").len(), 2);
-    assert_eq!(guest.calls("msb-status"), [LINKED_DIR; 4]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_real_directory_serves_for_as_long_as_it_is_there() {
-    let (runtime, guest) = Scripted::start([say("RUNNING"), say("RUNNING")]);
-    for answer in ["DIRECTORY", "LINKED"] {
-        guest.0.lock().link_answer = answer;
-        runtime.runs.status(&job()).await.unwrap();
-    }
-    assert_eq!(
-        guest.calls("msb-status"),
-        ["/tmp/microsandbox-run/job", LINKED_DIR]
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn nothing_is_submitted_without_a_lasting_folder() {
-    let (runtime, guest) = Scripted::start([]);
-    guest.0.lock().link_answer = "";
-    let error = runtime.runs.submit("a", submission()).await.unwrap_err();
-    assert!(
-        error.to_string().contains("/var/tmp/microsandbox-0"),
-        "{error}"
-    );
-    assert!(guest.calls("msb-admit").is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -114,20 +86,19 @@ async fn an_admission_or_a_removal_is_never_sent_twice() {
         runtime.runs.remove(&job()).await,
         Err(Error::StatusProbe { .. })
     ));
-    assert_eq!(
-        [
-            guest.calls("msb-admit").len(),
-            guest.calls("msb-remove").len()
-        ],
-        [1, 1]
-    );
+    assert!(matches!(
+        guest.0.lock().calls[..],
+        [Action::Submit(_), Action::Remove]
+    ));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_log_tail_is_cut_on_a_character() {
-    let (runtime, _) = Scripted::start([say("€".repeat(66_667)), say("é".repeat(100_000))]);
+    let (runtime, guest) = Scripted::start([]);
+    guest.0.lock().log = "€".repeat(66_667).into();
     let tail = runtime.runs.log(&job()).await.unwrap();
     assert!(tail.truncated && tail.text == "€".repeat(66_666));
+    guest.0.lock().log = "é".repeat(100_000).into();
     assert!(!runtime.runs.log(&job()).await.unwrap().truncated);
 }
 
@@ -166,7 +137,7 @@ async fn a_wait_takes_no_result_from_another_run_or_sandbox() {
     let (runtime, _) = Scripted::start([say("0 7 exited RUNNING"), say("0 8 exited EXIT 0")]);
     let error = runtime.runs.wait(&job()).await.unwrap_err();
     assert!(
-        matches!(error, Error::RunLost { reason: lost::MISSING, command_id, .. } if command_id == "7")
+        matches!(error, Error::RunLost { reason, command_id, .. } if command_id == "7" && reason == Loss::Missing.reason())
     );
 
     for same_pid in ["0 7 exited EXIT 0\n6\nb1", "0 7 exited EXIT 0\n5\nb2"] {
@@ -202,16 +173,19 @@ async fn kill_resolves_once_the_result_is_recorded() {
         say("0 7 exited RUNNING"),
         DROP,
         say("0 7 exited RUNNING"),
-        say("GONE"),
+        killed(Killed::Gone),
         say("0 7 exited RUNNING"),
         say("0 7 killed EXIT 143"),
     ]);
     runtime.runs.kill(&job(), MINUTE).await.unwrap();
     assert!(guest.0.lock().replies.is_empty());
     for replies in [
-        vec![say("0 7 exited RUNNING"), say("SURVIVED")],
-        vec![say("0 - exited MISSING"), say("MISSING")],
-        vec![say("0 7 exited RUNNING"), say("GONE")],
+        vec![say("0 7 exited RUNNING"), killed(Killed::Survived)],
+        vec![
+            say("0 - exited MISSING"),
+            killed(Killed::Refused(Status::MISSING)),
+        ],
+        vec![say("0 7 exited RUNNING"), killed(Killed::Gone)],
     ] {
         assert!(
             Scripted::start(replies)
@@ -226,8 +200,13 @@ async fn kill_resolves_once_the_result_is_recorded() {
 
 #[tokio::test(start_paused = true)]
 async fn remove_refuses_only_a_live_run() {
+    let states = [
+        "0 7 exited EXIT 0",
+        "0 - exited MISSING",
+        "0 7 exited RUNNING",
+    ];
     let (runtime, _) =
-        Scripted::start(["REMOVED", "MISSING", "RUNNING", "0 7 exited RUNNING"].map(say));
+        Scripted::start(states.map(|state| Reply::Answer(Answer::Removed(seen(state).state))));
     runtime.runs.remove(&job()).await.unwrap();
     runtime.runs.remove(&job()).await.unwrap();
     let error = runtime.runs.remove(&job()).await.unwrap_err();
@@ -237,8 +216,9 @@ async fn remove_refuses_only_a_live_run() {
 #[tokio::test(start_paused = true)]
 async fn one_watcher_keeps_a_run_awake_until_the_runtime_closes() {
     let (runtime, guest) = Scripted::start([]);
-    for verdict in ["ADMITTED 7", "CLAIMED 7"] {
-        guest.0.lock().replies.push_back(say(verdict));
+    for verdict in [Admission::Admitted, Admission::Adopted] {
+        let answer = Answer::Admission(verdict("7".to_owned()));
+        guest.0.lock().replies.push_back(Reply::Answer(answer));
         runtime
             .runs
             .submit(
@@ -251,7 +231,8 @@ async fn one_watcher_keeps_a_run_awake_until_the_runtime_closes() {
             .await
             .unwrap();
         sleep(MINUTE).await;
-        assert_eq!(guest.calls("msb-watch").len(), 1);
+        let is_watch = |call: &&Action| matches!(call, Action::Observe(_));
+        assert_eq!(guest.0.lock().calls.iter().filter(is_watch).count(), 1);
     }
     runtime.clone().close().await;
     sleep(MINUTE).await;
@@ -296,17 +277,43 @@ async fn a_stream_that_cannot_be_whole_fails() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn plentiful_output_comes_in_bounded_chunks_for_one_script() {
-    let chunks = read(
-        &vec![b'a'; (2 << 20) + 1],
-        &["2097153 7 exited EXIT 0"],
-        true,
-    )
-    .await
-    .unwrap();
-    assert_eq!(chunks.len(), 3);
-    assert!(chunks.iter().all(|chunk| chunk.len() <= 1 << 20));
-    assert_eq!(chunks.concat().len(), (2 << 20) + 1);
+async fn plentiful_output_comes_in_bounded_chunks_that_split_no_character() {
+    let log = "a€😀".repeat(300_000);
+    let chunks = read(log.as_bytes(), &["2400000 7 exited EXIT 0"], true)
+        .await
+        .unwrap();
+    assert!(
+        chunks
+            .iter()
+            .all(|chunk| chunk.len() as u64 <= MAX_READ_BYTES)
+    );
+    assert!(chunks.iter().all(|chunk| str::from_utf8(chunk).is_ok()));
+    assert!(chunks.concat() == log.as_bytes());
+}
+
+#[tokio::test(start_paused = true)]
+async fn growth_that_comes_with_an_answer_is_used_only_if_it_is_all_of_it() {
+    for (growth, expected) in [("XY", b"XY"), ("X", b"bc"), ("", b"bc")] {
+        let mut grown = seen("3 7 exited EXIT 0");
+        grown.data = growth.into();
+        let replies = vec![
+            say("1 7 exited RUNNING"),
+            Reply::Answer(Answer::Seen(grown)),
+        ];
+        let chunks = read_after(b"abc", replies, true).await;
+        assert_eq!(chunks.unwrap(), [&b"a"[..], expected]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exit_code_that_javascript_cannot_hold_is_no_result() {
+    let mut forged = seen("0 7 exited EXIT 0");
+    forged.state.status = Status::Exited(1 << 53);
+    let (runtime, _) = Scripted::start([Reply::Answer(Answer::Seen(forged))]);
+    assert!(matches!(
+        runtime.runs.status(&job()).await,
+        Err(Error::RunLost { .. })
+    ));
 }
 
 proptest! {

@@ -1,22 +1,22 @@
-//! A guest that gives the answers that a test has lined up, and serves one log.
+//! A helper that gives the answers that a test has lined up, and serves one log.
 
 use std::collections::VecDeque;
-use std::future::ready;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures::FutureExt;
+use guest_protocol::record::{self, Answer, Call};
+use guest_protocol::run::{Action, LogFile, Observation, Part, State};
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
+use crate::provider::injected::shell::verdict;
 use crate::provider::memory::Backend;
-use crate::provider::{Connection, ExecOutput, ExecRequest, FileSystem, ReadRange, Stream};
 use crate::runtime::{Runtime, Settings};
-use crate::text::lossy;
 
 #[derive(Clone)]
 pub enum Reply {
-    Say(String),
+    Answer(Answer),
     /// The connection drops after this long.
     Drop(Duration),
     /// The connection drops, and the name then has another holder, or none.
@@ -27,21 +27,23 @@ pub enum Reply {
 
 pub const DROP: Reply = Reply::Drop(Duration::ZERO);
 
-pub fn say(answer: impl Into<String>) -> Reply {
-    Reply::Say(answer.into())
+/// In the scripts' short form: `LOG_BYTES PID ENDING STATUS`, and a line each for `start` and `boot`.
+pub fn seen(text: &str) -> Observation {
+    verdict::observation(text).unwrap()
+}
+
+pub fn say(text: impl AsRef<str>) -> Reply {
+    Reply::Answer(Answer::Seen(seen(text.as_ref())))
 }
 
 pub struct World {
-    /// Once these run out, a request is held for ever.
+    /// Once these run out, a request is held for ever. A read takes none.
     pub replies: VecDeque<Reply>,
-    pub link_answer: &'static str,
     backend: Weak<Backend>,
     pub log: Vec<u8>,
-    /// Each script's name and arguments.
-    pub calls: Vec<Vec<String>>,
-    pub event_requests: Vec<String>,
-    /// Of all calls together.
-    pub stdin: Vec<u8>,
+    pub calls: Vec<Action>,
+    /// What a read finds, which is what the last answer said.
+    state: State,
 }
 
 #[derive(Clone)]
@@ -52,39 +54,35 @@ impl Scripted {
         let backend = Arc::<Backend>::default();
         let scripted = Self(Arc::new(Mutex::new(World {
             replies: replies.into_iter().collect(),
-            link_answer: "LINKED",
             backend: Arc::downgrade(&backend),
             log: Vec::new(),
             calls: Vec::new(),
-            event_requests: Vec::new(),
-            stdin: Vec::new(),
+            state: State::missing(),
         })));
-        for name in ["a", "b"] {
-            backend.state().create(name, Vec::new());
-        }
-        backend.state().stand_in = Some(Arc::new(scripted.clone()));
+        backend.state().create("a", Vec::new());
+        let guest = scripted.clone();
+        backend.state().stand_in = Some(Arc::new(move |call| guest.clone().answer(call).boxed()));
         let spawn = Arc::new(|task| drop(tokio::spawn(task)));
         let runtime = Runtime::new(Settings::for_tests(), Arc::new(backend.client(0)), spawn);
         (runtime, scripted)
     }
 
-    /// The first argument of each call of this script.
-    pub fn calls(&self, script: &str) -> Vec<String> {
-        let world = self.0.lock();
-        world
-            .calls
-            .iter()
-            .filter(|call| call[0] == script)
-            .map(|call| call[1].clone())
-            .collect()
-    }
-}
-
-impl Scripted {
-    async fn next_reply(&self) -> Result<String> {
+    async fn answer(self, call: Call) -> Result<Answer> {
+        let record::Action::Run(_, action) = call.action else {
+            panic!("the call is not about a run");
+        };
+        if let Action::Read { part, .. } = action {
+            return Ok(Answer::Seen(self.read(part)));
+        }
+        self.0.lock().calls.push(action);
         let reply = self.0.lock().replies.pop_front();
         match reply {
-            Some(Reply::Say(answer)) => return Ok(answer),
+            Some(Reply::Answer(answer)) => {
+                if let Answer::Seen(seen) = &answer {
+                    self.0.lock().state = seen.state.clone();
+                }
+                return Ok(answer);
+            }
             Some(Reply::Drop(after)) => tokio::time::sleep(after).await,
             Some(Reply::Vanish { is_replaced }) => {
                 let backend = self.0.lock().backend.upgrade().unwrap();
@@ -99,61 +97,18 @@ impl Scripted {
         })
     }
 
-    /// Each request takes a reply, but for that of a follower which waits for the run's end.
-    async fn serve_events(&self, request: ExecRequest) -> Result<ExecOutput> {
-        let (inputs, print) = (request.input.unwrap(), request.on_output.unwrap());
-        let mut is_followed = false;
-        tokio::time::sleep(Duration::from_millis(1)).await;
-        while let Some(line) = inputs.lock().await.recv().await {
-            print(Stream::Stdout, b"\n")?;
-            let words: Vec<_> = lossy(line.into())
-                .split_whitespace()
-                .map(str::to_owned)
-                .collect();
-            is_followed |= words.len() == 6;
-            if words.len() == if is_followed { 6 } else { 4 } && !self.0.lock().replies.is_empty() {
-                let answer = self.next_reply().await?.replace('\n', "\t");
-                print(
-                    Stream::Stdout,
-                    format!("{} {answer}\n", words[0]).as_bytes(),
-                )?;
-            }
-            self.0.lock().event_requests.push(words.join(" "));
-        }
-        std::future::pending().await
-    }
-}
-
-#[async_trait]
-impl Connection for Scripted {
-    async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
-        self.0.lock().calls.push(request.args[2..].to_vec());
-        self.0.lock().stdin.extend(request.stdin.iter().flatten());
-        let answer = match request.args[2].as_str() {
-            "msb-events" => return self.serve_events(request).await,
-            "msb-link" => self.0.lock().link_answer.to_owned(),
-            _ => self.next_reply().await?,
+    fn read(&self, part: Part) -> Observation {
+        let world = self.0.lock();
+        let size = world.log.len() as u64;
+        let [start, bytes] = match part {
+            Part::Range { start, bytes } => [start, bytes],
+            Part::Last { bytes } => [size.saturating_sub(bytes), bytes],
         };
-        Ok(ExecOutput {
-            code: Some(0),
-            stdout: answer.into(),
-            ..ExecOutput::default()
-        })
-    }
-
-    fn files(&self) -> &dyn FileSystem {
-        self
-    }
-}
-
-#[async_trait]
-impl FileSystem for Scripted {
-    async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
-        let log = self.0.lock().log.clone();
-        let read: ReadRange = Box::new(move |offset, len| {
-            let rest = log.iter().copied().skip(offset.try_into().unwrap());
-            Box::pin(ready(Ok(rest.take(len.try_into().unwrap()).collect())))
-        });
-        Ok(path.ends_with("/out").then_some(read))
+        let rest = world.log.iter().copied().skip(start.try_into().unwrap());
+        Observation {
+            log: LogFile::Bytes(size),
+            data: rest.take(bytes.try_into().unwrap()).collect(),
+            ..world.state.clone().into()
+        }
     }
 }

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::pacer::Permit;
 use super::{CHUNK_BYTES, RemoteFile};
 use crate::error::{Error, Result};
-use crate::guest::calls;
+use crate::guest::folder;
 use crate::provider::native::agent::exec::Commands;
 use crate::provider::native::agent::file_requests::{Answer, stat};
 use crate::provider::{ExecRequest, blocking};
@@ -113,7 +113,7 @@ impl Compressor {
     /// `None` if the guest cannot, or the path is no longer this file's.
     async fn of(commands: &Commands, file: &Arc<RemoteFile>) -> Option<Self> {
         let path = &file.real_path;
-        let find = commands.run(ExecRequest::as_root(calls::find_open_file(path)));
+        let find = commands.run(ExecRequest::as_root(folder::find_open_file(path)));
         let (found, ours, at_path) =
             tokio::try_join!(find, file.stat(), stat(&file.client, path)).ok()?;
         let descriptor = lossy(found.stdout).strip_suffix('\n')?.to_owned();
@@ -173,7 +173,7 @@ impl Compressor {
 
     async fn run(&self, offset: u64, stdin: Option<Vec<u8>>) -> Option<Vec<u8>> {
         let (path, index) = (&self.file.real_path, offset / CHUNK_BYTES as u64);
-        let args = calls::chunk(path, &self.descriptor, stdin.is_some(), CHUNK_BYTES, index);
+        let args = folder::chunk(path, &self.descriptor, stdin.is_some(), CHUNK_BYTES, index);
         let request = ExecRequest {
             stdin: stdin.map(Into::into),
             is_binary: true,

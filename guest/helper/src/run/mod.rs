@@ -1,0 +1,8 @@
+//! What a durable run needs of processes: a supervisor, a way to end it, and a way to wait for it.
+
+mod feed;
+pub mod kill;
+mod log;
+pub mod submit;
+pub mod supervisor;
+pub mod watch;

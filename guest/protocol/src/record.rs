@@ -1,0 +1,53 @@
+//! Calls about what a guest keeps on its disk for us: its durable runs and its lease.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{lease, run};
+
+/// The largest integer that JavaScript holds exactly.
+pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+
+/// The reply is an [`Answer`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Call {
+    /// The runtime's `runStateDir`, without a final slash.
+    pub state_dir: String,
+    pub action: Action,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Action {
+    /// About the record that has this name.
+    Run(String, run::Action),
+    /// Every run, or the one whose record has this name. It fails with `E2BIG` past
+    /// [`run::MAX_LISTING_BYTES`].
+    List(Option<String>),
+    Lease(lease::Request),
+    /// Notes which processes and runs of a pool's sandbox belong to its set-up.
+    EndSetUp,
+    /// Ends the other processes, and removes the other runs.
+    Clean,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    Admission(run::Admission),
+    Seen(run::Observation),
+    Command(Option<Bytes>),
+    Killed(run::Killed),
+    Removed(run::State),
+    Written(run::Written),
+    Listing(Vec<run::Listed>),
+    Lease(lease::Answer),
+    Done,
+}
+
+/// What only the host knows of a sandbox.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Defaults {
+    pub user: String,
+    pub workdir: String,
+    /// The sandbox's `HOME`, which goes before a user's own.
+    pub home: Option<String>,
+}
