@@ -46,7 +46,7 @@ test.each([BUSYBOX, MINIMAL])("a full disk fails the file that does not fit, on 
   await expectWritten(sandbox, files.slice(0, 10));
   await outputOf(sandbox, "cat /dev/zero >/tmp/0/9; :");
 
-  expect((await rejectionOf(runtime.uploadDirectory(handle, manyFiles(40, 40), "/tmp"))).message).toMatch(/\/tmp\/0\/\d+: .*No space left/);
+  expect((await rejectionOf(runtime.uploadDirectory(handle, manyFiles(40, 40), "/tmp"))).message).toMatch(/\/tmp\/0\/\d+": No space left/);
   expect(await outputOf(sandbox, "ls -A /tmp; ls -A /tmp/0 | wc -l")).toBe("0\n10\n");
 });
 
@@ -105,8 +105,8 @@ test("a connection that is cut fails the transfer, and a download leaves nothing
   const cutAt = (frame) => cloud.fault({ route: "agent", name: handle.id, action: "cut", direction: "toClient", frame });
   await runtime.uploadDirectory(handle, source, "/var/tmp/tree");
   for (const [frame, transfer] of [
-    [8, () => runtime.downloadDirectory(handle, "/var/tmp/tree", copy)],
-    [40, () => runtime.uploadDirectory(handle, source, "/var/tmp/tree")],
+    [4, () => runtime.downloadDirectory(handle, "/var/tmp/tree", copy)],
+    [3, () => runtime.uploadDirectory(handle, source, "/var/tmp/tree")],
     [1, () => runtime.uploadBundle(handle, { files: smallFiles("/var/tmp/bundle", 5) })],
   ]) {
     await runtime.exec(handle, "true");

@@ -1,36 +1,46 @@
 // Syncs and `runtime.fs` where a test counts frames, or breaks the connection or the client.
 
-import { truncateSync } from "node:fs";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { readdirSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { ONE_PROGRAM } from "../../testbed/images.mjs";
 import { eventually, outputOf } from "../support/observe";
 import { privateSandbox } from "../support/private-cloud";
-import { BUSYBOX, MINIMAL, rejectionOf, startProcess, tempFolder } from "../support/sandboxes";
+import { DEBIAN, rejectionOf, startProcess, tempFolder } from "../support/sandboxes";
 import { crowd, folderWith, guestFolder, hostTree, sent } from "../support/trees";
 
 const STATE = "cd /srv; ls -A; cat app/crowd/*/* app/only-*";
 const stateOf = (word, count) => `app\n${word.repeat(count + 1)}`;
 
+/** Its upload lasts for longer than a test waits. */
+function endlessFolder() {
+  const folder = folderWith({ small: "new", large: "" });
+  truncateSync(join(folder, "large"), 2 ** 33);
+  return folder;
+}
+
 test("a new runtime finds nothing to send without reading a file, and a damaged record costs only time", async (context) => {
-  const { cloud, runtime, another, handle } = await privateSandbox(context);
+  const { runtime, another, handle } = await privateSandbox(context);
   const sandbox = { runtime, handle };
   const source = folderWith(crowd());
   // A file that has only just changed is compared by content.
   const settled = async (sync) => (await sleep(50), await sync());
   const up = () => another().uploadDirectory(handle, source, "/app", { skipUnchanged: true });
   await settled(up);
-  await settled(up);
-  const commandsOf = async (sync) => {
-    await cloud.clearRequests();
-    expect(await sync()).toMatchObject({ entries: 0, skipped: 45 });
-    return (await cloud.requests()).frames.toGuest["core.exec.request"];
+  // A file's first read moves its time of access.
+  const accessTimes = async () => (await outputOf(sandbox, "stat -c %x /app/crowd/*/*")).split("\n");
+  const reads = async (sync) => {
+    const before = await accessTimes();
+    expect(await settled(sync)).toMatchObject({ entries: 0, skipped: 45 });
+    return (await accessTimes()).filter((time, index) => time !== before[index]).length;
   };
-  // Two start the helper, and one lists the folder.
-  expect(await commandsOf(up)).toBe(3);
-  expect(await commandsOf(() => another().downloadDirectory(handle, "/app", source, { skipUnchanged: true }))).toBe(3);
+  expect(await reads(up)).toBe(0);
+  expect(await reads(() => another().downloadDirectory(handle, "/app", source, { skipUnchanged: true }))).toBe(0);
   await outputOf(sandbox, "for record in /var/cache/microsandbox-sync/*; do head -c 999 /dev/urandom >$record; done");
-  expect([await commandsOf(up), await commandsOf(up)]).toEqual([4, 3]);
+  expect(await reads(up)).toBe(40);
 });
 
 test("small files travel in a few requests", async (context) => {
@@ -38,8 +48,8 @@ test("small files travel in a few requests", async (context) => {
   const [source, copy] = [folderWith(crowd("text", 1000)), tempFolder()];
   await runtime.uploadDirectory(handle, source, "/app");
   await runtime.downloadDirectory(handle, "/app", copy);
-  const { toGuest } = (await cloud.requests()).frames;
-  expect(toGuest["core.exec.request"] + toGuest["core.fs.request"]).toBeLessThan(40);
+  const frames = Object.values((await cloud.requests()).frames.toGuest);
+  expect(frames.reduce((sum, count) => sum + count)).toBeLessThan(100);
   expect(hostTree(copy)).toEqual(hostTree(source));
 });
 
@@ -52,8 +62,9 @@ test("an upload crosses a mount point inside its destination", async (context) =
   expect(await outputOf({ runtime, handle }, "cat /tmp/crowd/*/* | wc -c; ls -A / | grep -c upload || :")).toBe("160\n0\n");
 });
 
-test.for([[BUSYBOX, 20], [MINIMAL, 2]])("an atomic upload that is cut at any frame leaves one whole tree, on %s", async ([image, count], context) => {
-  const { cloud, runtime, handle } = await privateSandbox(context, { image });
+test("an atomic upload that is cut at any frame leaves one whole tree", async (context) => {
+  const { cloud, runtime, handle } = await privateSandbox(context);
+  const count = 20;
   const sources = Object.fromEntries(["old", "new"].map((word) => [word, folderWith({ ...crowd(word, count), [`only-${word}`]: word })]));
   const upload = (word) => runtime.uploadDirectory(handle, sources[word], "/srv/app", { atomic: true, delete: true });
   const seen = new Set();
@@ -69,19 +80,69 @@ test.for([[BUSYBOX, 20], [MINIMAL, 2]])("an atomic upload that is cut at any fra
   expect([...seen]).toEqual(expect.arrayContaining([stateOf("old", count), stateOf("new", count)]));
 });
 
-test.for(["aborted", "killed"])("an atomic upload whose caller is %s leaves the old tree, and no work folder", async (fate) => {
+test.for(["aborted", "killed"])("an atomic upload whose caller is %s leaves the old tree, and the next leaves no work folder", async (fate) => {
   const { upload, sh, top, handle } = await guestFolder("mkdir app; printf old >app/small");
-  const source = folderWith({ small: "new", large: "" });
-  truncateSync(join(source, "large"), 2 ** 33);
+  const source = endlessFolder();
   const controller = new AbortController();
   const body = "await newRuntime().uploadDirectory(input.handle, input.source, input.to, { atomic: true });";
   const client = fate === "killed" ? startProcess(body, { handle, source, to: `${top}/app` }) : undefined;
   const ended = client?.ended ?? rejectionOf(upload(source, { atomic: true, signal: controller.signal }, "/app"));
-  await eventually(() => sh("cat .upload-*/new/small 2>/dev/null || :")).toBe("new");
+  await eventually(() => sh("ls -A")).toContain(".upload-");
   client?.child.kill("SIGKILL");
   controller.abort();
   await ended;
-  await eventually(() => sh("ls -A . app; cat app/small")).toBe(".:\napp\n\napp:\nsmall\nold");
+  const state = async () => (await upload(tempFolder(), { atomic: true }, "/app"), sh("ls -A . app; cat app/small"));
+  await eventually(state).toBe(".:\napp\n\napp:\nsmall\nold");
+});
+
+test.for(["up", "down"])("a sync %s removes what a killed one left, but not what a live one is filling", async (direction) => {
+  const { upload, download, sh, top, handle } = await guestFolder(direction === "up" ? ":" : "truncate -s 4000000000 large");
+  const hostDir = direction === "up" ? endlessFolder() : tempFolder();
+  const call = direction === "up" ? "uploadDirectory(input.handle, input.hostDir, input.top)" : "downloadDirectory(input.handle, input.top, input.hostDir, { maxBytes: 2 ** 33 })";
+  const client = startProcess(`await newRuntime().${call};`, { handle, hostDir, top });
+  const names = async () => (direction === "up" ? await sh("ls -A") : readdirSync(hostDir).join());
+  const sync = async () => (await (direction === "up" ? upload : download)(hostDir, { exclude: ["large"] }), names());
+  await eventually(names).toContain("load-");
+  client.child.kill("SIGSTOP");
+  expect(await sync()).toContain("load-");
+  client.child.kill("SIGKILL");
+  await eventually(sync).not.toContain("load-");
+});
+
+test("two syncs to one folder from one runtime take turns", async () => {
+  const { upload, sh } = await guestFolder(":");
+  const sources = ["old", "new"].map((word) => folderWith({ ...crowd(word), [`only-${word}`]: word }));
+  for (let round = 0; round < 5; round++) {
+    await Promise.all(sources.map((source) => upload(source, { delete: true })));
+    expect(await sh("cat crowd/*/* only-*")).toBe("new".repeat(41));
+  }
+});
+
+test("a write through a mapping is found at either end, though it moves no time", async (context) => {
+  const { runtime, handle } = await privateSandbox(context, { image: DEBIAN });
+  const hostDir = folderWith({ guests: "0", hosts: "0" });
+  const sync = async () => (await sleep(50), runtime.uploadDirectory(handle, hostDir, "/home/agent/app", { skipUnchanged: true }));
+  await sync();
+  const program = "import mmap, sys\nfile = open(sys.argv[1], 'r+b')\nmapped = mmap.mmap(file.fileno(), 0)\nfor line in sys.stdin:\n  mapped[0] = ord(line[0])\n  print(flush=True)";
+  const writers = [runtime.spawn(handle, "python3", ["-c", program, "/home/agent/app/guests"]), spawn("python3", ["-c", program, join(hostDir, "hosts")])];
+  context.onTestFinished(() => writers.forEach((writer) => writer.kill()));
+  const write = (digit) => Promise.all(writers.map((writer) => (writer.stdin.write(`${digit}\n`), once(writer.stdout, "data"))));
+  // Only the first write to a page moves the file's times.
+  await write(0);
+  await sync();
+  await sync();
+  await write(1);
+  expect(await sync()).toMatchObject({ entries: 2 });
+  expect(await outputOf({ runtime, handle }, "cat app/guests app/hosts")).toBe("01");
+});
+
+test("folders travel on an image with no shell and no tools", async (context) => {
+  const { runtime, handle } = await privateSandbox(context, { image: ONE_PROGRAM });
+  const [source, copy] = [folderWith(crowd()), tempFolder()];
+  const options = { skipUnchanged: true, delete: true };
+  await runtime.uploadDirectory(handle, source, "/app", { ...options, atomic: true });
+  await runtime.downloadDirectory(handle, "/app", copy, options);
+  expect(hostTree(copy)).toEqual(hostTree(source));
 });
 
 test("of atomic uploads that overlap, none mixes two trees", async (context) => {

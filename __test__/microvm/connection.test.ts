@@ -7,7 +7,7 @@ import { newRuntime, sharedSandbox, startProcess, unique } from "../support/sand
 test("a command that outlives its connection leaks nothing into the next connection's command", async () => {
   const sandbox = await sharedSandbox();
   const [begun, go, gone] = [0, 1, 2].map(() => `/tmp/${unique()}`);
-  const survivor = `setsid sh -c 'touch ${begun}; ${untilExists(go)}; echo leaked; touch ${gone}' & wait`;
+  const survivor = `setsid sh -c 'touch ${begun}; ${untilExists(go)}; (echo leaked); touch ${gone}' & wait`;
   const first = startProcess("await newRuntime().exec(...input)", [sandbox.handle, survivor]);
   await outputOf(sandbox, untilExists(begun));
   first.child.kill("SIGKILL");

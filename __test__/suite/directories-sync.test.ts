@@ -6,8 +6,8 @@ import { chmodSync, mkdirSync, renameSync, statSync, symlinkSync, utimesSync, wr
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Random } from "../../soak/random.mjs";
-import { MIB } from "../support/observe";
-import { IMAGE, isNative, MINIMAL, NONROOT, ON_MICROVM, rejectionOf, tempFolder } from "../support/sandboxes";
+import { MIB, untilExists } from "../support/observe";
+import { isNative, NONROOT, ON_MICROVM, rejectionOf, tempFolder } from "../support/sandboxes";
 import { crowd, folderWith, guestFolder, hostTree } from "../support/trees";
 
 const paths = (top) => Object.keys(hostTree(top)).sort();
@@ -16,8 +16,8 @@ const paths = (top) => Object.keys(hostTree(top)).sort();
  * A source and a destination, one on the host and one in the guest, each made from a host folder.
  * `change` runs a shell command at either end, and `read` gives the destination as a host folder.
  */
-async function ends(direction, source, destination = tempFolder(), image = IMAGE) {
-  const { upload, download, sh } = await guestFolder(":", image);
+async function ends(direction, source, destination = tempFolder()) {
+  const { upload, download, sh } = await guestFolder(":");
   const [onHost, forGuest] = direction === "up" ? [source, destination] : [destination, source];
   await upload(forGuest);
   const shells = [async (command) => execFileSync("sh", ["-ec", command], { cwd: onHost, encoding: "utf8" }), sh];
@@ -31,7 +31,7 @@ async function ends(direction, source, destination = tempFolder(), image = IMAGE
   return { sync: (options) => (direction === "up" ? upload : download)(onHost, options), inSource, inDestination, read };
 }
 
-describe.skipIf(!isNative)("a tree that travels in archives", () => {
+describe.skipIf(!isNative)("a tree of many files", () => {
   test("keeps names, modes, owners, links and times", ON_MICROVM, async () => {
     const long = `${"d".repeat(200)}/${"f".repeat(200)}`;
     const source = folderWith({ ...crowd(), [long]: "long", "odd/-n 'é\n": "1", "odd/back\\slash": "2", "odd/*": "3", "odd/empty": "", "odd/large": randomBytes(MIB), program: "" });
@@ -39,7 +39,7 @@ describe.skipIf(!isNative)("a tree that travels in archives", () => {
     mkdirSync(join(source, "hollow"));
     for (const [path, mode] of Object.entries({ program: 0o755, hollow: 0o1777, "odd/empty": 0o400, crowd: 0o750 })) chmodSync(join(source, path), mode);
     const timed = ["crowd", "crowd/1/1", "odd/large", "program"];
-    for (const path of timed) utimesSync(join(source, path), 1e9, 1e9);
+    for (const path of timed) utimesSync(join(source, path), 1e9, 1e9 + 0.25);
     const { upload, download, sh } = await guestFolder(undefined, NONROOT);
     const total = await upload(source, { preserveTimestamps: true });
     expect(total.entries).toBe(paths(source).length);
@@ -47,15 +47,15 @@ describe.skipIf(!isNative)("a tree that travels in archives", () => {
     const copy = tempFolder();
     expect(await download(copy, { preserveTimestamps: true, links: "all" })).toEqual(total);
     expect(hostTree(copy)).toEqual(hostTree(source));
-    expect(timed.map((path) => statSync(join(copy, path)).mtimeMs)).toEqual(timed.map(() => 1e12));
+    expect(timed.map((path) => statSync(join(copy, path)).mtimeMs)).toEqual(timed.map(() => 1e12 + 250));
   });
 });
 
 describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
-  test.for([IMAGE, MINIMAL])("sends what differs at either end, and nothing else, on %s", async (image) => {
+  test("sends what differs at either end, and nothing else", async () => {
     const source = folderWith({ ...crowd(), "a/edited": "12345", "a/spoilt": "12345", "a/touched": "12345", "a/run": "12345", "odd\n\\": "12345" });
     symlinkSync("a", join(source, "link"));
-    const { sync, inSource, inDestination, read } = await ends(direction, source, undefined, image);
+    const { sync, inSource, inDestination, read } = await ends(direction, source);
     const [options, count] = [{ skipUnchanged: true, ...(direction === "down" && { overwrite: true }) }, paths(source).length];
     expect(await sync(options)).toEqual({ entries: count, bytes: 185, skipped: 0, deleted: 0, omitted: [] });
     // Each keeps its size and its time of modification.
@@ -72,12 +72,12 @@ describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
     expect(hostTree(await read())).toEqual(hostTree(await read(true)));
   });
 
-  test.for([IMAGE, MINIMAL])("deletes what the source lacks, but nothing excluded, ignored or behind a link, on %s", async (image) => {
+  test("deletes what the source lacks, but nothing excluded, ignored or behind a link", async () => {
     const source = folderWith({ ".gitignore": "*.log\nbuild/\n", kept: "", "was-file/new": "", "was-folder": "", "was-link/new": "", "sub/.gitignore": "local", "sub/x": "" });
     const spared = { "a.log": "", "build/out": "", "gone/deep/b.log": "", "sub/local": "", "node_modules/x": "", "extra/.env": "" };
     const destination = folderWith({ ...spared, stale: "", local: "", "gone/deep/stale": "", "gone/other/stale": "", "was-file": "", "was-folder/stale": "" });
     for (const link of ["link", "was-link"]) symlinkSync("build", join(destination, link));
-    const { sync, read } = await ends(direction, source, destination, image);
+    const { sync, read } = await ends(direction, source, destination);
     const options = { exclude: ["node_modules"], gitignore: [".env"] };
     await expect(sync(options)).rejects.toThrow(/folder/);
     expect(await sync({ ...options, delete: true })).toMatchObject({ entries: 10, skipped: 0, deleted: 10 });
@@ -143,9 +143,9 @@ describe.skipIf(!isNative).each(["up", "down"])("a sync %s", (direction) => {
 });
 
 describe.skipIf(!isNative)("an atomic upload", () => {
-  test.for([IMAGE, MINIMAL])("makes a tree, then merges into it or replaces it, through a link too, on %s", ON_MICROVM, async (image) => {
+  test("makes a tree, then merges into it or replaces it, through a link too", ON_MICROVM, async () => {
     const source = folderWith({ ...crowd("old", 20), edited: "old" });
-    const { upload, download, sh } = await guestFolder(":", image);
+    const { upload, download, sh } = await guestFolder(":");
     await upload(source, { atomic: true }, "/new/app/");
     await sh("chmod 711 new/app; echo mine >new/app/cache; ln -s new/app link; ln new/app/edited witness");
     writeFileSync(join(source, "edited"), "new");
@@ -156,6 +156,17 @@ describe.skipIf(!isNative)("an atomic upload", () => {
     const copy = tempFolder();
     await download(copy, { exclude: ["cache"] }, "/link");
     expect(hostTree(copy)).toEqual(hostTree(source));
+  });
+
+  test("is never missing for a reader", ON_MICROVM, async () => {
+    const { upload, sh } = await guestFolder(":");
+    const sources = [folderWith({ file: "0" }), folderWith({ file: "1" })];
+    await upload(sources[0], {}, "/app");
+    const misses = sh("touch reading; misses=0; while [ -e reading ]; do [ -d app ] || misses=$((misses + 1)); done; echo $misses");
+    await sh(untilExists("reading"));
+    for (let round = 1; round <= 20; round++) await upload(sources[round % 2], { atomic: true }, "/app");
+    await sh("rm reading");
+    expect(await misses).toBe("0\n");
   });
 
   test("replaces an empty folder of the image, and refuses a mount point", ON_MICROVM, async () => {

@@ -16,7 +16,7 @@ test.skipIf(isNative)("an injected SDK refuses both calls before they do anythin
   expect(existsSync(hostDir)).toBe(false);
 });
 
-test.skipIf(!isNative)("a tree keeps its content, modes, links and empty folders both ways, without tar", async () => {
+test.skipIf(!isNative)("a tree keeps its content, modes, links and empty folders both ways", async () => {
   const files = { "run.sh": "echo hi", empty: "", "a/b/large": randomBytes(MIB + 1), "a/-n 'é\n\\\ufffd": "odd", "locked/file": "locked" };
   const source = folderWith(files);
   mkdirSync(join(source, "hollow"));

@@ -7,15 +7,15 @@ import { isLocal, newRuntime, runtimeOptions } from "./sandboxes";
 
 /**
  * A new runtime that reaches a sandbox through a proxy. `cut` drops its open connections, and gives their
- * number. `cutMidStream` drops one half-way through the next large frame of file data.
+ * number. `cutMidStream` drops one half-way through the next large frame from the guest.
  */
 export async function cuttableRuntime(handle) {
   const connections = new Set();
   let isArmed = false;
   let midStreamCuts = 0;
-  const proxy = await agentProxy(handle.id, ({ type, bytes, direction, connection, forward }) => {
+  const proxy = await agentProxy(handle.id, ({ bytes, direction, connection, forward }) => {
     connections.add(connection);
-    if (!isArmed || type !== "core.fs.data" || bytes.length < 10_000) return forward();
+    if (!isArmed || direction !== "toClient" || bytes.length < 10_000) return forward();
     isArmed = false;
     midStreamCuts++;
     connection.send(direction, bytes.subarray(0, bytes.length >> 1));

@@ -52,5 +52,5 @@ export const smallFiles = (top: string, count: number) =>
     destination,
   }));
 
-/** Enough small files, for `folderWith`, that they travel in archives. */
+/** Small files in a few folders, for `folderWith`. */
 export const crowd = (content = "text", count = 40) => Object.fromEntries(Array.from({ length: count }, (_, index) => [`crowd/${index % 4}/${index}`, content]));

@@ -2,7 +2,6 @@
 //! the crate, so fuzz targets can include these files by path.
 
 pub mod errno;
-pub mod folder;
 pub mod session;
 pub mod tail;
 #[cfg(test)]

@@ -6,14 +6,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use guest_protocol::{Reply, record};
-use tokio::sync::{OnceCell, Semaphore, mpsc};
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::helper::Helper;
 use super::{AnySupervisor, FileSystem, Identity, Owner, Pairs, Surroundings, needs_native};
 use crate::budget::Budget;
 use crate::error::{Result, summary};
 
-/// How long a script waits for the guest to have a descriptor or a process to spare.
+/// How long a program of ours waits for the guest to have a descriptor or a process to spare.
 pub const TURN_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// For a request that has little to do. A guest that takes longer is stuck or lying.
@@ -23,7 +23,7 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// `Error::ConnectionLost`, and the runtime makes another.
 ///
 /// # Cancel safety
-/// On the native provider, dropping `exec` kills a command's whole tree, and a script's process group.
+/// On the native provider, dropping `exec` kills a command's whole tree.
 /// An injected SDK has no way to cancel, so there the command runs on.
 #[async_trait]
 pub trait Connection: Send + Sync {
@@ -97,52 +97,30 @@ pub enum Stream {
 /// Must not block. An error ends the command and becomes the call's.
 pub type OnOutput = Arc<dyn Fn(Stream, &[u8]) -> Result<()> + Send + Sync>;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Role {
-    #[default]
-    Plain,
-    /// `args` are `-c` and a caller's command. On the native provider the helper runs it.
-    Command,
-    /// A script of ours, which must read no start-up file: a command may have broken those.
-    Script,
-}
-
 #[derive(Clone, Default)]
 pub struct ExecRequest {
-    pub role: Role,
     pub program: String,
     pub args: Vec<String>,
     pub cwd: Option<String>,
     pub env: Pairs,
     /// The caller's limit on the command. An injected SDK is told of it.
     pub timeout: Option<Budget>,
-    /// Our own limit on a script that should be quick, so that a guest cannot stall a call for
+    /// Our own limit on a program that should be quick, so that a guest cannot stall a call for
     /// ever. Native only, as are the fields below.
-    pub script_timeout: Option<Duration>,
-    /// Fails at once if the guest has no process or descriptor to spare.
-    pub is_urgent: bool,
+    pub own_timeout: Option<Duration>,
     /// In place of the sandbox's user.
     pub user: Option<String>,
     /// From [`new_tag`]. Every process that the command starts inherits it.
     pub tag: Option<u64>,
     /// What a command's shell finds at [`script_path`](guest_protocol::process::script_path).
     pub script: Option<String>,
-    /// Followed by end of file, unless there is more `input`. Unset, a command's stdin is /dev/null.
+    /// Followed by end of file. Unset, a command's stdin is /dev/null.
     pub stdin: Option<Bytes>,
-    /// What a script is sent while it runs.
-    pub input: Option<Inputs>,
     /// Whether output that is cut may start in the middle of a character.
     pub is_binary: bool,
     /// How much of the end of each stream to keep. Unset, 1 MiB.
     pub max_output_bytes: Option<usize>,
     pub on_output: Option<OnOutput>,
-}
-
-pub type Inputs = Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<Bytes>>>;
-
-pub fn inputs() -> (mpsc::UnboundedSender<Bytes>, Inputs) {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    (sender, Arc::new(receiver.into()))
 }
 
 /// Marks the processes of one command.
@@ -179,18 +157,15 @@ pub struct ExecDefaults {
     pub user: Option<String>,
 }
 
-/// For scripts that work whatever the runtime's `shell` is.
-pub const SYSTEM_SHELL: &str = "/bin/sh";
-
 impl ExecRequest {
-    /// A script that runs as root, since a command may have started processes of other users.
-    pub fn as_root(args: Vec<String>) -> Self {
+    /// For a program of ours, which the agent starts.
+    pub fn as_root(program: &str, args: Vec<String>) -> Self {
         Self {
-            program: SYSTEM_SHELL.to_owned(),
+            program: program.to_owned(),
             args,
             cwd: Some("/".to_owned()),
             user: Some("0".to_owned()),
-            script_timeout: Some(Duration::from_secs(30)),
+            own_timeout: Some(Duration::from_secs(30)),
             ..Self::default()
         }
     }

@@ -4,19 +4,14 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::future::BoxFuture;
-use futures::stream::{self, BoxStream, StreamExt};
 pub use guest_protocol::Owner;
 use guest_protocol::fs::Actor;
 pub use guest_protocol::fs::FileOwner;
+pub use guest_protocol::tree::{Node, NodeKind, Times};
 
-use super::needs_native;
+use super::{GuestFolder, needs_native};
 use crate::error::{Error, Result};
 
-/// For a folder that is made only to hold something else.
-pub const PARENT_MODE: u32 = 0o755;
-/// A new folder inherits this bit from its parent.
-const SET_GROUP_ID: u32 = 0o2000;
 /// Linux's limit on one name in a path.
 pub const MAX_FILE_NAME_BYTES: usize = 255;
 /// The same for a whole path.
@@ -29,11 +24,6 @@ pub const MAX_BUFFER_BYTES: u64 = (1 << 31) - 1;
 pub const MAX_DOWNLOAD_BYTES: u64 = 4 << 30;
 /// A file that does not know its size, such as a device, might never end.
 pub const MAX_UNSIZED_BYTES: u64 = 256 << 20;
-
-pub type OnBytes<'a> = &'a (dyn Fn(u64) + Sync);
-
-/// Reads a range of a file that is open already, given its offset and length.
-pub type ReadRange = Box<dyn Fn(u64, u64) -> BoxFuture<'static, Result<Vec<u8>>> + Send + Sync>;
 
 fn refused<T>() -> Result<T> {
     Err(needs_native("files"))
@@ -63,16 +53,14 @@ pub trait FileSystem: Send + Sync {
         refused()
     }
 
-    /// `None` if there is no such file. Fewer bytes than were asked for mean the end of it.
-    async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
+    /// Does no I/O.
+    fn folder(&self, top: &str) -> Result<Box<dyn GuestFolder + '_>> {
         refused()
     }
 
-    async fn read_range(&self, path: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
-        match self.open_range(path).await? {
-            Some(read) => read(offset, len).await.map(Some),
-            None => Ok(None),
-        }
+    /// The first bytes of a file that is no link.
+    async fn read_start(&self, path: &str, max_bytes: u64) -> Result<Vec<u8>> {
+        refused()
     }
 
     /// Follows links. `None` if nothing is there.
@@ -88,83 +76,15 @@ pub trait FileSystem: Send + Sync {
         refused()
     }
 
-    /// A folder's names, a page at a time. Bytes that are not UTF-8 come as U+FFFD.
-    fn list<'a>(&'a self, path: &'a str) -> BoxStream<'a, Result<Vec<(String, Node)>>> {
-        stream::iter([refused()]).boxed()
-    }
-
-    async fn read_link(&self, path: &str) -> Result<String> {
+    /// The names in a folder.
+    async fn names_in(&self, path: &str) -> Result<Vec<String>> {
         refused()
     }
 
-    /// A regular file's chunks. No more is asked for ahead than `expected_bytes` calls for.
-    fn read<'a>(&'a self, path: &'a str, expected_bytes: u64) -> BoxStream<'a, Result<Vec<u8>>> {
-        stream::iter([refused()]).boxed()
-    }
-
-    /// Takes over a folder that is there already, and fails on anything else, a link included.
-    async fn put_folder(&self, path: &str, mode: u32, owner: Owner) -> Result<()> {
+    /// It does not follow a link.
+    async fn set_owner(&self, path: &str, owner: Owner) -> Result<()> {
         refused()
     }
-
-    /// Replaces a file or link, without following it, once all of the content has arrived.
-    async fn put_file(
-        &self,
-        path: &str,
-        content: &Content,
-        mode: u32,
-        owner: Owner,
-        on_bytes: OnBytes<'_>,
-    ) -> Result<()> {
-        refused()
-    }
-
-    /// Replaces a file or link.
-    async fn put_link(&self, path: &str, target: &str, owner: Owner) -> Result<()> {
-        refused()
-    }
-
-    async fn set_times(&self, path: &str, times: Times) -> Result<()> {
-        refused()
-    }
-
-    /// Sent by this call, so changes are made in the order of their calls.
-    fn change(&self, change: Change<'_>) -> BoxFuture<'static, Result<()>> {
-        Box::pin(async { refused() })
-    }
-
-    /// Makes what is missing of a folder and its parents, and changes nothing that exists.
-    /// Says whether it made the folder.
-    async fn ensure_folder(&self, folder: &str, mode: u32, owner: Owner) -> Result<bool> {
-        let (mut missing, mut inherited) = (Vec::new(), 0);
-        let mut next = Some(folder);
-        while let Some(path) = next {
-            let name = path.rsplit('/').next().unwrap_or_default();
-            match self.stat(path).await? {
-                Some(node) if node.kind == NodeKind::Folder => {
-                    inherited = node.mode & SET_GROUP_ID;
-                    break;
-                }
-                Some(_) => return Err(not_a_folder(path)),
-                None if name == ".." => return Err(no_such_file(path)),
-                None if matches!(name, "" | ".") => {}
-                None => missing.push(path),
-            }
-            next = parent_of(path);
-        }
-        for (index, path) in missing.iter().enumerate().rev() {
-            let mode = if index == 0 { mode } else { PARENT_MODE };
-            self.put_folder(path, mode | inherited, owner).await?;
-        }
-        Ok(!missing.is_empty())
-    }
-}
-
-/// None follows a link at the end of its path.
-pub enum Change<'a> {
-    Rename { from: &'a str, to: &'a str },
-    Remove(&'a str),
-    RemoveEmptyFolder(&'a str),
 }
 
 /// The folder that an upload makes first: the text before the last `/`, unless that is empty.
@@ -204,36 +124,6 @@ pub fn no_such_file(path: &str) -> Error {
         Some("ENOENT"),
         "it does not exist",
     )
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Node {
-    pub kind: NodeKind,
-    /// The permission bits, with setuid, setgid and sticky.
-    pub mode: u32,
-    pub size: u64,
-    pub times: Times,
-    pub owner: Owner,
-    /// Stays the same for as long as the content does. `None` where that cannot be told.
-    pub version: Option<u64>,
-}
-
-/// Whole seconds since 1970, which is all that the agent reads or sets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Times {
-    pub accessed: i64,
-    pub modified: i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeKind {
-    File,
-    Folder,
-    Link,
-    /// A device, FIFO or socket.
-    Special,
-    /// Listed, and then not found or not readable.
-    Unknown,
 }
 
 pub struct BundleFile {

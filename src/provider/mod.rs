@@ -2,6 +2,7 @@
 
 mod connection;
 mod file_system;
+mod folder;
 pub mod helper;
 pub mod injected;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use futures::future::BoxFuture;
 
 pub use connection::*;
 pub use file_system::*;
+pub use folder::*;
 pub use spec::*;
 pub use supervisor::*;
 

@@ -11,10 +11,8 @@ pub mod pools;
 pub mod ports;
 pub mod processes;
 mod queue;
-mod running;
 pub mod runs;
 pub mod sandboxes;
-mod scripts;
 mod task;
 #[cfg(test)]
 mod tests;

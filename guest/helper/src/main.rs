@@ -9,6 +9,7 @@ mod records;
 mod run;
 mod socket;
 mod startup;
+mod tree;
 mod user;
 
 use std::io::{self, Write};
@@ -105,6 +106,9 @@ async fn answer(fingerprint: &'static str, streams: Vec<Stream>) -> Option<()> {
         }
         Request::File { actor, call } => {
             (spawn_blocking(move || fs::run(&actor, call, first)).await).ok()?;
+        }
+        Request::Tree { top, call } => {
+            (spawn_blocking(move || tree::run(&top, call, first)).await).ok()?;
         }
         Request::Record { defaults, call } => {
             let site = Site {

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::tree::Batch;
 use crate::{Failure, Owner};
 
 /// What the names of one listing may take.
@@ -89,9 +90,16 @@ pub enum Call {
         accessed: f64,
         modified: f64,
     },
-    /// Fails if a user's link leads to this folder, and the folder is not that user's.
-    CheckFolder {
-        path: String,
+    /// The reply is a [`Batch`] that holds these `Bytes` of a file that is lent.
+    ReadLent {
+        loan: u64,
+        start: u64,
+        bytes: u32,
+    },
+    WriteLent {
+        loan: u64,
+        start: u64,
+        chunk: Batch,
     },
 }
 
@@ -121,6 +129,7 @@ pub struct Opened {
 /// A file that the helper holds open, until the host stops the stream or takes the next step.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Loan {
+    pub id: u64,
     pub pid: u32,
     pub descriptor: u32,
 }

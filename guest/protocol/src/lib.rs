@@ -12,6 +12,7 @@ pub mod percent;
 pub mod process;
 pub mod record;
 pub mod run;
+pub mod tree;
 
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +74,10 @@ pub enum Request {
     File {
         actor: fs::Actor,
         call: fs::Call,
+    },
+    Tree {
+        top: String,
+        call: tree::Call,
     },
     Record {
         defaults: record::Defaults,

@@ -162,31 +162,34 @@ async fn download_file(
 }
 
 #[method]
-async fn upload_directory(
+fn upload_directory(
     call: Call,
     handle: Handle,
     #[js(flatten)] folders: Folders,
     options: UploadDirectoryOptions,
-) -> Result<Report> {
+) -> Result<impl Future<Output = Result<Report>>> {
     let (target, to) = (
         target(&call, &handle),
         handle.resolve(&call, folders.guest_dir)?,
     );
-    let copy = |transfer| {
-        call.files
-            .upload_directory(&target, &folders.host_dir, &to, transfer)
-    };
-    let folders = spellings(&folders.host_dir, &to, &handle, &call).await?;
-    options.rest.transfer(&folders, options.atomic, copy).await
+    let arrival = call.files.arrive(&target);
+    Ok(async move {
+        let copy = |transfer| {
+            call.files
+                .upload_directory(&target, &folders.host_dir, &to, transfer, arrival)
+        };
+        let folders = spellings(&folders.host_dir, &to, &handle, &call).await?;
+        options.rest.transfer(&folders, options.atomic, copy).await
+    })
 }
 
 #[method]
-async fn download_directory(
+fn download_directory(
     call: Call,
     handle: Handle,
     #[js(flatten)] folders: Folders,
     options: DownloadDirectoryOptions,
-) -> Result<Report> {
+) -> Result<impl Future<Output = Result<Report>>> {
     let (target, from) = (
         target(&call, &handle),
         handle.resolve(&call, folders.guest_dir)?,
@@ -196,12 +199,21 @@ async fn download_directory(
     limits.max_entries = options.max_entries.unwrap_or(limits.max_entries);
     limits.inside_links_only = options.links.unwrap_or(limits.inside_links_only);
     limits.overwrite = options.overwrite;
-    let copy = |transfer| {
-        call.files
-            .download_directory(&target, &from, &folders.host_dir, limits, transfer)
-    };
-    let folders = spellings(&folders.host_dir, &from, &handle, &call).await?;
-    options.rest.transfer(&folders, false, copy).await
+    let arrival = call.files.arrive(&target);
+    Ok(async move {
+        let copy = |transfer| {
+            call.files.download_directory(
+                &target,
+                &from,
+                &folders.host_dir,
+                limits,
+                transfer,
+                arrival,
+            )
+        };
+        let folders = spellings(&folders.host_dir, &from, &handle, &call).await?;
+        options.rest.transfer(&folders, false, copy).await
+    })
 }
 
 pub(super) fn target(call: &Call, handle: &Handle) -> Target {

@@ -34,6 +34,7 @@ impl Helper {
         let is_long = matches!(call, Call::Copy { .. } | Call::Remove { .. });
         let max_bytes = match call {
             Call::List { .. } => MAX_LISTING_BYTES + MAX_REPLY_BYTES,
+            Call::ReadLent { bytes, .. } => bytes as usize + MAX_REPLY_BYTES,
             _ => MAX_REPLY_BYTES,
         };
         let mut replies = self.request(&file_request(actor, call));
@@ -49,7 +50,16 @@ impl Helper {
     pub async fn open_reader(self: &Arc<Self>, actor: &Actor, read: Read) -> Result<FileReader> {
         let path = read.path.clone();
         check_request(actor, &path)?;
-        let mut content = self.request(&file_request(actor, Call::Read(read)));
+        (self.start_reader(&file_request(actor, Call::Read(read)), actor, path)).await
+    }
+
+    pub(super) async fn start_reader(
+        self: &Arc<Self>,
+        request: &Request,
+        actor: &Actor,
+        path: String,
+    ) -> Result<FileReader> {
+        let mut content = self.request(request);
         let opened = promptly(self.reply(&mut content, MAX_REPLY_BYTES)).await?;
         let Opened { loan } = opened.map_err(|failure| file_error(actor, &path, &failure))?;
         Ok(FileReader {
@@ -96,7 +106,8 @@ fn file_request(actor: &Actor, call: Call) -> Request {
 pub struct FileReader {
     helper: Arc<Helper>,
     content: Receiver,
-    path: String,
+    /// What errors call it.
+    pub path: String,
     /// If it is set, the content is to be read there, while this reader is kept.
     pub loan: Option<Loan>,
 }
@@ -230,7 +241,7 @@ fn os_error(path: &str, name: &'static str) -> Error {
     Error::guest_file(path, Some(name), errno::meaning(name))
 }
 
-fn file_error(actor: &Actor, path: &str, failure: &Failure) -> Error {
+pub(super) fn file_error(actor: &Actor, path: &str, failure: &Failure) -> Error {
     match (failure, actor) {
         (Failure::Os(number) | Failure::Cwd(number), _) => os_error(path, name_of(*number)),
         (Failure::Fifo, _) => Error::guest_file(

@@ -1,12 +1,14 @@
 //! The client of one running helper: how a call to it is made, and what its failures mean.
 
 mod files;
+mod folder;
 mod process;
 pub mod records;
 mod socket;
 mod supervisor;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use guest_protocol::channel::{Broken, Channel, Receiver, Stream};
@@ -14,6 +16,7 @@ use guest_protocol::{Errno, Failure, Reply, Request};
 use serde::de::DeserializeOwned;
 
 pub use self::files::{FileReader, FileWriter};
+pub use self::folder::Folder;
 pub use self::process::{Events, Output, Process, ProcessInput, Program, Screen, shell_refusal};
 pub use self::socket::Socket;
 pub use self::supervisor::HelperSupervisor;
@@ -142,9 +145,13 @@ fn check_size(field: &str, bytes: usize) -> Result<()> {
 
 /// A guest must not hold up for ever a call that has little to do.
 async fn promptly<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
-    within(REQUEST_TIMEOUT, answer).await.unwrap_or_else(|| {
+    answered_within(REQUEST_TIMEOUT, answer).await
+}
+
+async fn answered_within<T>(limit: Duration, answer: impl Future<Output = Result<T>>) -> Result<T> {
+    within(limit, answer).await.unwrap_or_else(|| {
         Err(SdkClass::HELPER_FAILED.error(format!(
-            "The helper in the sandbox gave a call no answer for {REQUEST_TIMEOUT:?}, so the outcome is unknown"
+            "The helper in the sandbox gave a call no answer for {limit:?}, so the outcome is unknown"
         )))
     })
 }

@@ -20,7 +20,7 @@ use crate::error::{Error, Result, SdkClass};
 use crate::guest::session::directory_name;
 use crate::guest::tail::TAIL_BYTES;
 use crate::provider::{
-    Admitted, Connection, ExecOutput, ExecRequest, Listing, LogTail, Role, RunRef, Supervisor,
+    Admitted, Connection, ExecOutput, ExecRequest, Listing, LogTail, RunRef, Supervisor,
     Surroundings, new_tag, unusable_folder,
 };
 use crate::text::{keep_tail, lossy};
@@ -133,7 +133,6 @@ impl Supervisor for HelperSupervisor {
             false => (command, None),
         };
         let request = ExecRequest {
-            role: Role::Command,
             program: self.surroundings.shell.clone(),
             args: vec!["-c".to_owned(), text],
             tag: Some(tag),

@@ -31,7 +31,7 @@ impl Capture {
             kept.lock().push(stream, data);
             listener.as_ref().map_or(Ok(()), |hear| hear(stream, data))
         }));
-        let exited = match request.timeout.or(request.script_timeout.map(Budget::from)) {
+        let exited = match request.timeout.or(request.own_timeout.map(Budget::from)) {
             None => Ok(running.await),
             Some(budget) => budget.limit(running).await.ok_or(budget),
         };

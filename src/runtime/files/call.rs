@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use guest_protocol::fs::{Actor, Call};
-
 use super::directories::mode_of;
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
@@ -88,16 +86,6 @@ impl FileCall {
             }
             workdir => workdir,
         }
-    }
-
-    /// Resolves a folder that is to be copied, which a guest user's link must not redirect.
-    pub async fn resolve_folder(&self, path: &str) -> Result<String> {
-        let (helper, path) = (self.connection.helper().await?, self.resolve(path).await?);
-        let check = Call::CheckFolder { path: path.clone() };
-        let checked = helper.file_call(&Actor::Transfer, &path, check).await;
-        checked
-            .map(|()| path)
-            .map_err(|error| error.blame("guestDir"))
     }
 
     async fn ids_of(&self, owner: &str) -> Result<Owner> {

@@ -20,9 +20,12 @@ pub struct Files {
     connections: Arc<Connections>,
     /// By sandbox: uploads that have yet to learn their paths.
     arrivals: Queue<String>,
-    /// By sandbox and path. It keeps writes to one path in the order of their calls.
+    /// By sandbox and path. It keeps writes to one path in the order of their calls. The host has no name.
     paths: Queue<(String, String)>,
 }
+
+/// A call's place among those for its sandbox.
+pub struct Arrival(Ticket<String>);
 
 impl Files {
     pub(super) fn new(connections: &Arc<Connections>) -> Arc<Self> {
@@ -33,6 +36,10 @@ impl Files {
         })
     }
 
+    pub fn arrive(&self, target: &Target) -> Arrival {
+        Arrival(self.arrivals.join(vec![target.name.clone()]))
+    }
+
     /// Writes the files in order, and stops at the first that fails. Of two uploads to one path,
     /// the one for which this was called later is written later.
     pub fn upload(
@@ -40,7 +47,7 @@ impl Files {
         target: Target,
         uploads: Vec<Upload>,
     ) -> impl Future<Output = Result<()>> {
-        let arrival = self.arrivals.join(vec![target.name.clone()]);
+        let arrival = self.arrive(&target);
         async move { self.upload_in_turn(&target, uploads, arrival).await }
     }
 
@@ -48,7 +55,7 @@ impl Files {
         &self,
         target: &Target,
         uploads: Vec<Upload>,
-        arrival: Ticket<String>,
+        arrival: Arrival,
     ) -> Result<()> {
         if uploads.is_empty() {
             return Ok(());
@@ -66,10 +73,10 @@ impl Files {
 
     async fn in_turn(
         &self,
-        arrival: Ticket<String>,
+        arrival: Arrival,
         paths: Vec<(String, String)>,
     ) -> Ticket<(String, String)> {
-        arrival.turn().await;
+        arrival.0.turn().await;
         let ticket = self.paths.join(paths);
         drop(arrival);
         ticket.turn().await;
@@ -107,23 +114,24 @@ impl Files {
         host_dir: &Path,
         guest_dir: &str,
         transfer: Transfer,
+        arrival: Arrival,
     ) -> Result<Report> {
         let access = (self.connections.context.provider).require_agent("uploadDirectory")?;
         let call = FileCall::open(&self.connections, target, None).await?;
         let connection = call.connection.clone();
-        let (guest_dir, owner) = tokio::try_join!(
-            call.resolve_folder(guest_dir),
-            access.command_user(&*connection)
-        )?;
-        // One atomic upload would fail if another replaced the tree under it.
-        let paths = transfer
-            .is_atomic()
-            .then(|| (target.name.clone(), normalize(&guest_dir)));
-        let ticket = self.paths.join(paths.into_iter().collect());
-        ticket.turn().await;
+        let (guest_dir, owner) =
+            tokio::try_join!(call.resolve(guest_dir), access.command_user(&*connection))?;
+        // Two copies to one folder at once would leave a mixture of both.
+        let key = (target.name.clone(), normalize(&guest_dir));
+        let _ticket = self.in_turn(arrival, vec![key]).await;
         let baselines = baselines_of(access.to(&*connection).fingerprint.clone()).await?;
         upload::run(
-            connection, &baselines, host_dir, &guest_dir, owner, &transfer,
+            connection.files(),
+            &baselines,
+            host_dir,
+            &guest_dir,
+            owner,
+            &transfer,
         )
         .await?;
         Ok(transfer.report())
@@ -136,16 +144,21 @@ impl Files {
         host_dir: &Path,
         options: DownloadOptions,
         transfer: Transfer,
+        arrival: Arrival,
     ) -> Result<Report> {
         let access = (self.connections.context.provider).require_agent("downloadDirectory")?;
         let call = FileCall::open(&self.connections, target, None).await?;
-        let (connection, guest_dir) = (
-            call.connection.clone(),
-            call.resolve_folder(guest_dir).await?,
-        );
+        let (connection, guest_dir) = (call.connection.clone(), call.resolve(guest_dir).await?);
+        let on_host = normalize(&host_dir.to_string_lossy());
+        let _ticket = self.in_turn(arrival, vec![(String::new(), on_host)]).await;
         let baselines = baselines_of(access.to(&*connection).fingerprint.clone()).await?;
         download::run(
-            connection, &baselines, &guest_dir, host_dir, options, &transfer,
+            connection.files(),
+            &baselines,
+            &guest_dir,
+            host_dir,
+            options,
+            &transfer,
         )
         .await?;
         Ok(transfer.report())

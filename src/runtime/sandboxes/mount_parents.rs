@@ -1,8 +1,6 @@
 //! The folders above a mount. The guest makes those that are missing as root, which would keep the
 //! user out of their own `~/.cache`.
 
-use futures::{StreamExt, TryStreamExt};
-
 use super::Sandboxes;
 use crate::error::{Error, Result};
 use crate::provider::{
@@ -73,7 +71,7 @@ impl Sandboxes {
                 && (is_in_users || home == Some(folder))
                 && holds_only(files, folder, leads_to_mount).await?
             {
-                files.put_folder(folder, found.mode, user).await?;
+                files.set_owner(folder, user).await?;
                 users_folders.push(folder);
             }
         }
@@ -91,6 +89,6 @@ async fn holds_only(
     if found.is_none_or(|found| found.kind != NodeKind::Folder) {
         return Ok(false);
     }
-    let first_page = files.list(folder).take(1).try_concat().await?;
-    Ok((first_page.iter()).all(|(name, _)| is_expected(&join(folder, name))))
+    let names = files.names_in(folder).await?;
+    Ok((names.iter()).all(|name| is_expected(&join(folder, name))))
 }

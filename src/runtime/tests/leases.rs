@@ -55,7 +55,7 @@ async fn none_means_that_every_sandbox_answered() {
     acquire(&rig).await.unwrap().unwrap();
     acquire(&rig).await.unwrap().unwrap();
     assert!(acquire(&rig).await.unwrap().is_none());
-    rig.backend.plan(Op::Exec, Fault::Garbled(0));
+    rig.backend.plan(Op::Exec, Fault::outage());
     assert!(acquire(&rig).await.is_err());
     assert_eq!(held(&rig), [true, true]);
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod draft;
 mod list;
+mod loan;
 mod place;
 mod read;
 mod write;
@@ -13,7 +14,8 @@ use guest_protocol::fs::{Actor, Call, Written};
 use rustix::fs::{Access, AtFlags, CWD, Mode};
 use tokio::runtime::Handle;
 
-pub use self::place::check_folder;
+pub use self::place::find_folder;
+pub use self::read::send_file;
 use crate::user::{Assumed, User};
 use crate::{OrFailure, reply};
 
@@ -64,7 +66,10 @@ pub fn run(actor: &Actor, call: Call, stream: Stream) {
             accessed,
             modified,
         } => calls::set_times(&path, accessed, modified),
-        Call::CheckFolder { path } => check_folder(&path),
+        Call::ReadLent { loan, start, bytes } => {
+            return reply(sender, &loan::read(loan, start, bytes));
+        }
+        Call::WriteLent { loan, start, chunk } => loan::write(loan, start, &chunk),
     };
     reply(sender, &done);
 }
@@ -85,6 +90,6 @@ fn permissions(mode: u32) -> Mode {
 }
 
 /// Waits on this call's own thread.
-fn wait<T>(future: impl Future<Output = T>) -> T {
+pub fn wait<T>(future: impl Future<Output = T>) -> T {
     Handle::current().block_on(future)
 }

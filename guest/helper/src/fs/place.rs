@@ -206,20 +206,25 @@ impl Place {
     }
 }
 
-/// The copy of a folder acts as root on all that is in it, which the link's owner might not reach.
-pub fn check_folder(path: &str) -> Reply<()> {
-    let mut place = Place::at_root()?;
-    // Any other failure is the copy's own to report.
-    let walked = place.walk(&Actor::Transfer, path, Search::default());
-    if let Err(refusal @ Failure::PlantedLink { .. }) = walked.map_err(|cause| place.blame(cause)) {
-        return Err(refusal);
-    }
-    let nearest = (place.found).map_or_else(|| fstat(&place.folder).or_failure(), Ok)?;
-    match &place.planter {
-        Some((user, _)) if user.ids.uid != nearest.st_uid => {
-            Err(Failure::PlantedLink { uid: user.ids.uid })
-        }
-        _ => Ok(()),
+/// Opens a folder in which the helper is to act as root. A user's link may lead only to that user's own.
+/// With an owner, what is missing of the path is made.
+pub fn find_folder(path: &str, new_owner: Option<Owner>) -> Reply<OwnedFd> {
+    let search = Search {
+        new_folders: new_owner.map(Some),
+        ..Search::default()
+    };
+    let place = Place::find(&Actor::Transfer, &format!("{path}/."), search)?;
+    let (folder, planter) = (place.folder, place.planter.map(|(user, _)| user.ids.uid));
+    let owner = fstat(&folder).or_failure()?.st_uid;
+    match planter.filter(|uid| *uid != owner) {
+        Some(uid) => Err(Failure::PlantedLink { uid }),
+        None => openat(
+            folder,
+            ".",
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .or_failure(),
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Read as _, Seek, SeekFrom};
-use std::os::fd::AsRawFd;
 
 use guest_protocol::channel::Sender;
-use guest_protocol::fs::{Actor, Extent, Loan, Opened, Read, SMALL_FILE_BYTES};
+use guest_protocol::fs::{Actor, Extent, Opened, Read, SMALL_FILE_BYTES};
 use guest_protocol::{Reply, errno_of};
 use rustix::fs::{Mode, OFlags};
 
+use super::loan::Lent;
 use super::place::{Place, Search};
 use super::wait;
 use crate::reply;
@@ -16,16 +16,35 @@ use crate::reply;
 const PIECE_BYTES: u64 = 128 * 1024;
 
 pub fn run(actor: &Actor, read: &Read, sender: &Sender) {
-    let (file, bytes) = match open(actor, read) {
-        Ok((file, Some(bytes))) => (file, bytes),
-        Ok((file, None)) => {
-            let loan = Some(lend(&file));
-            sender.send(&Reply::Ok(Opened { loan }));
-            wait(sender.stopped());
-            return;
+    let opened = open_to_read(actor, &read.path, read.follows_link);
+    match (opened, read.extent) {
+        (Ok(file), Extent::Whole) => send_file(file, sender),
+        (Ok(mut file), Extent::Range { start, bytes }) => match seek(&mut file, start) {
+            Ok(()) => send_content(file, bytes, sender),
+            Err(error) => reply::<Opened>(sender, &Err(error.into())),
+        },
+        (Err(failure), _) => reply::<Opened>(sender, &Err(failure)),
+    }
+}
+
+/// Sends all of it, or lends it if it is large.
+pub fn send_file(file: File, sender: &Sender) {
+    match file.metadata() {
+        Ok(found) if !found.is_file() || found.len() == 0 => send_content(file, u64::MAX, sender),
+        // A file of /sys claims a page, whatever it holds.
+        Ok(found) if found.len() <= SMALL_FILE_BYTES => {
+            send_content(file, SMALL_FILE_BYTES, sender)
         }
-        Err(failure) => return reply::<Opened>(sender, &Err(failure)),
-    };
+        Ok(_) => {
+            let lent = Lent::new(file);
+            sender.send(&Reply::Ok(Opened { loan: Some(lent.0) }));
+            wait(sender.stopped());
+        }
+        Err(error) => reply::<Opened>(sender, &Err(error.into())),
+    }
+}
+
+fn send_content(file: File, bytes: u64, sender: &Sender) {
     let mut content = file.take(bytes);
     let mut next_piece = || {
         let mut piece = Vec::with_capacity(8192);
@@ -60,34 +79,10 @@ pub fn open_to_read(actor: &Actor, path: &str, follows_link: bool) -> Reply<File
     Place::find(actor, path, search)?.open(OFlags::RDONLY, Mode::empty())
 }
 
-/// Gives how much to send, or `None` if the file is to be lent.
-fn open(actor: &Actor, read: &Read) -> Reply<(File, Option<u64>)> {
-    let mut file = open_to_read(actor, &read.path, read.follows_link)?;
-    let bytes = match read.extent {
-        Extent::Range { start, bytes } => {
-            seek(&mut file, start)?;
-            Some(bytes)
-        }
-        Extent::Whole => match file.metadata()? {
-            found if !found.is_file() || found.len() == 0 => Some(u64::MAX),
-            // A file of /sys claims a page, whatever it holds.
-            found => (found.len() <= SMALL_FILE_BYTES).then_some(SMALL_FILE_BYTES),
-        },
-    };
-    Ok((file, bytes))
-}
-
 /// A device may refuse even a seek to its start.
 pub fn seek(file: &mut File, start: u64) -> io::Result<()> {
     if start > 0 {
         file.seek(SeekFrom::Start(start))?;
     }
     Ok(())
-}
-
-pub fn lend(file: &File) -> Loan {
-    Loan {
-        pid: std::process::id(),
-        descriptor: file.as_raw_fd().unsigned_abs(),
-    }
 }

@@ -13,8 +13,9 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::draft::{Draft, PRIVATE};
+use super::loan::Lent;
 use super::place::{Place, Search};
-use super::read::{lend, seek};
+use super::read::seek;
 use super::{permissions, wait};
 use crate::{MAX_MESSAGE_BYTES, OrFailure, failure, reply};
 
@@ -61,6 +62,7 @@ struct Writer {
     /// `None` while the file has yet to be made.
     file: Option<File>,
     is_new: bool,
+    lent: Option<Lent>,
     destination: Destination,
     place: Place,
 }
@@ -87,6 +89,7 @@ impl Writer {
         let mut writer = Self {
             content: Content::Direct,
             file: None,
+            lent: None,
             is_new: place.found.is_none(),
             destination,
             place,
@@ -159,7 +162,7 @@ impl Writer {
     fn lend(&mut self) -> Reply<Option<Loan>> {
         self.spill()?;
         Ok(match &self.content {
-            Content::InDraft(draft) => Some(lend(&draft.file)),
+            Content::InDraft(draft) => Some(self.lent.insert(Lent::new(draft.file.try_clone()?)).0),
             _ => None,
         })
     }

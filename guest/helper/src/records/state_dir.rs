@@ -11,10 +11,12 @@ use guest_protocol::{Reply, percent};
 use guest_records::names::{RUNS, home, is_record, old_home};
 use guest_records::{Folder, Kind, System, found};
 use rustix::fs::{Access, AtFlags, CWD, Mode, RenameFlags, accessat, renameat_with};
+use rustix::io::Errno;
 
 use super::disk::{Dir, Linux, PASSABLE};
 use super::inherited::{CHOSEN_PREFIX, OWNER_PREFIX, is_own_disk};
-use crate::fs::check_folder;
+use crate::failure;
+use crate::fs::find_folder;
 use crate::user::User;
 
 pub struct Site {
@@ -41,9 +43,11 @@ impl Site {
             return self.default_dir().map(Some);
         }
         let path = self.chosen_path();
-        check_folder(&format!("{path}/"))?;
-        let Some(folder) = found(Linux.open(&format!("{path}/")))? else {
-            return Ok(None);
+        let folder = match find_folder(&path, None) {
+            Err(cause) if [Errno::NOENT, Errno::NOTDIR].map(failure).contains(&cause) => {
+                return Ok(None);
+            }
+            folder => Dir::new(folder?)?,
         };
         // A folder that cannot be written to can still be read.
         let _ = self.adopt(&folder, &path);
@@ -64,9 +68,7 @@ impl Site {
             (User::find(&self.defaults.user).and_then(|user| make(&user)))
                 .or_else(|_| make(user))?;
         }
-        Ok(self
-            .state_dir()?
-            .ok_or(io::Error::from(rustix::io::Errno::NOENT))?)
+        self.state_dir()?.ok_or(failure(Errno::NOENT))
     }
 
     pub fn chosen_path(&self) -> String {

@@ -243,7 +243,8 @@ impl<'a> Tree<'a> {
         // Once the command has ended, a process that has its pid is a later one.
         let has_heir = leader.is_some_and(|pid| all.contains_key(&pid));
         let is_pinned = wrapper.is_some()
-            || (in_session.clone()).any(|(pid, it)| marked.contains(pid) || (it.start <= ended && !has_heir));
+            || (in_session.clone())
+                .any(|(pid, it)| marked.contains(pid) || (it.start <= ended && !has_heir));
         marked.extend(
             in_session
                 .map(|(pid, _)| *pid)

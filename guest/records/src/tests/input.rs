@@ -100,7 +100,8 @@ fn a_key_is_known_for_as_long_as_the_record_is_there_and_its_message_is_not() {
 
 #[test]
 fn a_new_message_is_refused_once_it_could_not_be_delivered() {
-    let spoilers: [(fn(&Guest), Written); 7] = [
+    type Spoil = fn(&Guest);
+    let spoilers: [(Spoil, Written); 7] = [
         (
             |guest| guest.put("/runs/job", &[("ended", "1")]),
             Written::Ended,

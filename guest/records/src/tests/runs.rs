@@ -201,7 +201,8 @@ fn a_claim_that_nobody_fills_in_is_recorded_as_lost_after_three_seconds() {
 fn each_state_of_a_record_is_read() {
     use Ending::{Exited, Killed, TimedOut};
     let lost = Status::Lost;
-    let cases: [(&[(&str, &str)], Status, Ending); 15] = [
+    type Files = &'static [(&'static str, &'static str)];
+    let cases: [(Files, Status, Ending); 15] = [
         (
             &[("pid", "7"), ("start", "0"), ("boot", "boot-0\n")],
             Status::Running,

@@ -1,9 +1,7 @@
-//! Runs a script of ours through the agent, and keeps what it printed.
+//! Runs a program of ours through the agent, and keeps what it printed.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use microsandbox::protocol::exec::{self as wire, ExecFailed, ExecFailureKind};
 
 use super::client::Client;
@@ -12,7 +10,7 @@ use super::process::{Exit, Process};
 use crate::backoff::Backoff;
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::provider::native::capture::Capture;
-use crate::provider::{ExecDefaults, ExecOutput, ExecRequest, OnOutput, Role, TURN_TIMEOUT};
+use crate::provider::{ExecDefaults, ExecOutput, ExecRequest, OnOutput, TURN_TIMEOUT};
 
 #[derive(Clone)]
 pub struct Commands {
@@ -32,18 +30,19 @@ impl Commands {
 
     async fn start_and_wait(&self, request: &ExecRequest, on_output: OnOutput) -> Result<i32> {
         let merged = self.merged(request);
-        let (mut backoff, mut early_input) = (Backoff::jittered(), Vec::new());
+        let mut backoff = Backoff::jittered();
         loop {
             let started = Process::start(&self.client, &merged, on_output.clone());
-            let process = started.map_err(|error| error.blame(largest_part(&merged)))?;
-            let failure = match feed_and_wait(process, request, &mut early_input).await? {
+            let mut process = started.map_err(|error| error.blame(largest_part(&merged)))?;
+            process.end_stdin()?;
+            let failure = match process.exit().await? {
                 Exit::Code(code) => return Ok(code),
                 Exit::NotStarted(failure) => failure,
             };
             // The spawn itself failed, so nothing ran.
             let must_wait = failure.kind == ExecFailureKind::ResourceLimit
                 && failure.stage.as_deref() == Some("Command::spawn");
-            if !must_wait || request.is_urgent || backoff.elapsed() >= TURN_TIMEOUT {
+            if !must_wait || backoff.elapsed() >= TURN_TIMEOUT {
                 return Err(explain(&self.client, &merged, &failure).await);
             }
             backoff.pause().await;
@@ -53,15 +52,10 @@ impl Commands {
     /// The call's settings over the sandbox's. What neither has, the agent takes from the image.
     pub fn merged(&self, request: &ExecRequest) -> wire::ExecRequest {
         let defaults = &self.defaults;
-        let mut env = request.env.clone();
-        env.extend((request.role == Role::Script).then(|| ("BASH_ENV".to_owned(), String::new())));
-        let overridden: HashSet<&String> = env.iter().map(|(key, _)| key).collect();
-        let inherited = (defaults.env.iter()).filter(|(key, _)| !overridden.contains(key));
         wire::ExecRequest {
             cmd: request.program.clone(),
             args: request.args.clone(),
-            env: inherited
-                .chain(&env)
+            env: (defaults.env.iter())
                 .map(|(key, value)| format!("{key}={value}"))
                 .collect(),
             cwd: request.cwd.as_ref().or(defaults.workdir.as_ref()).cloned(),
@@ -74,41 +68,13 @@ impl Commands {
     }
 }
 
-/// `early_input` was sent before a process was known to have started, so the next try gets it again.
-async fn feed_and_wait(
-    mut process: Process,
-    request: &ExecRequest,
-    early_input: &mut Vec<Bytes>,
-) -> Result<Exit> {
-    process.write_stdin(request.stdin.as_deref().unwrap_or_default())?;
-    let Some(inputs) = &request.input else {
-        process.end_stdin()?;
-        return process.exit().await;
-    };
-    (early_input.iter()).try_for_each(|input| process.write_stdin(input))?;
-    let mut inputs = inputs.lock().await;
-    loop {
-        let input = tokio::select! {
-            exit = process.exit() => return exit,
-            Some(input) = inputs.recv() => input,
-        };
-        process.write_stdin(&input)?;
-        early_input.push(input);
-        if process.has_started() {
-            early_input.clear();
-        }
-    }
-}
-
-/// A command is at most 128 KiB here, so it is one of these that makes a request too large.
+/// It is one of these that makes a request too large.
 fn largest_part(request: &wire::ExecRequest) -> &'static str {
     let bytes = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     let parts = [
         (request.env.iter().map(String::len).sum(), "env"),
         (bytes(&request.cwd), "cwd"),
         (bytes(&request.user), "owner"),
-        (request.cmd.len(), "shell"),
-        (request.args.iter().map(String::len).sum(), "runStateDir"),
     ];
     parts.into_iter().max().map_or("env", |(_, name)| name)
 }

@@ -30,13 +30,12 @@ use crate::error::Result;
 use crate::provider::helper::{Helper, HelperSupervisor};
 use crate::provider::{
     Agent, AnySupervisor, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold,
-    Identity, Role, Surroundings,
+    Identity, Surroundings,
 };
 
 pub struct AgentConnection {
     client: Arc<Client>,
     helpers: Arc<Helpers>,
-    commands: Commands,
     identity: Identity,
     agent: Agent,
     streams_linked: Once,
@@ -62,19 +61,12 @@ impl AgentConnection {
         };
         let commands = Commands::new(client.clone(), defaults);
         let helpers = Arc::new_cyclic(|helpers| {
-            let files = Files::new(client.clone(), commands.clone(), helpers.clone(), is_local);
+            let files = Files::new(client.clone(), helpers.clone(), is_local);
             let fingerprint = agent.fingerprint.clone();
-            Helpers::new(
-                client.clone(),
-                commands.clone(),
-                files,
-                fingerprint,
-                is_local,
-            )
+            Helpers::new(client.clone(), commands, files, fingerprint, is_local)
         });
         Self {
             helpers,
-            commands,
             client,
             identity,
             agent,
@@ -110,10 +102,7 @@ pub fn exec_defaults_of(config: &SandboxConfig) -> ExecDefaults {
 impl Connection for AgentConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
         self.link_streams();
-        match request.role {
-            Role::Command => self.helpers.run(request).await,
-            Role::Plain | Role::Script => self.commands.run(request).await,
-        }
+        self.helpers.run(request).await
     }
 
     fn files(&self) -> &dyn FileSystem {

@@ -1,7 +1,6 @@
 //! One process in a guest, from its start to its exit.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use guest_protocol::process::signal;
 use microsandbox::protocol::exec::{
@@ -15,8 +14,6 @@ use super::messages::{Frames, payload, unexpected};
 use crate::error::Result;
 use crate::provider::{OnOutput, Stream};
 
-const STDIN_FRAME_BYTES: usize = 1 << 20;
-
 pub enum Exit {
     /// -1 for a death by any signal.
     Code(i32),
@@ -27,7 +24,6 @@ pub enum Exit {
 pub struct Process {
     client: Arc<Client>,
     reply: Reply<Exit>,
-    has_started: Arc<AtomicBool>,
     has_ended: bool,
 }
 
@@ -35,29 +31,11 @@ impl Process {
     /// Sends the request now. The agent cannot be slowed down, so `on_output` gets output as it comes.
     pub fn start(client: &Arc<Client>, request: &ExecRequest, on_output: OnOutput) -> Result<Self> {
         let frames = |frames: Frames| frames.add(MessageType::ExecRequest, request);
-        let has_started = Arc::<AtomicBool>::default();
-        let started = has_started.clone();
-        let on_message = move |message: Message| {
-            started.fetch_or(message.t == MessageType::ExecStarted, Ordering::Relaxed);
-            receive(&message, &on_output)
-        };
+        let on_message = move |message: Message| receive(&message, &on_output);
         Ok(Self {
             reply: client.request(frames, on_message)?,
             client: client.clone(),
-            has_started,
             has_ended: false,
-        })
-    }
-
-    pub fn has_started(&self) -> bool {
-        self.has_started.load(Ordering::Relaxed)
-    }
-
-    /// The agent serves nobody while this does not fit in the process's pipe.
-    pub fn write_stdin(&self, data: &[u8]) -> Result<()> {
-        data.chunks(STDIN_FRAME_BYTES).try_for_each(|data| {
-            let data = data.to_vec();
-            self.send(MessageType::ExecStdin, &ExecStdin { data })
         })
     }
 

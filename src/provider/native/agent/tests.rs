@@ -1,4 +1,3 @@
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,20 +5,18 @@ use std::time::Duration;
 use futures::{FutureExt, SinkExt};
 use microsandbox::protocol::codec;
 use microsandbox::protocol::exec::{ExecExited, ExecSignal};
-use microsandbox::protocol::fs::{FsOp, FsRequest, FsResponse, FsResponseData};
 use microsandbox::protocol::message::{Message, MessageType};
 use serde::Serialize;
 use tokio::io::{AsyncWriteExt, duplex};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::client::{Client, DEAD_AFTER, IDLE_AFTER, WATCH_EVERY};
 use super::exec::Commands;
-use super::files::Files;
 use super::messages::{Frames, payload};
 use super::wire::Wire;
 use crate::error::{Error, Result};
-use crate::provider::{Content, ExecOutput, ExecRequest, FileSystem, Owner};
+use crate::provider::{ExecOutput, ExecRequest};
 
 const IDS: Range<u32> = 1..1 << 25;
 
@@ -229,52 +226,4 @@ async fn connections_that_get_the_same_range_start_at_different_ids() {
         first_ids.push(agent.accept(&client).await.0);
     }
     assert!(first_ids.iter().any(|id| *id != first_ids[0]));
-}
-
-/// The most writes of an upload that wait at once for an agent that answers one each `pace`.
-async fn most_writes_in_flight(pace: Duration) -> usize {
-    let (client, mut agent) = connect(IDS).await;
-    let commands = Commands::new(client.clone(), Arc::default());
-    let files = Files::new(client, commands, Default::default(), false);
-    let content = Content::Bytes(vec![0; 16 << 20].into());
-    let (mut waiting, mut most) = (VecDeque::new(), 0);
-    let serve = async {
-        loop {
-            let id = match timeout(pace, agent.hear().map(Option::unwrap)).await {
-                Err(_) => waiting.pop_front().unwrap(),
-                Ok(message) if message.t == MessageType::ExecRequest => {
-                    agent.exit(message.id, 127).await;
-                    continue;
-                }
-                Ok(message) => match payload(&message) {
-                    Ok(FsRequest {
-                        op: FsOp::Write { .. },
-                    }) => {
-                        waiting.push_back(message.id);
-                        most = most.max(waiting.len());
-                        continue;
-                    }
-                    Ok(_) => message.id,
-                    Err(_) => continue,
-                },
-            };
-            let done = FsResponse {
-                ok: true,
-                error: None,
-                data: Some(FsResponseData::Handle(1)),
-            };
-            agent.say(id, MessageType::FsResponse, &done).await;
-        }
-    };
-    tokio::select! {
-        sent = files.put_file("/file", &content, 0o644, Owner::default(), &|_| ()) => sent.unwrap(),
-        () = serve => {}
-    }
-    most
-}
-
-#[tokio::test(start_paused = true)]
-async fn only_a_fast_network_gets_more_than_eight_chunks_at_once() {
-    assert_eq!(most_writes_in_flight(Duration::from_millis(2)).await, 16);
-    assert_eq!(most_writes_in_flight(Duration::from_millis(40)).await, 8);
 }

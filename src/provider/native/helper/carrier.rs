@@ -78,10 +78,8 @@ impl Carrier {
                 failure: None,
             }),
         });
-        let request = guest.commands.merged(&ExecRequest {
-            program: install::PATH.to_owned(),
-            ..ExecRequest::as_root(vec![SERVE.to_owned(), guest.fingerprint.clone()])
-        });
+        let args = vec![SERVE.to_owned(), guest.fingerprint.clone()];
+        let request = (guest.commands).merged(&ExecRequest::as_root(install::PATH, args));
         let token: Token = Uuid::new_v4().into_bytes();
         let frames = |frames: Frames| {
             let data = token.into();

@@ -5,8 +5,6 @@
 
 use super::Guest;
 use crate::error::{Error, Result, SdkClass, summary};
-use crate::provider::FileSystem;
-use crate::text::lossy;
 
 // `PATH` is where it is installed, and `BUILDS` has the program for each architecture.
 include!(concat!(env!("OUT_DIR"), "/helpers.rs"));
@@ -50,8 +48,8 @@ fn build_for(architecture: &str) -> Option<&'static [u8]> {
 }
 
 async fn architecture_of(guest: &Guest) -> Result<String> {
-    let name = guest.files.read_range("/proc/sys/kernel/arch", 0, 64);
-    Ok(summary(&lossy(name.await?.unwrap_or_default())))
+    let name = guest.files.read_word("/proc/sys/kernel/arch");
+    Ok(summary(&name.await?))
 }
 
 fn no_build(architecture: &str) -> Error {

@@ -134,11 +134,10 @@ impl Guest {
     /// The user and the folder that the agent gives a command with these settings.
     async fn describe(&self, user: Option<&str>, cwd: Option<&str>) -> Result<(String, String)> {
         let request = ExecRequest {
-            program: install::PATH.to_owned(),
             user: user.map(str::to_owned),
             cwd: cwd.map(str::to_owned),
             max_output_bytes: Some(8192),
-            ..ExecRequest::as_root(vec![DESCRIBE.to_owned()])
+            ..ExecRequest::as_root(install::PATH, vec![DESCRIBE.to_owned()])
         };
         let output = self.commands.run(request).await?;
         if output.code != Some(0) || output.truncated {

@@ -8,12 +8,12 @@ use std::collections::HashSet;
 use futures::future::try_join;
 
 use super::guest_tree::{GuestTree, unless_failed};
-use super::host_tree::HostTree;
+use super::host_tree::{HostTree, mapped_names};
 use super::plan::{Action, Item, Plan};
 use super::transfer::Transfer;
-use super::tree::{Tree, hash};
+use super::tree::{Tree, hash, split};
 use crate::error::Result;
-use crate::provider::{BundleFile, Content, Node, NodeKind};
+use crate::provider::{BundleFile, Content, Node, NodeKind, blocking};
 
 const RECORDS: &str = "/var/cache/microsandbox-sync";
 /// Pairs of folders share this many files, so that the records cannot pile up.
@@ -28,18 +28,20 @@ pub(super) enum Direction {
 
 pub(super) struct Matches<'a> {
     host: &'a HostTree,
-    guest: &'a GuestTree,
+    guest: &'a GuestTree<'a>,
     direction: Direction,
     path: String,
     recorded: HashSet<u64>,
     current: HashSet<u64>,
+    /// The names of the host's files that a mapping could change without moving their versions.
+    mapped: HashSet<Vec<u8>>,
 }
 
 impl<'a> Matches<'a> {
     /// `None` without `skipUnchanged`.
     pub async fn load(
         host: &'a HostTree,
-        guest: &'a GuestTree,
+        guest: &'a GuestTree<'a>,
         direction: Direction,
         transfer: &Transfer,
     ) -> Result<Option<Self>> {
@@ -63,6 +65,7 @@ impl<'a> Matches<'a> {
                 .map(u64::from_le_bytes)
                 .collect(),
             current: HashSet::new(),
+            mapped: HashSet::new(),
         }))
     }
 
@@ -73,16 +76,17 @@ impl<'a> Matches<'a> {
         transfer: &Transfer,
         fits: impl Fn(Node, Node) -> bool,
     ) -> Result<()> {
-        let mut doubtful = Vec::new();
+        let (mut doubtful, mut is_any_new) = (Vec::new(), false);
         for item in (plan.items.iter_mut()).filter(|item| item.action == Action::Send) {
             let new = item.node;
             let is_timed = transfer.options.preserve_timestamps && new.kind != NodeKind::Link;
             let Some(old) = item.old.filter(|old| {
                 old.kind == new.kind
                     && (new.kind != NodeKind::File || old.size == new.size)
-                    && (!is_timed || old.times.modified == new.times.modified)
+                    && (!is_timed || microseconds(*old) == microseconds(new))
                     && fits(new, *old)
             }) else {
+                is_any_new = true;
                 continue;
             };
             let key = self.key(item, old.version);
@@ -92,8 +96,12 @@ impl<'a> Matches<'a> {
                 item.action = Action::Skip;
                 self.current.extend(key);
             } else {
-                doubtful.push((item, key));
+                doubtful.push((item, old.version));
             }
+        }
+        // After the versions were read and before any content is, so that no write falls between.
+        if !doubtful.is_empty() || is_any_new {
+            self.mapped = blocking(|| Ok(mapped_names())).await?;
         }
         let entries: Vec<_> = (doubtful
             .iter()
@@ -104,10 +112,12 @@ impl<'a> Matches<'a> {
             self.guest.digests(entries),
         )
         .await?;
-        for ((item, key), (here, there)) in doubtful.into_iter().zip(here.into_iter().zip(there)) {
+        for ((item, version), (here, there)) in
+            doubtful.into_iter().zip(here.into_iter().zip(there))
+        {
             if here.is_some() && here == there {
                 item.action = Action::Skip;
-                self.current.extend(key);
+                self.note_copy(item, version);
             }
         }
         plan.open_ways();
@@ -116,13 +126,16 @@ impl<'a> Matches<'a> {
 
     /// `version` is that of the item's new copy, from before anyone else could reach it.
     pub fn note_copy(&mut self, item: &Item, version: Option<u64>) {
-        self.current.extend(self.key(item, version));
+        if !self.mapped.contains(split(&item.path).1.as_bytes()) {
+            self.current.extend(self.key(item, version));
+        }
     }
 
-    pub async fn save(&self) -> Result<()> {
+    pub async fn save(&mut self) -> Result<()> {
         if self.current.is_subset(&self.recorded) {
             return Ok(());
         }
+        self.recorded.clone_from(&self.current);
         let record: Vec<u8> = self
             .current
             .iter()
@@ -147,4 +160,10 @@ impl<'a> Matches<'a> {
         };
         Some(hash((&item.path, versions)))
     }
+}
+
+/// A host may keep no finer time.
+fn microseconds(node: Node) -> (i64, u32) {
+    let (seconds, nanoseconds) = node.times.modified;
+    (seconds, nanoseconds / 1000)
 }

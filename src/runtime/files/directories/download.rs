@@ -1,12 +1,11 @@
 //! A guest folder onto the host. Nothing that the guest says is trusted.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use futures::future::{try_join, try_join4};
 use futures::{StreamExt, TryStreamExt, stream};
+use guest_protocol::tree::{Content, SMALL_FILE_BYTES};
 
-use super::archive::{self, BATCHES_AT_ONCE};
 use super::arrival::{Arrival, take_back};
 use super::baseline::{Baseline, Changes, Entry, take_turn};
 use super::compare::{Direction, Matches};
@@ -20,10 +19,7 @@ use super::transfer::{Quota, Reason, Transfer, each};
 use super::tree::{Tree, split};
 use super::unignored::Ignored;
 use crate::error::{Result, summary};
-use crate::guest::folder;
-use crate::provider::{
-    Connection, MAX_DOWNLOAD_BYTES, Node, NodeKind, blocking, no_such_file, not_a_folder,
-};
+use crate::provider::{FileSystem, MAX_DOWNLOAD_BYTES, Node, NodeKind, blocking, no_such_file};
 
 /// What is left out does not count as an entry, but a listing of it must still end.
 const LEFT_OUT_PER_ENTRY: u64 = 10;
@@ -31,6 +27,10 @@ const LEFT_OUT_PER_ENTRY: u64 = 10;
 const PATH_BYTES_PER_ENTRY: u64 = 512;
 /// Those two bounds grow with `maxEntries`, but do not shrink below what this many allow.
 const MIN_ENTRIES_TO_SCALE: u64 = 10_000;
+
+/// A batch of this size arrives without waiting for credit.
+const BATCH_BYTES: u64 = 240 * 1024;
+const BATCHES_AT_ONCE: usize = 24;
 
 #[derive(Clone, Copy)]
 pub struct DownloadOptions {
@@ -54,7 +54,7 @@ impl Default for DownloadOptions {
 }
 
 struct Download<'a> {
-    guest: &'a GuestTree,
+    guest: &'a GuestTree<'a>,
     draft: DraftTree,
     transfer: &'a Transfer,
     bytes: Quota,
@@ -62,14 +62,16 @@ struct Download<'a> {
 
 /// `baselines` is the host's folder for this sandbox's.
 pub async fn run(
-    connection: Arc<dyn Connection>,
+    files: &dyn FileSystem,
     baselines: &Path,
     guest_dir: &str,
     host_dir: &Path,
     limits: DownloadOptions,
     transfer: &Transfer,
 ) -> Result<()> {
-    let guest = &bounded_tree(connection, guest_dir, limits.max_entries);
+    let mut guest = bounded_tree(files, guest_dir, limits.max_entries)?;
+    guest.wants_versions = transfer.options.skip_unchanged;
+    let guest = &guest;
     let host = &HostTree::at(host_dir).await?;
     let look_ahead = async {
         guest
@@ -77,17 +79,13 @@ pub async fn run(
             .await
     };
     let (top, mut matches, baseline, ()) = try_join4(
-        guest.files().stat(guest_dir),
+        guest.folder.top(),
         Matches::load(host, guest, Direction::Down, transfer),
         Baseline::load(baselines, host, guest_dir),
         look_ahead,
     )
     .await?;
-    let top = match top {
-        Some(node) if node.kind == NodeKind::Folder => node,
-        Some(_) => return Err(not_a_folder(guest_dir)),
-        None => return Err(no_such_file(guest_dir)),
-    };
+    let (top, _) = top.ok_or_else(|| no_such_file(guest_dir))?;
     let (mut plan, guard) = make_plan(guest, host, &baseline, limits.max_entries, transfer).await?;
     if let Some(matches) = &mut matches {
         let fits = |new: Node, old: Node| {
@@ -127,7 +125,7 @@ pub async fn run(
     transfer.count_skipped(&plan);
 
     copied.extend(describe_draft(&draft, &plan, &baseline, matches.as_mut()).await?);
-    if let Some(matches) = &matches {
+    if let Some(matches) = &mut matches {
         matches.save().await?;
     }
     let ignored = Ignored::before(host, &plan, baseline.paths_of(Entry::LeftOut)).await;
@@ -150,7 +148,11 @@ fn entries_quota(limit: u64, unit: &'static str) -> Quota {
     Quota::new(limit, unit, "Raise `maxEntries` to allow more")
 }
 
-fn bounded_tree(connection: Arc<dyn Connection>, guest_dir: &str, max_entries: u64) -> GuestTree {
+fn bounded_tree<'a>(
+    files: &'a dyn FileSystem,
+    guest_dir: &str,
+    max_entries: u64,
+) -> Result<GuestTree<'a>> {
     let entries = max_entries.max(MIN_ENTRIES_TO_SCALE);
     let scaled = |per_entry, unit| entries_quota(entries.saturating_mul(per_entry), unit);
     let listed = scaled(
@@ -158,12 +160,12 @@ fn bounded_tree(connection: Arc<dyn Connection>, guest_dir: &str, max_entries: u
         "entries, with those that are left out",
     );
     let path_bytes = scaled(PATH_BYTES_PER_ENTRY, "bytes of paths");
-    GuestTree::new(connection, guest_dir, listed, path_bytes)
+    GuestTree::new(files, guest_dir, listed, path_bytes)
 }
 
 /// What to fetch and to remove, as far as names tell.
 async fn make_plan(
-    guest: &GuestTree,
+    guest: &GuestTree<'_>,
     host: &HostTree,
     baseline: &Baseline,
     max_entries: u64,
@@ -223,7 +225,7 @@ async fn describe_draft(
     baseline.describe(&tree, arrived, Direction::Down).await
 }
 
-fn check_names_for_windows(guest: &GuestTree, plan: &Plan) -> Result<()> {
+fn check_names_for_windows(guest: &GuestTree<'_>, plan: &Plan) -> Result<()> {
     for Item { path, .. } in &plan.items {
         let (_, name) = split(path);
         if is_unfit_for_windows(name) {
@@ -265,85 +267,85 @@ impl Download<'_> {
             0,
         );
 
-        // `tar` believes a size of 0, which the files of /proc have.
-        let is_packed = |item: &&Item| {
-            archive::is_small_file(item) && item.node.size > 0 && folder::is_plain(&item.path)
-        };
-        let (mut packed, mut rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_packed);
-        if packed.len() < archive::MIN_ENTRIES {
-            rest.append(&mut packed);
-        }
-        let batches: Vec<_> = (archive::batches(packed).into_iter())
-            .map(|batch| self.copy_batch(batch))
-            .collect();
-        let by_archive = stream::iter(batches)
+        let is_small =
+            |item: &&Item| item.node.kind == NodeKind::Link || item.node.size <= SMALL_FILE_BYTES;
+        let (small, large): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_small);
+        let mut weight = 0;
+        let batches = small.chunk_by(|_, next| {
+            weight += next.node.size.min(SMALL_FILE_BYTES) + next.path.len() as u64;
+            weight <= BATCH_BYTES || {
+                weight = next.node.size.min(SMALL_FILE_BYTES);
+                false
+            }
+        });
+        let batches = Vec::from_iter(batches.map(|batch| self.copy_batch(batch)));
+        let in_batches = stream::iter(batches)
             .buffer_unordered(BATCHES_AT_ONCE)
             .try_concat();
-        let (missing, ()) = futures::try_join!(by_archive, each(rest, |item| self.copy(item)))?;
-        each(missing, |item| self.copy(item)).await
+        let (grown, ()) = try_join(in_batches, each(large, |item| self.copy_large(item))).await?;
+        each(grown, |item| self.copy_large(item)).await
     }
 
-    /// Gives the items that the archive lacked.
-    async fn copy_batch<'a>(&self, batch: Vec<&'a Item>) -> Result<Vec<&'a Item>> {
-        let (archive, ranges) = archive::fetch(self.guest, &batch).await?;
-        let (mut files, mut missing) = (Vec::new(), Vec::new());
-        for (item, range) in batch.into_iter().zip(ranges) {
-            match range {
-                Some(range) => {
-                    files.push((item.path.clone(), range, finish(self.transfer, item.node)))
+    /// Gives the files that have become large since they were listed.
+    async fn copy_batch<'a>(&self, mut batch: &[&'a Item]) -> Result<Vec<&'a Item>> {
+        let (guest, transfer, mut grown) = (self.guest, self.transfer, Vec::new());
+        while !batch.is_empty() {
+            let paths = batch.iter().map(|item| item.path.clone()).collect();
+            let (contents, mut files) = (guest.folder.fetch(paths).await?, Vec::new());
+            let fetched;
+            (fetched, batch) = batch.split_at(contents.len());
+            for (item @ Item { path, node, .. }, content) in fetched.iter().copied().zip(contents) {
+                match (content, node.kind) {
+                    (Content::File(data), NodeKind::File) => {
+                        files.push((path.clone(), data, finish(transfer, *node)));
+                    }
+                    (Content::Large, NodeKind::File) => grown.push(item),
+                    (Content::Link(target), NodeKind::Link) => {
+                        let target = String::from_utf8(target.into());
+                        let target =
+                            target.map_err(|_| guest.error(path, "its target is not UTF-8"))?;
+                        self.draft.add_link(path, target).await?;
+                        transfer.advance(1, 0);
+                    }
+                    (Content::Failed(number), _) => {
+                        transfer.unless_vanished::<()>(path, Err(guest.failed(path, number)))?;
+                    }
+                    _ => {
+                        return Err(guest.error(
+                            path,
+                            "it has become another kind of thing since it was listed",
+                        ));
+                    }
                 }
-                None => missing.push(item),
             }
+            let bytes = files.iter().map(|(_, data, _)| data.len() as u64).sum();
+            let count = files.len() as u64;
+            self.bytes.take(bytes)?;
+            self.draft.add_files(files).await?;
+            transfer.advance(count, bytes);
         }
-        let (count, bytes) = (
-            files.len(),
-            files.iter().map(|(_, range, _)| range.len() as u64).sum(),
-        );
-        self.bytes.take(bytes)?;
-        self.draft.add_files(archive, files).await?;
-        self.transfer.advance(count as u64, bytes);
-        Ok(missing)
+        Ok(grown)
     }
 
-    async fn copy(&self, item: &Item) -> Result<()> {
-        let copied = match item.node.kind {
-            NodeKind::Link => self.copy_link(&item.path).await?,
-            _ => self.copy_file(&item.path, item.node).await?,
-        };
-        self.transfer.advance(copied.map_or(0, |()| 1), 0);
-        Ok(())
-    }
-
-    async fn copy_link(&self, path: &str) -> Result<Option<()>> {
-        let read = self.guest.files().read_link(&self.guest.path(path)).await;
-        match self.transfer.unless_vanished(path, read)? {
-            Some(target) if target.contains(char::REPLACEMENT_CHARACTER) => {
-                Err(self.guest.error(path, "its target is not UTF-8"))
-            }
-            Some(target) => self.draft.add_link(path, target).await.map(Some),
-            None => Ok(None),
-        }
-    }
-
-    async fn copy_file(&self, path: &str, node: Node) -> Result<Option<()>> {
-        let (transfer, source) = (self.transfer, self.guest.path(path));
+    async fn copy_large(&self, item: &Item) -> Result<()> {
+        let (transfer, path, node) = (self.transfer, &item.path, item.node);
         let _room = transfer.room_for(node.size).await;
-        let mut chunks = self.guest.files().read(&source, node.size);
+        let mut chunks = self.guest.folder.read(path);
         let Some(first) = transfer.unless_vanished(path, chunks.try_next().await)? else {
-            return Ok(None);
+            return Ok(());
         };
         let (mut chunk, mut is_first) = (first.unwrap_or_default(), true);
         loop {
-            // Knowing which chunk is the last makes a small file one piece of work for the host.
+            // Knowing which chunk is the last saves the host opening the file once more.
             let next = chunks.try_next().await?;
             let len = chunk.len() as u64;
             self.bytes.take(len)?;
             let finish = next.is_none().then(|| finish(transfer, node));
             (self.draft.add_chunk(path, chunk, is_first, finish)).await?;
-            transfer.advance(0, len);
+            transfer.advance(next.is_none().into(), len);
             match next {
                 Some(next) => (chunk, is_first) = (next, false),
-                None => return Ok(Some(())),
+                None => return Ok(()),
             }
         }
     }

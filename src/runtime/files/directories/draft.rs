@@ -6,19 +6,20 @@
 
 use std::fs::FileTimes;
 use std::io::{self, ErrorKind, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use cap_fs_ext::{DirExt, OpenOptionsMaybeDirExt};
 use cap_std::fs::{Dir, OpenOptions};
+use guest_protocol::tree::Time;
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::{Handle, RuntimeFlavor};
-use uuid::Uuid;
 
 use super::links::{Found, stays_inside};
 use super::plan::Removal;
+use super::private_folder::{Lock, make_private_folder, remove_abandoned};
 use crate::error::{Error, Result};
 use crate::provider::{Node, NodeKind, Times, blocking};
 
@@ -54,6 +55,7 @@ struct Tree {
     root: Dir,
     /// The private folder's name.
     draft: PathBuf,
+    _lock: Lock,
     /// For `hostDir`, while it is ours: made by this download, and not yet committed.
     new_root: Mutex<Option<Finish>>,
     /// Parents before children. Modes are set last, since a read-only folder cannot be filled.
@@ -92,14 +94,10 @@ impl DraftTree {
     }
 
     /// Whole files, each with its place in `contents`.
-    pub async fn add_files(
-        &self,
-        contents: Vec<u8>,
-        files: Vec<(String, Range<usize>, Finish)>,
-    ) -> Result<()> {
-        let write = move |tree: &Tree, (path, range, finish): (String, Range<usize>, Finish)| {
+    pub async fn add_files(&self, files: Vec<(String, Bytes, Finish)>) -> Result<()> {
+        let write = move |tree: &Tree, (path, content, finish): (String, Bytes, Finish)| {
             tree.add(&path, |draft| {
-                tree.write(draft, &contents[range], true, Some(finish))
+                tree.write(draft, &content, true, Some(finish))
             })
         };
         self.on_disk(move |tree| files.into_iter().try_for_each(|file| write(tree, file)))
@@ -188,13 +186,14 @@ impl Tree {
         let is_new = !host_dir.try_exists()?;
         std::fs::create_dir_all(host_dir)?;
         let root = Dir::open_ambient_dir(host_dir, cap_std::ambient_authority())?;
-        let draft = PathBuf::from(format!(".download-{}", Uuid::new_v4().simple()));
-        root.create_dir(&draft)?;
+        remove_abandoned(&root);
+        let (draft, lock) = make_private_folder(&root)?;
         set_mode(&root, &draft, PRIVATE).inspect_err(|_| drop(root.remove_dir(&draft)))?;
         Ok(Self {
             host_dir: host_dir.to_owned(),
             root,
             draft,
+            _lock: lock,
             new_root: Mutex::new(is_new.then_some(finish)),
             folders: Mutex::default(),
             links: Mutex::default(),
@@ -384,13 +383,14 @@ impl Tree {
     }
 }
 
-fn time_of(seconds: i64) -> io::Result<SystemTime> {
+fn time_of((seconds, nanoseconds): Time) -> io::Result<SystemTime> {
     let distance = Duration::from_secs(seconds.unsigned_abs());
     let time = if seconds < 0 {
         SystemTime::UNIX_EPOCH.checked_sub(distance)
     } else {
         SystemTime::UNIX_EPOCH.checked_add(distance)
     };
+    let time = time.and_then(|time| time.checked_add(Duration::from_nanos(nanoseconds.into())));
     time.ok_or_else(|| io::Error::other("its time is out of range"))
 }
 

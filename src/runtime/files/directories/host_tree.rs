@@ -1,5 +1,6 @@
 //! A folder of the host.
 
+use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -7,10 +8,11 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use guest_protocol::tree::{is_temporary, shared_mappings};
 use sha2::{Digest, Sha256};
 
 use super::git::Repository;
-use super::tree::{Listing, NOT_UTF8, Tree, is_temporary};
+use super::tree::{Listing, NOT_UTF8, Tree};
 use crate::error::{Error, Result};
 use crate::provider::{Node, NodeKind, Owner, Times, blocking};
 
@@ -54,7 +56,7 @@ impl HostTree {
     pub fn is_empty(&self) -> bool {
         match fs::read_dir(&self.0) {
             Ok(mut entries) => entries.all(|entry| {
-                entry.is_ok_and(|entry| is_temporary(&entry.file_name().to_string_lossy()))
+                entry.is_ok_and(|entry| is_temporary(entry.file_name().as_encoded_bytes()))
             }),
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         }
@@ -76,7 +78,7 @@ impl Tree for HostTree {
             for found in fs::read_dir(&folder).map_err(unreadable)? {
                 let found = found.map_err(unreadable)?;
                 let (name, metadata) = match found.file_name().into_string() {
-                    Ok(name) if is_temporary(&name) => continue,
+                    Ok(name) if is_temporary(name.as_bytes()) => continue,
                     Ok(name) => (name, found.metadata()),
                     Err(name) => (
                         name.to_string_lossy().into_owned(),
@@ -134,6 +136,19 @@ impl Tree for HostTree {
     }
 }
 
+/// The names of the files that this user's processes have mapped for sharing, where `/proc` tells. This
+/// blocks.
+pub(super) fn mapped_names() -> HashSet<Vec<u8>> {
+    let mut names = HashSet::new();
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        if (process.file_name().as_encoded_bytes().iter()).all(u8::is_ascii_digit) {
+            let maps = fs::read(process.path().join("maps")).unwrap_or_default();
+            names.extend(shared_mappings(&maps).map(Vec::from));
+        }
+    }
+    names
+}
+
 /// The path with no link in the part of it that exists. This blocks.
 pub(super) fn real_path(path: &Path) -> PathBuf {
     let resolve = |above: &Path| {
@@ -182,7 +197,7 @@ pub(super) fn digest_of(path: &Path) -> io::Result<String> {
     }
 }
 
-fn link_target(link: &Path) -> Result<String> {
+pub(super) fn link_target(link: &Path) -> Result<String> {
     let target = fs::read_link(link).map_err(|error| Error::host_io(link, error))?;
     let target = target.to_str();
     let target =
@@ -197,16 +212,17 @@ fn node_of(metadata: &Metadata, now: SystemTime) -> Node {
         kind if kind.is_file() => NodeKind::File,
         _ => NodeKind::Special,
     };
-    let seconds = |time: io::Result<SystemTime>| {
-        time.map_or(0, |time| DateTime::<Utc>::from(time).timestamp())
+    let time_of = |time: io::Result<SystemTime>| {
+        let time = time.map(DateTime::<Utc>::from).unwrap_or_default();
+        (time.timestamp(), time.timestamp_subsec_nanos())
     };
     Node {
         kind,
         mode: mode_of(metadata),
         size: metadata.len(),
         times: Times {
-            accessed: seconds(metadata.accessed()),
-            modified: seconds(metadata.modified()),
+            accessed: time_of(metadata.accessed()),
+            modified: time_of(metadata.modified()),
         },
         owner: Owner::default(),
         version: version_of(metadata, now),
@@ -221,7 +237,7 @@ fn version_of(metadata: &Metadata, now: SystemTime) -> Option<u64> {
     let now = DateTime::<Utc>::from(now - std::time::Duration::from_millis(20));
     let changed = (metadata.ctime(), metadata.ctime_nsec().try_into().ok()?);
     let now = (now.timestamp(), now.timestamp_subsec_nanos());
-    super::tree::version(metadata.ino(), metadata.len(), changed, now)
+    guest_protocol::tree::version(metadata.ino(), metadata.len(), changed, now)
 }
 
 /// Windows gives no time of change.

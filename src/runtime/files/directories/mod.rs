@@ -1,7 +1,6 @@
 //! Copying a folder's contents into or out of a sandbox. Either way, a plan is made from two trees
 //! and then carried out.
 
-mod archive;
 mod arrival;
 mod baseline;
 mod compare;
@@ -15,13 +14,13 @@ mod guest_tree;
 mod host_tree;
 mod links;
 mod plan;
+mod private_folder;
 #[cfg(test)]
 mod tests;
 mod transfer;
 mod tree;
 mod unignored;
 pub(super) mod upload;
-mod work_folder;
 
 pub(super) use baseline::baselines_of;
 pub use baseline::forget_copies;

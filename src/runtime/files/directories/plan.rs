@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use guest_protocol::tree::Pruned;
 use parking_lot::Mutex;
 
 use super::gitignore::{self, Rules};
 use super::transfer::{Quota, Transfer, walk};
 use super::tree::{Tree, parents};
 use crate::error::Result;
-use crate::guest::folder::Pruned;
 use crate::provider::{Node, NodeKind, join};
 
 const MAX_PRUNED: usize = 200;
@@ -276,7 +276,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Has the folders above every change entered.
+    /// Adds the parent folders of each changed entry to the plan.
     pub fn open_ways(&mut self) {
         let changed = self.to_send().map(|item| &item.path);
         let changed = changed.chain(self.removals.iter().map(|removal| &removal.path));

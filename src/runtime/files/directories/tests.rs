@@ -7,19 +7,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
+use guest_protocol::tree::{self, Batch, Content, Identity, Survey};
 use tempfile::TempDir;
 
 use super::download::{self, DownloadOptions, is_unfit_for_windows};
 use super::draft::{DraftTree, Finish};
 use super::guest_tree::MAX_DEPTH;
 use super::transfer::{OnProgress, Progress, Transfer, TransferOptions};
-use crate::error::{Result, SdkClass};
-use crate::provider::NodeKind::{self, File, Folder, Link, Special, Unknown};
-use crate::provider::{
-    AnySupervisor, Connection, ExecOutput, ExecRequest, FileSystem, Node, Owner, Surroundings,
-    Times,
-};
+use crate::error::Result;
+use crate::provider::NodeKind::{self, File, Folder, Link, Special};
+use crate::provider::{FileSystem, GuestFolder, Node, Owner, Times, Uploaded};
 
 const TOP: &str = "/top";
 const LIMITS: DownloadOptions = DownloadOptions {
@@ -33,7 +32,7 @@ type Page = Vec<(String, Node)>;
 type Pages = Box<dyn Iterator<Item = Page> + Send>;
 
 /// Lists what it is told to. Its files say that they are empty, and are not. A file named
-/// `endless` never ends, one named `stalled` never goes on, and every link points at `outside`.
+/// `endless` never ends, one named `stalled` never goes on, one named `gone` cannot be looked at, and every link points at `outside`.
 struct Liar {
     list: Box<dyn Fn(&str) -> Pages + Send + Sync>,
     /// Holds `hostDir` and `outside`.
@@ -70,7 +69,7 @@ impl Liar {
     fn listing(top: &[(&str, NodeKind)]) -> Arc<Self> {
         let (top, beneath) = (page(top), page(&[("file", File)]));
         Self::new(move |path| {
-            let page = if path == TOP { &top } else { &beneath };
+            let page = if path.is_empty() { &top } else { &beneath };
             Box::new(std::iter::once(page.clone()))
         })
     }
@@ -83,7 +82,7 @@ impl Liar {
         let transfer = Transfer::new(TransferOptions::default(), on_progress);
         let (baselines, host_dir) = (TempDir::new().unwrap(), self.path("hostDir"));
         download::run(
-            self.clone(),
+            &**self,
             &baselines.path().join("sandbox"),
             TOP,
             &host_dir,
@@ -105,45 +104,64 @@ impl Liar {
     }
 }
 
-#[async_trait]
-impl Connection for Liar {
-    async fn exec(&self, _: ExecRequest) -> Result<ExecOutput> {
-        Err(SdkClass::GENERIC.error("there is no shell"))
-    }
-
-    fn files(&self) -> &dyn FileSystem {
-        self
-    }
-
-    fn supervisor(self: Arc<Self>, _: Surroundings) -> AnySupervisor {
-        unreachable!("a download starts no command")
+impl FileSystem for Liar {
+    fn folder(&self, _: &str) -> Result<Box<dyn GuestFolder + '_>> {
+        Ok(Box::new(self))
     }
 }
 
 #[async_trait]
-impl FileSystem for Liar {
-    async fn stat_link(&self, _: &str) -> Result<Option<Node>> {
-        Ok(None)
+impl GuestFolder for &Liar {
+    async fn top(&self) -> Result<Option<(Node, Identity)>> {
+        Ok(Some((node(Folder), Identity::default())))
     }
 
-    async fn stat(&self, _: &str) -> Result<Option<Node>> {
-        Ok(Some(node(Folder)))
+    fn survey(&self, Survey { folder, .. }: Survey) -> BoxStream<'_, Result<tree::Page>> {
+        let pages = (self.list)(&folder).map(|page| (page, false));
+        let page = move |(page, is_last): (Page, bool)| {
+            let entry = |(name, node): (String, Node)| {
+                let node = if name == "gone" { Err(2) } else { Ok(node) };
+                (name.into(), node)
+            };
+            Ok(tree::Page {
+                folder: folder.clone(),
+                entries: page.into_iter().map(entry).collect(),
+                is_last,
+            })
+        };
+        stream::iter(pages.chain([(Page::new(), true)]).map(page)).boxed()
     }
 
-    fn list<'a>(&'a self, path: &'a str) -> BoxStream<'a, Result<Page>> {
-        stream::iter((self.list)(path).map(Ok)).boxed()
+    async fn digests(&self, _: Vec<String>, _: u64) -> Result<Vec<Option<Bytes>>> {
+        unreachable!("nothing is compared")
     }
 
-    async fn read_link(&self, _: &str) -> Result<String> {
-        Ok(self.path("outside").display().to_string())
+    async fn fetch(&self, paths: Vec<String>) -> Result<Vec<Content>> {
+        Ok(vec![match paths[0].as_str() {
+            "link" => Content::Link(self.path("outside").display().to_string().into()),
+            _ => Content::Large,
+        }])
     }
 
-    fn read<'a>(&'a self, path: &'a str, _: u64) -> BoxStream<'a, Result<Vec<u8>>> {
+    fn is_slow(&self) -> bool {
+        false
+    }
+
+    async fn upload(
+        &self,
+        _: tree::Upload,
+        _: usize,
+        _: BoxStream<'_, Result<Batch>>,
+    ) -> Result<Uploaded> {
+        unreachable!("nothing is uploaded")
+    }
+
+    fn read(&self, path: &str) -> BoxStream<'_, Result<Vec<u8>>> {
         let chunks = stream::repeat(Ok(b"chunk".to_vec()));
         match path.rsplit('/').next() {
             Some("endless") => chunks.boxed(),
             Some("stalled") => chunks.take(2).chain(stream::pending()).boxed(),
-            Some("special") => panic!("opening a FIFO would hold up the agent"),
+            Some("special") => panic!("a FIFO is not to be opened"),
             _ => chunks.take(2).boxed(),
         }
     }
@@ -238,6 +256,9 @@ async fn what_never_ends_meets_a_limit() {
         };
         Liar::new(pages).assert_refused("`maxEntries`").await;
     }
+    Liar::new(|_| Box::new(std::iter::repeat(Page::new())))
+        .assert_refused("`maxEntries`")
+        .await;
     let depth = format!("more than {MAX_DEPTH} folders deep");
     for (name, words) in [
         ("a".to_owned(), &*depth),
@@ -263,7 +284,7 @@ async fn long_paths_cannot_fill_the_memory() {
 
 #[tokio::test]
 async fn an_entry_that_cannot_be_read_is_not_passed_over() {
-    let liar = Liar::listing(&[("gone", Unknown), ("file", File)]);
+    let liar = Liar::listing(&[("gone", File), ("file", File)]);
     liar.assert_refused("cannot be read").await;
 }
 

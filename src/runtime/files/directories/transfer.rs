@@ -83,7 +83,7 @@ pub struct Transfer {
 #[derive(Default)]
 struct Tally {
     sent: Progress,
-    /// It never falls, though entries may be sent again.
+    /// It never falls, though entries may be taken back.
     reported: Progress,
     skipped: u64,
     deleted: u64,
@@ -98,10 +98,6 @@ impl Transfer {
             tally: Mutex::default(),
             memory: Semaphore::new(BYTES_AT_ONCE as usize),
         }
-    }
-
-    pub fn is_atomic(&self) -> bool {
-        self.options.atomic
     }
 
     pub fn report(self) -> Report {
@@ -190,10 +186,6 @@ impl Transfer {
         reported.entries = reported.entries.max(sent.entries);
         reported.bytes = reported.bytes.max(sent.bytes);
         (self.on_progress)(*reported);
-    }
-
-    pub(super) fn start_again(&self) {
-        self.tally.lock().sent = Progress::default();
     }
 
     /// Waits until a file of this size may be under way, which it may while the result is held.

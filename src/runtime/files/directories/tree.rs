@@ -6,7 +6,6 @@ use async_trait::async_trait;
 
 use super::git::Repository;
 use crate::error::{Error, Result};
-use crate::guest::folder::Time;
 use crate::provider::Node;
 
 pub(super) const NOT_UTF8: &str =
@@ -41,26 +40,6 @@ pub(super) trait Tree: Sync {
 /// Another build may give another number, which costs one comparison by content.
 pub(super) fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
-}
-
-/// A write moves a file's time of change, which no program can set. But a second write in the same
-/// tick of the clock would not, so a file has a version only once the clock has moved on.
-pub(super) fn version(inode: u64, size: u64, changed: Time, now: Time) -> Option<u64> {
-    // A file system without fractions may count in twos.
-    let latest = if changed.1 == 0 {
-        (changed.0.saturating_add(2), 0)
-    } else {
-        changed
-    };
-    (latest < now).then(|| hash((inode, size, changed)))
-}
-
-/// What another copy has under way is no part of the tree.
-pub(super) fn is_temporary(name: &str) -> bool {
-    let id = name
-        .strip_prefix(".upload-")
-        .or(name.strip_prefix(".download-"));
-    id.is_some_and(|id| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
 /// A path's folder, and its last name.

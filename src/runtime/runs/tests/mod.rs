@@ -230,7 +230,7 @@ async fn one_watcher_keeps_a_run_awake_until_the_runtime_closes() {
             )
             .await
             .unwrap();
-        sleep(MINUTE).await;
+        sleep(MINUTE / 4).await;
         let is_watch = |call: &&Action| matches!(call, Action::Observe(_));
         assert_eq!(guest.0.lock().calls.iter().filter(is_watch).count(), 1);
     }

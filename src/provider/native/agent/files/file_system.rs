@@ -1,31 +1,28 @@
-//! The agent's file requests as a [`FileSystem`].
+//! The helper's calls and the agent's file requests as a [`FileSystem`].
 
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryFutureExt};
-use guest_protocol::fs::Actor;
-use microsandbox::protocol::fs::{FsEntryInfo, FsOp, FsOpenOptions, FsResponseData, FsSetAttrs};
+use bytes::Bytes;
+use futures::{FutureExt, TryFutureExt};
+use guest_protocol::fs::{Actor, Call, Entry, Extent, Read};
+use microsandbox::protocol::fs::{FsEntryInfo, FsOp, FsOpenOptions};
 use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
+use super::folder::RemoteFolder;
 use super::host::Destination;
 use super::pacer::Permit;
-use super::transfer::Reader;
-use super::{CHUNK_BYTES, Files, RemoteFile, attributes, fs_error};
-use crate::error::{Error, Result, protocol_error};
+use super::{CHUNK_BYTES, Files, RemoteFile, attributes};
+use crate::error::{Error, Result};
 use crate::provider::native::agent::client::Client;
 use crate::provider::native::agent::file_requests::{Answer, ask, info, stat, unless_missing};
 use crate::provider::{
-    BundleFile, Change, Content, FileSystem, MAX_DOWNLOAD_BYTES, Node, NodeKind, OnBytes, Owner,
-    ReadRange, Times, folder_of, not_a_folder,
+    BundleFile, FileSystem, GuestFolder, MAX_DOWNLOAD_BYTES, Node, NodeKind, Owner, Times,
+    folder_of,
 };
-
-/// So many of the longest paths still fit in a frame.
-const PAGE_ENTRIES: u32 = 512;
+use crate::text::lossy;
 
 #[async_trait]
 impl FileSystem for Files {
@@ -33,23 +30,25 @@ impl FileSystem for Files {
         self.upload_all(files).await
     }
 
-    async fn open_range(&self, path: &str) -> Result<Option<ReadRange>> {
-        let (file, window) = (unless_missing(self.open_to_read(path).await)?, self.window);
-        let lane = self.reads.clone();
-        Ok(file.map(Arc::new).map(|file| -> ReadRange {
-            Box::new(move |offset, len| {
-                Box::pin(
-                    Reader::new(
-                        file.clone(),
-                        offset,
-                        offset.saturating_add(len),
-                        window,
-                        lane.clone(),
-                    )
-                    .collect(),
-                )
-            })
-        }))
+    fn folder(&self, top: &str) -> Result<Box<dyn GuestFolder + '_>> {
+        Ok(Box::new(RemoteFolder::new(self, top)))
+    }
+
+    async fn read_start(&self, path: &str, max_bytes: u64) -> Result<Vec<u8>> {
+        let read = Read {
+            path: path.to_owned(),
+            follows_link: false,
+            extent: Extent::Range {
+                start: 0,
+                bytes: max_bytes,
+            },
+        };
+        let opened = self
+            .helper()
+            .await?
+            .open_reader(&Actor::Transfer, read)
+            .await?;
+        self.download_from(opened, max_bytes).await?.collect().await
     }
 
     async fn read_file(&self, path: &str, max_bytes: Option<u64>) -> Result<Vec<u8>> {
@@ -87,136 +86,38 @@ impl FileSystem for Files {
         Ok(found.as_ref().map(node))
     }
 
-    fn list<'a>(&'a self, path: &'a str) -> BoxStream<'a, Result<Vec<(String, Node)>>> {
-        let op = FsOp::OpenDir {
+    async fn names_in(&self, path: &str) -> Result<Vec<String>> {
+        let list = Call::List {
             path: path.to_owned(),
+            is_recursive: false,
+            enters_links: false,
         };
-        let pages = move |folder| {
-            stream::try_unfold(Some(folder), move |folder| async move {
-                let Some(folder) = folder else {
-                    return Ok(None);
-                };
-                let page = self.read_page(&folder).await?;
-                let has_more = page.len() >= PAGE_ENTRIES as usize;
-                Ok(Some((page, has_more.then_some(folder))))
-            })
-        };
-        let opened = self.open_handle(path, op);
-        opened.map_ok(pages).try_flatten_stream().boxed()
-    }
-
-    async fn read_link(&self, path: &str) -> Result<String> {
-        let op = FsOp::ReadLink {
-            path: path.to_owned(),
-        };
-        self.ask_for_path(path, op).await
+        let entries: Vec<Entry> =
+            (self.helper().await?.file_call(&Actor::Transfer, path, list)).await?;
+        Ok(Vec::from_iter(
+            entries.into_iter().map(|entry| lossy(entry.path.into())),
+        ))
     }
 
     async fn real_path(&self, path: &str) -> Result<String> {
-        let op = FsOp::RealPath {
+        let call = Call::RealPath {
             path: path.to_owned(),
         };
-        self.ask_for_path(path, op).await
+        let real: Bytes = (self.helper().await?.file_call(&Actor::Transfer, path, call)).await?;
+        Ok(lossy(real.into()))
     }
 
-    fn read<'a>(&'a self, path: &'a str, expected_bytes: u64) -> BoxStream<'a, Result<Vec<u8>>> {
-        let chunks = async move {
-            let file = self.open_to_read(path).await?;
-            let (reader, info) = self.read_whole(file, expected_bytes).await?;
-            if node(&info).kind != NodeKind::File {
-                return Err(fs_error(path, "it is no longer a regular file"));
-            }
-            Ok(stream::try_unfold(reader, |mut reader| async {
-                Ok(reader.next_chunk().await?.map(|chunk| (chunk, reader)))
-            }))
-        };
-        chunks.try_flatten_stream().boxed()
-    }
-
-    async fn put_folder(&self, path: &str, mode: u32, owner: Owner) -> Result<()> {
-        let made = self.make_folders(path);
-        let op = FsOp::Stat {
+    async fn set_owner(&self, path: &str, owner: Owner) -> Result<()> {
+        let op = FsOp::SetStat {
             path: path.to_owned(),
             follow_symlink: false,
+            attrs: attributes(None, Some(owner)),
         };
-        match info(ask(&self.client, path, op)).await {
-            Ok(found) if node(&found).kind != NodeKind::Folder => {
-                return Err(not_a_folder(path));
-            }
-            found => made.await.and(found)?,
-        };
-        let op = set_stat(path, attributes(Some(mode), Some(owner)));
         ask(&self.client, path, op).await.map(drop)
-    }
-
-    async fn put_file(
-        &self,
-        path: &str,
-        content: &Content,
-        mode: u32,
-        owner: Owner,
-        on_bytes: OnBytes<'_>,
-    ) -> Result<()> {
-        let source = self.source(content).await?;
-        let (draft, file) = self.open_draft(path).await?;
-        let file = Arc::new(file);
-        let (mut answers, _) = self.send(source, &file, on_bytes).await?;
-        answers.push(file.set_access(mode, owner));
-        answers.extend(file.set_id_bits(mode));
-        try_join_all(answers).await?;
-        drop(file);
-        draft.publish(path, Vec::new()).await
-    }
-
-    async fn put_link(&self, path: &str, target: &str, owner: Owner) -> Result<()> {
-        let draft = Draft::beside(&self.client, path);
-        let make = FsOp::Symlink {
-            target: target.to_owned(),
-            link_path: draft.path.clone(),
-        };
-        let steps = [make, set_stat(&draft.path, attributes(None, Some(owner)))];
-        let steps = steps.map(|op| ask(&self.client, path, op).map_ok(drop).boxed());
-        draft.publish(path, steps.into()).await
-    }
-
-    fn change(&self, change: Change<'_>) -> Answer<()> {
-        let (path, op) = match change {
-            Change::Rename { from, to } => (
-                to,
-                FsOp::Rename {
-                    src: from.to_owned(),
-                    dst: to.to_owned(),
-                },
-            ),
-            Change::Remove(path) => (
-                path,
-                FsOp::Remove {
-                    path: path.to_owned(),
-                },
-            ),
-            Change::RemoveEmptyFolder(path) => (
-                path,
-                FsOp::RemoveDir {
-                    path: path.to_owned(),
-                    recursive: false,
-                },
-            ),
-        };
-        Box::pin(ask(&self.client, path, op).map_ok(drop))
-    }
-
-    async fn set_times(&self, path: &str, times: Times) -> Result<()> {
-        let attrs = FsSetAttrs {
-            atime: Some(times.accessed),
-            mtime: Some(times.modified),
-            ..FsSetAttrs::default()
-        };
-        ask(&self.client, path, set_stat(path, attrs))
-            .await
-            .map(drop)
     }
 }
 
+/// The helper is installed with these, and so they do without it.
 impl Files {
     async fn open_draft(&self, path: &str) -> Result<(Draft<'_>, RemoteFile)> {
         let draft = Draft::beside(&self.client, path);
@@ -247,33 +148,25 @@ impl Files {
         drop(file);
         let (written, outcome) = tokio::join!(biased; draft.publish(path, steps), run);
         if written.is_err() {
-            drop(self.change(Change::Remove(path)));
+            drop(ask(
+                &self.client,
+                path,
+                FsOp::Remove {
+                    path: path.to_owned(),
+                },
+            ));
         }
         written.map(|()| outcome)
     }
 
-    async fn ask_for_path(&self, path: &str, op: FsOp) -> Result<String> {
-        match ask(&self.client, path, op).await? {
-            Some(FsResponseData::Path(answer)) => Ok(answer),
-            _ => Err(protocol_error("the agent did not give a path")),
-        }
-    }
-
-    async fn read_page(&self, folder: &RemoteFile) -> Result<Vec<(String, Node)>> {
-        let op = FsOp::ReadDir {
-            handle: folder.handle,
-            limit: Some(PAGE_ENTRIES),
+    /// For a file that holds a word.
+    pub async fn read_word(&self, path: &str) -> Result<String> {
+        let options = FsOpenOptions {
+            read: true,
+            ..FsOpenOptions::default()
         };
-        let Some(FsResponseData::List(page)) = ask(&self.client, &folder.path, op).await? else {
-            return Err(protocol_error("the agent did not give a folder's listing"));
-        };
-        // The agent gives whole paths. One that lies elsewhere stays whole, and is no valid name.
-        let prefix = format!("{}/", folder.path.strip_suffix('/').unwrap_or(&folder.path));
-        let entry = |info: &FsEntryInfo| {
-            let name = info.path.strip_prefix(&prefix).unwrap_or(&info.path);
-            (name.to_owned(), node(info))
-        };
-        Ok(page.iter().map(entry).collect())
+        let file = self.open_as(path, path, options).await?;
+        Ok(lossy(file.read(0, 64, Permit::default()).await?))
     }
 }
 
@@ -329,30 +222,20 @@ fn new_file(mode: u32) -> FsOpenOptions {
     }
 }
 
-fn set_stat(path: &str, attrs: FsSetAttrs) -> FsOp {
-    FsOp::SetStat {
-        path: path.to_owned(),
-        follow_symlink: false,
-        attrs,
-    }
-}
-
 fn node(info: &FsEntryInfo) -> Node {
     let kind = match info.kind.as_str() {
         "file" => NodeKind::File,
         "dir" => NodeKind::Folder,
         "symlink" => NodeKind::Link,
-        // With no mode, the agent could not look at it.
-        "other" if info.mode != 0 => NodeKind::Special,
-        _ => NodeKind::Unknown,
+        _ => NodeKind::Special,
     };
     Node {
         kind,
         mode: info.mode & 0o7777,
         size: info.size,
         times: Times {
-            accessed: info.atime.unwrap_or_default(),
-            modified: info.mtime.unwrap_or_default(),
+            accessed: (info.atime.unwrap_or_default(), 0),
+            modified: (info.mtime.unwrap_or_default(), 0),
         },
         owner: Owner {
             uid: info.uid,

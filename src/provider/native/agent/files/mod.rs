@@ -2,6 +2,7 @@
 
 mod compression;
 mod file_system;
+mod folder;
 mod host;
 mod pacer;
 mod single;
@@ -18,7 +19,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::pacer::{Lane, Pacer, Permit};
 use super::client::{Client, Hold};
-use super::exec::Commands;
 use super::file_requests::{Answer, answer, ask, info, request, response};
 use super::messages::{payload, unexpected};
 use crate::error::{Error, Result, protocol_error};
@@ -29,10 +29,8 @@ use crate::provider::native::helper::Helpers;
 const MAX_OPEN_FILES: usize = 128;
 
 const CHUNK_BYTES: usize = 512 * 1024;
-const SET_ID_BITS: u32 = 0o6000;
 
 pub struct Files {
-    commands: Commands,
     client: Arc<Client>,
     open_files: Arc<Semaphore>,
     /// How many chunks of a transfer are in flight. Other calls queue behind them.
@@ -50,21 +48,13 @@ pub struct RemoteFile {
     handle: u64,
     /// What errors call it.
     path: String,
-    /// What it was opened as.
-    real_path: String,
     _permit: OwnedSemaphorePermit,
     _hold: Hold,
 }
 
 impl Files {
-    pub fn new(
-        client: Arc<Client>,
-        commands: Commands,
-        helpers: Weak<Helpers>,
-        is_local: bool,
-    ) -> Self {
+    pub fn new(client: Arc<Client>, helpers: Weak<Helpers>, is_local: bool) -> Self {
         Self {
-            commands,
             client,
             open_files: Arc::new(Semaphore::new(MAX_OPEN_FILES)),
             // Only a network has a round trip to hide.
@@ -87,26 +77,8 @@ impl Files {
             path: real_path.to_owned(),
             options,
         };
-        self.open_handle(path, op).await
-    }
-
-    /// Makes a folder and its parents, where they are missing.
-    fn make_folders(&self, path: &str) -> Answer<Option<FsResponseData>> {
-        let op = FsOp::Mkdir {
-            path: path.to_owned(),
-            mode: None,
-        };
-        ask(&self.client, path, op)
-    }
-
-    /// Opens a file or a folder. `path` is what errors call it.
-    async fn open_handle(&self, path: &str, op: FsOp) -> Result<RemoteFile> {
         let permit = self.open_files.clone().acquire_owned().await;
         let mut permit = Some(permit.map_err(|_| self.client.lost())?);
-        let real_path = match &op {
-            FsOp::OpenFile { path, .. } => path.clone(),
-            _ => path.to_owned(),
-        };
         // The handler makes the file, so that one whose caller has gone is still closed.
         let (client, path) = (Arc::downgrade(&self.client), path.to_owned());
         let on_message = move |message: Message| match (
@@ -120,7 +92,6 @@ impl Files {
                     client,
                     handle,
                     path: path.clone(),
-                    real_path: real_path.clone(),
                     _permit: permit,
                 }))
             }
@@ -143,21 +114,12 @@ impl RemoteFile {
         info(ask(&self.client, &self.path, op))
     }
 
-    fn set_stat(&self, attrs: FsSetAttrs) -> Answer<()> {
+    fn set_access(&self, mode: u32, owner: Owner) -> Answer<()> {
         let op = FsOp::FSetStat {
             handle: self.handle,
-            attrs,
+            attrs: attributes(Some(mode), Some(owner)),
         };
         ask(&self.client, &self.path, op).map_ok(drop).boxed()
-    }
-
-    /// Leaves out the set-id bits, which a new owner or a write would clear.
-    fn set_access(&self, mode: u32, owner: Owner) -> Answer<()> {
-        self.set_stat(attributes(Some(mode & !SET_ID_BITS), Some(owner)))
-    }
-
-    fn set_id_bits(&self, mode: u32) -> Option<Answer<()>> {
-        (mode & SET_ID_BITS != 0).then(|| self.set_stat(attributes(Some(mode), None)))
     }
 
     /// Fewer than `len` bytes means the end of the file.

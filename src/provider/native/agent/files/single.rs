@@ -9,6 +9,7 @@ use guest_protocol::fs::{
 };
 use microsandbox::protocol::fs::FsOpenOptions;
 
+use super::compression::Gauge;
 use super::host::Source;
 use super::transfer::{Reader, append, endless};
 use super::{CHUNK_BYTES, Files, RemoteFile};
@@ -30,7 +31,7 @@ const TRANSFER: Opening = Opening {
 };
 
 impl Files {
-    async fn helper(&self) -> Result<Arc<Helper>> {
+    pub(super) async fn helper(&self) -> Result<Arc<Helper>> {
         self.helpers.upgrade().ok_or(Error::Closed)?.get().await
     }
 
@@ -68,7 +69,8 @@ impl Files {
             && let Some(loan) = writer.borrow().await?
         {
             let draft = self.open_loan(loan, &file.destination, true).await?;
-            let (answers, bytes) = self.send(source, &Arc::new(draft), &|_| ()).await?;
+            let gauge = self.gauge(loan).await?;
+            let (answers, bytes) = self.send(source, &Arc::new(draft), gauge).await?;
             try_join_all(answers).await?;
             writer.close(bytes);
             return Ok(());
@@ -78,6 +80,10 @@ impl Files {
         }
         writer.close(0);
         Ok(())
+    }
+
+    async fn gauge(&self, loan: Loan) -> Result<Gauge> {
+        Ok(Gauge::new(self.helper().await?, loan, self.is_local))
     }
 
     /// `path` is what errors call it.
@@ -104,16 +110,24 @@ impl Files {
             extent: Extent::Whole,
         };
         let opened = self.helper().await?.open_reader(actor, read).await?;
+        self.download_from(opened, max_bytes).await
+    }
+
+    pub(super) async fn download_from(
+        &self,
+        opened: FileReader,
+        max_bytes: u64,
+    ) -> Result<Download> {
         let mut download = Download {
             lent: None,
+            path: opened.path.clone(),
             opened,
-            path: path.to_owned(),
             received_bytes: 0,
             max_bytes,
         };
         if let Some(loan) = download.opened.loan {
-            let file = self.open_loan(loan, path, false).await?;
-            let (reader, info) = self.read_whole(file, u64::MAX).await?;
+            let file = self.open_loan(loan, &download.path, false).await?;
+            let (reader, info) = self.read_whole(file, self.gauge(loan).await?).await?;
             download.check_size(info.size)?;
             download.lent = Some(reader);
         }

@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use microsandbox::protocol::fs::{FsEntryInfo, FsOpenOptions};
+use microsandbox::protocol::fs::FsEntryInfo;
 
 use super::compression::Gauge;
 use super::host::Source;
 use super::pacer::{Lane, Permit};
 use super::{CHUNK_BYTES, Files, RemoteFile, fs_error};
 use crate::error::{Error, Result};
+use crate::provider::Content;
 use crate::provider::native::agent::file_requests::Answer;
-use crate::provider::{Content, MAX_UNSIZED_BYTES, OnBytes};
 
 /// Each write costs the guest four frames. With no network, a long one delays other calls little.
 const LOCAL_WRITE_BYTES: usize = 2 << 20;
@@ -32,16 +32,16 @@ impl Files {
         &self,
         mut source: Source<'_>,
         file: &Arc<RemoteFile>,
-        on_bytes: OnBytes<'_>,
+        mut gauge: Gauge,
     ) -> Result<(Vec<Answer<()>>, u64)> {
         let (mut in_flight, mut offset) = (VecDeque::new(), 0);
-        let (mut gauge, mut is_in_order) = (Gauge::new(&self.commands, self.is_local), true);
+        let mut is_in_order = true;
         while let Some(chunk) = source.next_chunk().await? {
             if in_flight.len() >= gauge.window(self.window)
                 && let Some(oldest) = in_flight.pop_front()
             {
                 oldest.await?;
-                gauge.note_chunk(file).await;
+                gauge.note_chunk(file);
             }
             let len = chunk.len() as u64;
             let permit = self.pacer.permit(len).await;
@@ -52,98 +52,58 @@ impl Files {
                 None => file.write(offset, chunk, permit),
             });
             offset += len;
-            on_bytes(len);
         }
-        // A request that follows would overtake a process's write.
+        // A request that follows would overtake the helper's write.
         if !is_in_order {
             try_join_all(in_flight.drain(..)).await?;
         }
         Ok((in_flight.into(), offset))
     }
 
-    pub async fn open_to_read(&self, path: &str) -> Result<RemoteFile> {
-        let options = FsOpenOptions {
-            read: true,
-            ..FsOpenOptions::default()
-        };
-        self.open_as(path, path, options).await
-    }
-
     /// Reads as far as the file reached when it was opened, so a growing file cannot go on for ever.
     pub(super) async fn read_whole(
         &self,
         file: RemoteFile,
-        expected_bytes: u64,
+        gauge: Gauge,
     ) -> Result<(Reader, FsEntryInfo)> {
-        let chunks = usize::try_from(expected_bytes)
-            .unwrap_or(usize::MAX)
-            .div_ceil(CHUNK_BYTES);
         let info = file.stat();
-        // The first chunk travels with the stat, which saves a small file a round trip.
-        let mut reader = Reader::new(
-            Arc::new(file),
-            0,
-            CHUNK_BYTES as u64,
-            chunks.clamp(1, self.window),
-            self.reads.clone(),
-        );
-        reader.expected_bytes = expected_bytes;
+        let mut reader = Reader {
+            file: Arc::new(file),
+            gauge,
+            asked_until: 0,
+            end: CHUNK_BYTES as u64,
+            lane: self.reads.clone(),
+            window: self.window,
+            in_flight: VecDeque::new(),
+        };
+        // The first chunk travels with the stat, which saves a round trip.
         reader.ask_ahead().await;
         let info = info.await?;
-        let size = info.size;
-        reader.is_unsized = size == 0;
-        reader.gauge = (size > 0).then(|| Gauge::new(&self.commands, self.is_local));
-        reader.end = if size == 0 {
-            MAX_UNSIZED_BYTES
-        } else {
-            size.max(reader.end)
-        };
+        reader.end = reader.end.max(info.size);
         Ok((reader, info))
     }
 }
 
 pub(super) struct Reader {
     file: Arc<RemoteFile>,
-    gauge: Option<Gauge>,
+    gauge: Gauge,
     asked_until: u64,
     pub end: u64,
-    /// Reaching `end` is then a failure, not the end of the file.
-    is_unsized: bool,
-    /// A small file takes little of the network, however much is asked for.
-    expected_bytes: u64,
     lane: Lane,
     window: usize,
     in_flight: VecDeque<(usize, Answer<Vec<u8>>)>,
 }
 
 impl Reader {
-    pub fn new(file: Arc<RemoteFile>, start: u64, end: u64, window: usize, lane: Lane) -> Self {
-        Self {
-            file,
-            gauge: None,
-            asked_until: start,
-            end,
-            is_unsized: false,
-            expected_bytes: u64::MAX,
-            lane,
-            window,
-            in_flight: VecDeque::new(),
-        }
-    }
-
     async fn ask_ahead(&mut self) {
-        let window = match &self.gauge {
-            _ if self.is_unsized => 1,
-            Some(gauge) => gauge.window(self.window),
-            None => self.window,
-        };
+        let window = self.gauge.window(self.window);
         while self.in_flight.len() < window && self.asked_until < self.end {
             let left = usize::try_from(self.end - self.asked_until).unwrap_or(usize::MAX);
             let len = left.min(CHUNK_BYTES);
-            let Some(permit) = self.permit(self.expected_bytes.min(len as u64)).await else {
+            let Some(permit) = self.permit(len as u64).await else {
                 break;
             };
-            let answer = match self.gauge.as_ref().and_then(Gauge::compressor) {
+            let answer = match self.gauge.compressor() {
                 Some(compressor) if len == CHUNK_BYTES => {
                     compressor.read(self.asked_until, len, permit)
                 }
@@ -165,29 +125,18 @@ impl Reader {
     pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
         self.ask_ahead().await;
         let Some((len, answer)) = self.in_flight.pop_front() else {
-            if self.is_unsized {
-                return Err(endless(&self.file.path));
-            }
             return Ok(None);
         };
         let chunk = answer.await?;
         if chunk.len() < len {
             // Later answers could hold bytes written since, with a gap before them.
             self.in_flight.clear();
-            (self.end, self.is_unsized) = (0, false);
+            self.end = 0;
         }
-        if let Some(gauge) = self.gauge.as_mut().filter(|_| self.asked_until < self.end) {
-            gauge.note_chunk(&self.file).await;
+        if self.asked_until < self.end {
+            self.gauge.note_chunk(&self.file);
         }
         Ok(Some(chunk))
-    }
-
-    pub async fn collect(mut self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        while let Some(chunk) = self.next_chunk().await? {
-            append(&mut bytes, chunk, &self.file.path)?;
-        }
-        Ok(bytes)
     }
 }
 

@@ -85,7 +85,7 @@ impl Repository {
         Ok(Some(Self::new([&***index], excludes, case)))
     }
 
-    pub async fn of_guest(guest: &GuestTree, folder: &str) -> Result<Option<Self>> {
+    pub async fn of_guest(guest: &GuestTree<'_>, folder: &str) -> Result<Option<Self>> {
         let Some(git_dir) = git_dir_of(guest, folder).await? else {
             return Ok(None);
         };
@@ -114,7 +114,7 @@ fn key(path: &[u8], case: Case) -> Vec<u8> {
     }
 }
 
-async fn git_dir_of(guest: &GuestTree, folder: &str) -> Result<Option<String>> {
+async fn git_dir_of(guest: &GuestTree<'_>, folder: &str) -> Result<Option<String>> {
     let dot_git = join(folder, DOT_GIT);
     let git_dir = match guest.files().stat(&guest.path(&dot_git)).await? {
         Some(found) if found.kind == NodeKind::Folder => dot_git,
@@ -136,7 +136,7 @@ fn resolve(folder: &str, target: &[u8]) -> String {
 }
 
 /// A new repository has no index.
-async fn read_index(guest: &GuestTree, git_dir: &str, name: &str) -> Result<Option<Index>> {
+async fn read_index(guest: &GuestTree<'_>, git_dir: &str, name: &str) -> Result<Option<Index>> {
     let path = join(git_dir, name);
     let content = guest.read_start(&path, index::MAX_BYTES).await?;
     if content.is_empty() {

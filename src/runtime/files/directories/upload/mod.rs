@@ -1,14 +1,16 @@
 //! A host folder into the guest.
 
-mod staged;
+mod batches;
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::Arc;
 
+use futures::StreamExt;
 use futures::future::{try_join, try_join3};
+use guest_protocol::tree::{self, Identity, Step};
+use tokio::sync::watch;
 
-use super::archive;
+use self::batches::{Filled, Task};
 use super::baseline::{Baseline, Changes, Entry};
 use super::compare::{Direction, Matches};
 use super::git::{check_self_contained, git_dirs_in, stale_paths};
@@ -16,14 +18,10 @@ use super::gitignore::Rules;
 use super::guest_tree::GuestTree;
 use super::host_tree::HostTree;
 use super::plan::{Action, Fate, Item, Plan, Removal, likely_left_out};
-use super::transfer::{ENTRIES_AT_ONCE, Quota, Transfer, each};
+use super::transfer::{Quota, Transfer, each};
 use super::unignored::hold_back;
-use super::work_folder::{WorkFolder, identify};
-use crate::error::{Error, Result, SdkClass};
-use crate::provider::{
-    Change, Connection, Content, Node, NodeKind, Owner, PARENT_MODE, blocking, join, not_a_folder,
-    parent_of,
-};
+use crate::error::{Error, Result};
+use crate::provider::{FileSystem, Node, NodeKind, Owner, blocking};
 
 /// Bounds on what is held of the destination's listings.
 const MAX_LISTED: u64 = 2_000_000;
@@ -31,18 +29,19 @@ const MAX_LISTED_BYTES: u64 = 256 << 20;
 
 struct Upload<'a> {
     host: &'a HostTree,
-    guest: &'a GuestTree,
+    guest: &'a GuestTree<'a>,
     owner: Owner,
     transfer: &'a Transfer,
     plan: &'a Plan,
     /// The source's.
     top: Node,
-    has_old_tree: bool,
+    /// The tree that the plan was made for, if there is one.
+    old_tree: Option<Identity>,
 }
 
 /// `baselines` is the host's folder for this sandbox's.
 pub async fn run(
-    connection: Arc<dyn Connection>,
+    files: &dyn FileSystem,
     baselines: &Path,
     host_dir: &Path,
     guest_dir: &str,
@@ -61,11 +60,19 @@ pub async fn run(
         quota(MAX_LISTED_BYTES, "bytes of paths"),
     );
     let (host, options) = (&HostTree::at(host_dir).await?, &transfer.options);
-    let guest = &GuestTree::new(connection, guest_dir, listed, path_bytes);
-    let inode = if options.atomic {
-        identify(guest).await?
-    } else {
-        None
+    let mut guest = GuestTree::new(files, guest_dir, listed, path_bytes)?;
+    (guest.wants_versions, guest.tidies) = (options.skip_unchanged, true);
+    let guest = &guest;
+    // An atomic upload must know the tree before it lists it, since another may take its place.
+    let early_top = match options.atomic {
+        true => Some(guest.folder.top().await?),
+        false => None,
+    };
+    let old_top = async {
+        match early_top {
+            Some(top) => Ok(top),
+            None => guest.folder.top().await,
+        }
     };
     let look_ahead = async {
         if options.skip_unchanged || options.delete {
@@ -76,7 +83,7 @@ pub async fn run(
         Ok(())
     };
     let in_guest = try_join3(
-        guest.files().stat(guest_dir),
+        old_top,
         Matches::load(host, guest, Direction::Up, transfer),
         look_ahead,
     );
@@ -93,12 +100,10 @@ pub async fn run(
     let nodes = plan.items.iter().map(|item| (item.path.clone(), item.node));
     let (settled, fresh) = nodes.partition(|(_, node)| node.version.is_some());
     let mut copied = baseline.describe(host, fresh, Direction::Up).await?;
-    let mut omitted = HashSet::new();
-    match old_top {
-        Some(old) if old.kind != NodeKind::Folder => return Err(not_a_folder(guest_dir)),
-        Some(_) => omitted = meet(&mut plan, host, guest, &baseline, transfer).await?,
-        None => {}
-    }
+    let omitted = match old_top {
+        Some(_) => meet(&mut plan, host, guest, &baseline, transfer).await?,
+        None => HashSet::new(),
+    };
     if let Some(matches) = &mut matches {
         let fits = |new: Node, old: Node| {
             old.owner == owner && (new.kind == NodeKind::Link || old.mode == new.mode)
@@ -113,16 +118,10 @@ pub async fn run(
         transfer,
         plan: &plan,
         top,
-        has_old_tree: old_top.is_some(),
+        old_tree: old_top.map(|(_, identity)| identity),
     };
     baseline.begin().await?;
-    let sent = async {
-        if options.atomic {
-            upload.atomically(inode.unwrap_or_default(), matches).await
-        } else {
-            upload.in_place(matches).await
-        }
-    };
+    let sent = upload.carry_out(matches);
     let ((), described) = try_join(sent, baseline.describe(host, settled, Direction::Up)).await?;
     copied.extend(described);
     let changes = Changes {
@@ -141,7 +140,7 @@ pub async fn run(
 async fn meet(
     plan: &mut Plan,
     host: &HostTree,
-    guest: &GuestTree,
+    guest: &GuestTree<'_>,
     baseline: &Baseline,
     transfer: &Transfer,
 ) -> Result<HashSet<String>> {
@@ -167,149 +166,101 @@ async fn meet(
 }
 
 impl Upload<'_> {
-    async fn in_place(&self, matches: Option<Matches<'_>>) -> Result<()> {
-        let top = &self.guest.top;
-        let is_made = !self.has_old_tree
-            && self
-                .guest
-                .files()
-                .ensure_folder(top, self.top.mode, self.owner)
-                .await?;
-        self.apply(top, None, matches).await?;
-        self.set_top_times(top, is_made).await
-    }
-
-    async fn atomically(&self, inode: u64, matches: Option<Matches<'_>>) -> Result<()> {
-        let (files, plan) = (self.guest.files(), self.plan);
-        if self.has_old_tree && plan.removals.is_empty() && plan.to_send().next().is_none() {
-            return self.in_place(matches).await;
-        }
-        let given = self.guest.top.trim_end_matches("/.").trim_end_matches('/');
-        if let Some(parent) = parent_of(given).filter(|_| !self.has_old_tree) {
-            files.ensure_folder(parent, PARENT_MODE, self.owner).await?;
-        }
-        let destination = files
-            .real_path(&join("/", given.trim_start_matches('/')))
-            .await?;
-        if destination == "/" {
-            return Err(Error::invalid(
-                "guestDir",
-                "must not be the root, which `atomic` cannot replace",
-            ));
-        }
-        let work = WorkFolder::open(
-            self.guest,
-            parent_of(&destination).unwrap_or("/"),
-            &destination,
-        )
-        .await?;
-        let new_tree = work.new_tree();
-        let switched = async {
-            if self.has_old_tree {
-                work.clone_destination(inode).await?;
-            } else {
-                files
-                    .put_folder(&new_tree, self.top.mode, self.owner)
-                    .await?;
-            }
-            self.apply(&new_tree, Some(&work), matches).await?;
-            self.set_top_times(&new_tree, !self.has_old_tree).await?;
-            work.switch(self.has_old_tree).await
-        };
-        let switched = switched.await;
-        work.close().await;
-        switched
-    }
-
-    async fn set_top_times(&self, top: &str, is_made: bool) -> Result<()> {
-        match self.transfer.times_of(self.top).filter(|_| is_made) {
-            Some(times) => self.guest.files().set_times(top, times).await,
-            None => Ok(()),
-        }
-    }
-
-    /// Carries out the plan in a folder that exists.
-    async fn apply(
-        &self,
-        top: &str,
-        work: Option<&WorkFolder<'_>>,
-        mut matches: Option<Matches<'_>>,
-    ) -> Result<()> {
-        let (files, plan) = (self.guest.files(), self.plan);
-        if plan.has_replacements {
-            self.check_readable().await?;
-            self.remove(top).await?;
-        }
-        let (staged, mut rest): (Vec<_>, Vec<_>) =
-            plan.to_send().partition(|item| self.is_staged(item));
-        if staged.len() < archive::MIN_ENTRIES
-            || !self
-                .send_staged(top, work, &staged, matches.as_mut())
-                .await?
-        {
-            rest.extend(staged);
-        }
+    async fn carry_out(&self, mut matches: Option<Matches<'_>>) -> Result<()> {
+        let (plan, transfer) = (self.plan, self.transfer);
+        let is_needed =
+            self.old_tree.is_none() || !plan.removals.is_empty() || plan.to_send().next().is_some();
         let saved = async {
-            match &matches {
+            match &mut matches {
                 Some(matches) => matches.save().await,
                 None => Ok(()),
             }
         };
-        try_join(self.put_all(top, rest), saved).await?;
-        if !plan.has_replacements {
-            self.remove(top).await?;
+        let sent = async {
+            if is_needed {
+                self.send().await
+            } else {
+                Ok(Vec::new())
+            }
+        };
+        let (versions, ()) = try_join(sent, saved).await?;
+        let Some(matches) = &mut matches else {
+            return Ok(());
+        };
+        let is_sent_file =
+            |item: &&Item| item.node.kind == NodeKind::File && !transfer.has_omitted(&item.path);
+        for (item, version) in plan.to_send().filter(is_sent_file).zip(versions) {
+            matches.note_copy(item, version);
         }
-        // Last, since filling a folder changes its times.
+        matches.save().await
+    }
+
+    /// Gives the version of each file that was sent.
+    async fn send(&self) -> Result<Vec<Option<u64>>> {
+        let (folder, transfer) = (&self.guest.folder, self.transfer);
+        if self.plan.has_replacements {
+            self.check_readable().await?;
+        }
+        let request = tree::Upload {
+            owner: self.owner,
+            mode: self.top.mode,
+            replaces: transfer.options.atomic.then_some(self.old_tree),
+            wants_versions: transfer.options.skip_unchanged,
+        };
+        let compresses = watch::Sender::new(false);
+        let accept = |filled: Result<Filled>| {
+            let filled = filled?;
+            for (path, error) in filled.unread {
+                transfer.unless_vanished::<()>(&path, Err(error))?;
+            }
+            transfer.advance(filled.entries, filled.bytes);
+            compresses.send_replace(folder.is_slow());
+            Ok(filled.batch)
+        };
+        let batches = batches::of(self.host.clone(), self.tasks(), compresses.subscribe());
+        let entries = self.plan.items.len() + self.plan.removals.len();
+        let uploaded = folder
+            .upload(request, entries, batches.map(accept).boxed())
+            .await?;
+        transfer.count_deleted(uploaded.deleted.min(self.plan.removals.len() as u64));
+        Ok(uploaded.versions)
+    }
+
+    fn tasks(&self) -> Vec<Task> {
+        let (plan, transfer) = (self.plan, self.transfer);
+        let removals = plan
+            .removals
+            .iter()
+            .map(|Removal { path, is_folder }| Step::Remove {
+                path: path.clone(),
+                is_folder: *is_folder,
+            });
+        // Nothing is removed until all has been sent, unless a file and a folder must change places.
+        let (early, late): (Vec<_>, Vec<_>) = removals.partition(|_| plan.has_replacements);
+        let sends = plan.to_send().map(|Item { path, node, .. }| {
+            let (path, mode) = (path.clone(), node.mode);
+            match node.kind {
+                NodeKind::Folder => Task::Step(Step::Folder { path, mode }),
+                NodeKind::Link => Task::Link(path),
+                _ => Task::File(path, mode, transfer.times_of(*node)),
+            }
+        });
+        // These come last, since filling a folder changes its times.
         let folders = plan
             .touched_folders()
-            .filter(|_| self.transfer.options.preserve_timestamps);
-        each(folders, async |folder| {
-            files
-                .set_times(&join(top, &folder.path), folder.node.times)
-                .await
-        })
-        .await
-    }
-
-    /// By request. Folders are made first.
-    async fn put_all(&self, top: &str, items: Vec<&Item>) -> Result<()> {
-        for are_folders in [true, false] {
-            let some = items.iter().filter(|item| item.is_folder() == are_folders);
-            each(some, async |item| {
-                match self.put(&join(top, &item.path), item).await {
-                    Err(error) if is_about_source(&error) => self
-                        .transfer
-                        .unless_vanished::<()>(&item.path, Err(error))
-                        .map(drop),
-                    outcome => outcome,
-                }
-            })
-            .await?;
-        }
-        Ok(())
-    }
-
-    async fn put(&self, target: &str, Item { path, node, .. }: &Item) -> Result<()> {
-        let (files, owner) = (self.guest.files(), self.owner);
-        match node.kind {
-            NodeKind::Folder => files.put_folder(target, node.mode, owner).await?,
-            NodeKind::Link => {
-                files
-                    .put_link(target, &self.host.link_target(path).await?, owner)
-                    .await?
-            }
-            _ => {
-                let _room = self.transfer.room_for(node.size).await;
-                let on_bytes = |bytes| self.transfer.advance(0, bytes);
-                let content = Content::HostFile(self.host.path(path));
-                (files.put_file(target, &content, node.mode, owner, &on_bytes)).await?;
-                if let Some(times) = self.transfer.times_of(*node) {
-                    files.set_times(target, times).await?;
-                }
-            }
-        }
-        self.transfer.advance(1, 0);
-        Ok(())
+            .map(|item| (item.path.as_str(), item.node));
+        let new_top = self.old_tree.is_none().then_some(("", self.top));
+        let times = folders.chain(new_top).filter_map(|(path, node)| {
+            let (times, path) = (transfer.times_of(node)?, path.to_owned());
+            Some(Step::SetTimes { path, times })
+        });
+        let last = [Step::Publish]
+            .into_iter()
+            .chain(late)
+            .chain(times)
+            .chain([Step::Finish]);
+        let early = early.into_iter().map(Task::Step);
+        early.chain(sends).chain(last.map(Task::Step)).collect()
     }
 
     /// For when something must be removed before all has been sent.
@@ -334,36 +285,4 @@ impl Upload<'_> {
         )
         .await
     }
-
-    /// One by one, so that what has appeared since the listing stays.
-    async fn remove(&self, top: &str) -> Result<()> {
-        let send = |Removal { path, is_folder }: &Removal| {
-            let path = join(top, path);
-            let change = if *is_folder {
-                Change::RemoveEmptyFolder
-            } else {
-                Change::Remove
-            };
-            self.guest.files().change(change(&path))
-        };
-        for some in self.plan.removals.chunks(ENTRIES_AT_ONCE * 8) {
-            for answer in some.iter().map(send).collect::<Vec<_>>() {
-                match answer.await {
-                    Err(error) if matches!(error.errno(), Some("ENOENT" | "ENOTEMPTY")) => {}
-                    removed => removed.map(|()| self.transfer.count_deleted(1))?,
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-fn is_about_source(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::File {
-            class: SdkClass::IO,
-            ..
-        }
-    )
 }
