@@ -10,7 +10,7 @@ import { MicrosandboxRuntime } from "@agent-relay/microsandbox";
 import { BUSYBOX } from "../testbed/images.mjs";
 import { isMain } from "../testbed/setup.mjs";
 import { median, rounded } from "./stats.mjs";
-import { timed } from "./work.mjs";
+import { ROUNDS, timed } from "./work.mjs";
 
 /**
  * @param {MicrosandboxRuntime} runtime
@@ -44,8 +44,8 @@ export async function firstResults(runtime, count, onBoot) {
 if (isMain(import.meta.url)) {
   /** @type {number[]} */
   const colds = [];
-  const warm = median(await firstResults(new MicrosandboxRuntime({ backend: "local", image: BUSYBOX, homeDir: "/root" }), 9, (ms) => colds.push(ms)));
+  const warm = median(await firstResults(new MicrosandboxRuntime({ backend: "local", image: BUSYBOX, homeDir: "/root" }), ROUNDS, (ms) => colds.push(ms)));
   const [cold, title] = [median(colds), "From `pool.acquire()` to the first result on a microVM, beside a cold launch"];
-  const row = { title, result: `${rounded(warm)} ms against ${rounded(cold)} ms: ${rounded(cold / warm)}×`, target: "50×", isMet: cold / warm >= 50 };
+  const row = { title, result: `${rounded(warm)} ms against ${rounded(cold)} ms: ${rounded(cold / warm)}×`, target: "100×", isMet: cold / warm >= 100 };
   writeFileSync(resolve(process.env.TESTBED_OUT ?? ".", process.argv[2]), JSON.stringify(row));
 }

@@ -73,8 +73,8 @@ export const FILE_MEASURES = {
     return {
       title: "50,000 files beside 5,000: a first sync up, a second, and a download",
       result: `${times[1].map((ms, index) => `${rounded(ms / 1000)} s (${rounded(ratios[index])}×)`).join(", ")}; ${rounded(extraMiB)} MiB more memory`,
-      target: "11× at most; under 128 MiB",
-      isMet: Math.max(...ratios) <= 11 && extraMiB < 128,
+      target: "11× at most; under 64 MiB",
+      isMet: Math.max(...ratios) <= 11 && extraMiB < 64,
     };
   }),
 };

@@ -72,7 +72,8 @@ export function chart(results) {
   const x = (ratio) => Number((left + Math.log10(ratio) * decade).toFixed(1));
   /** @param {number} at @param {number} y @param {string} content @param {string} [anchor] */
   const text = (at, y, content, anchor = "start") => `<text x="${at}" y="${y}" text-anchor="${anchor}">${content}</text>`;
-  const bottom = top + Object.keys(WORK).length * rowHeight;
+  const measured = Object.entries(WORK).filter(([name]) => places.some((place) => results[place][name]));
+  const bottom = top + measured.length * rowHeight;
 
   const grid = [1, 2, 3, 5, 10].flatMap((ratio) => [
     `<path d="M${x(ratio)} ${top - 6}V${bottom}" stroke="${ratio === 1 ? "#111" : "#ddd"}"/>`,
@@ -82,7 +83,7 @@ export function chart(results) {
     `<rect x="${left + index * 140}" y="34" width="12" height="12" fill="${PLACES[place].colour}"/>`,
     text(left + index * 140 + 18, 45, PLACES[place].title),
   ]);
-  const bars = Object.entries(WORK).flatMap(([name, { title }], row) => [
+  const bars = measured.flatMap(([name, { title }], row) => [
     text(left - 80, top + row * rowHeight + 20, title, "end"),
     ...places.flatMap((place, index) => {
       const samples = results[place][name];

@@ -1,7 +1,7 @@
-// npm run bench [-- [--write] [microvm] [cloud] [costs] [WORK or MEASURE...]]
+// npm run bench [-- [--published] [--write] [microvm] [cloud] [costs] [WORK or MEASURE...]]
 //
-// Each run replaces its own rows in target/bench/results.json, and keeps the others. --write puts
-// them all into docs/ and the README, and needs every row.
+// Each run replaces its own rows in target/bench/results.json, and keeps the others. --published chooses
+// the rows that the docs show. --write puts those into docs/ and the README, and needs them all.
 
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
@@ -21,8 +21,11 @@ const MEASURES = [
 ];
 /** Each is a script that runs on microVMs, and writes a row or a list of rows. */
 const MICROVM_MEASURES = { "warm-start": "bench/acquire.mjs", "beside-exec": "bench/beside-exec.mjs" };
+/** The rows that a user would choose by. */
+const PUBLISHED = ["exec", "status", "run", "bundle", "parallel", "upload", "download", "text-up", "tree-up", "tree-down", "tree-sync", "launch", "kills", "acquire", "small-file", "trees", "warm-start"];
 
-const { values, positionals } = parseArgs({ options: { write: { type: "boolean" } }, allowPositionals: true });
+const { values, positionals } = parseArgs({ options: { published: { type: "boolean" }, write: { type: "boolean" } }, allowPositionals: true });
+if (values.published) positionals.push(...PUBLISHED);
 const known = [...PARTS, ...Object.keys(WORK), ...MEASURES, ...Object.keys(MICROVM_MEASURES)];
 const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". Choose from ${[...new Set(known)].join(", ")}`);
@@ -105,8 +108,12 @@ console.log(markdown(results));
 writeFileSync(join(out, "performance.svg"), chart(results));
 if (values.write) {
   const places = /** @type {const} */ (["microvm", "cloud"]);
-  const missing = [...costs.filter((name) => !results.costs[name]), ...places.flatMap((place) => Object.keys(WORK).filter((name) => WORK[name].target[place] && !results[place][name]))];
-  if (missing.length > 0) throw new Error(`--write needs every row. Still to measure: ${missing.join(", ")}`);
+  const absent = [...costs.filter((name) => !results.costs[name]), ...places.flatMap((place) => Object.keys(WORK).filter((name) => WORK[name].target[place] && !results[place][name]))];
+  const missing = absent.filter((name) => PUBLISHED.includes(name));
+  if (missing.length > 0) throw new Error(`--write needs every published row. Still to measure: ${missing.join(", ")}`);
+  for (const rows of [results.microvm, results.cloud, results.costs]) {
+    for (const name of Object.keys(rows)) if (!PUBLISHED.includes(name)) delete rows[name];
+  }
   writeFileSync("docs/performance.svg", chart(results));
   for (const [page, text] of [["docs/performance.md", markdown(results)], ["README.md", headlines(results)]]) {
     writeFileSync(page, readFileSync(page, "utf8").replace(/(?<=<!-- figures -->)[^]*(?=<!-- \/figures -->)/, () => `\n${text}\n`));

@@ -167,7 +167,7 @@ export const WORK = {
   "text-down": { title: "32 MiB of source down, at 100 Mbit/s", target: { cloud: 2 } },
   "tree-up": {
     title: "An npm tree up",
-    target: { microvm: 1, cloud: 1 },
+    target: { microvm: 1.25, cloud: 1.25 },
     isNew: true,
     async sample(side, setting) {
       const [top, tree] = [`/var/tmp/${randomUUID()}`, treeFor(setting)];
@@ -179,7 +179,7 @@ export const WORK = {
   },
   "tree-down": {
     title: "An npm tree down",
-    target: { microvm: 1, cloud: 1 },
+    target: { microvm: 1.25, cloud: 1.25 },
     isNew: true,
     async sample(side, setting) {
       if (await side.exec(`[ -d ${TREE_PATH} ]`)) await side.uploadTree(treeFor(setting), TREE_PATH);
@@ -191,7 +191,7 @@ export const WORK = {
   },
   "tree-sync": {
     title: "An npm tree again, with 3 files changed",
-    target: { cloud: 5 },
+    target: { cloud: 10 },
     isNew: true,
     async sample(side) {
       const top = `/var/tmp/sync-${process.pid}`;

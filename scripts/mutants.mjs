@@ -1,6 +1,6 @@
-// Runs cargo-mutants on the gate, ownership, the drain, a run's input and the guest protocol:
+// Runs cargo-mutants on the gate, ownership, the drain, a run's input, the scripts' answers and the helper's records:
 //   node scripts/mutants.mjs [GROUP [cargo-mutants options]]
-// Needs `cargo install cargo-mutants`. Each group is copied, with only the modules that it needs,
+// Needs `cargo install cargo-mutants`. Each group of the addon is copied, with only the modules that it needs,
 // into a small crate under target/mutants, so that a mutant builds in seconds.
 import { spawnSync } from "node:child_process";
 import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -8,12 +8,13 @@ import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const RUNTIME = ["backoff", "budget", "data", "egress", "error", "guest", "provider", "runtime", "text"];
-/** Modules are paths in src/, and become top-level ones. @type {Record<string, { modules: string[], mutate: string[] }>} */
+/** Modules are paths in src/, and become top-level ones. @type {Record<string, { modules: string[], mutate: string[], workspace?: string }>} */
 const GROUPS = {
-  guest: { modules: ["guest"], mutate: ["src/guest/*.rs"] },
+  guest: { modules: RUNTIME, mutate: ["src/guest/*.rs", "src/provider/injected/shell/verdict.rs"] },
+  records: { modules: [], mutate: ["records/src/**/*.rs"], workspace: "guest" },
   gate: { modules: ["budget", "data", "error", "provider/injected/gate"], mutate: ["src/gate.rs"] },
   listings: { modules: RUNTIME, mutate: ["src/runtime/sandboxes/drain.rs", "src/runtime/ownership.rs"] },
-  input: { modules: RUNTIME, mutate: ["src/runtime/runs/input.rs", "src/runtime/feed.rs", "src/runtime/queue.rs"] },
+  input: { modules: RUNTIME, mutate: ["src/runtime/runs/input.rs", "src/runtime/queue.rs"] },
 };
 const UNNEEDED = /^(libsqlite3|microsandbox|napi|percent|rustls|tokio-tung|crate-type)/;
 
@@ -41,9 +42,8 @@ function generate(crate, modules) {
   }
   const declarations = modules.map((path) => `mod ${basename(path)};\n`).join("");
   writeFileSync(join(crate, "src/lib.rs"), `#![allow(unused)]\n${declarations}`);
-  for (const file of ["native/mod.rs", "injected/mod.rs"]) {
-    writeFileSync(join(crate, "src/provider", file), "");
-  }
+  writeFileSync(join(crate, "src/provider/native/mod.rs"), "");
+  writeFileSync(join(crate, "src/provider/injected/mod.rs"), "pub mod shell;\n");
 }
 
 const [chosen, ...options] = process.argv.slice(2);
@@ -52,14 +52,14 @@ if (chosen !== undefined && !Object.hasOwn(GROUPS, chosen)) {
   process.exit(2);
 }
 for (const name of chosen ? [chosen] : Object.keys(GROUPS)) {
-  const { modules, mutate } = GROUPS[name];
+  const { modules, mutate, workspace = "" } = GROUPS[name];
   const crate = join(work, name);
   generate(crate, modules);
   const files = mutate.flatMap((glob) => ["--file", glob]);
-  const args = ["mutants", "--in-place", "--cargo-arg=--lib", ...files, ...options];
+  const args = ["mutants", "--in-place", "--cargo-arg=--lib", ...files, "--exclude", "memory.rs", ...(workspace ? ["--package", "guest-records"] : []), ...options];
   // Shrinking a failed property would only slow the verdict.
   const env = { ...process.env, CARGO_TARGET_DIR: join(work, "target"), PROPTEST_MAX_SHRINK_ITERS: "0" };
-  const { status, error } = spawnSync("cargo", args, { cwd: crate, env, stdio: "inherit" });
+  const { status, error } = spawnSync("cargo", args, { cwd: join(crate, workspace), env, stdio: "inherit" });
   if (error) throw error;
   if (status !== 0) process.exitCode = 1;
 }

@@ -19,16 +19,18 @@ const onMicroVms = (name, hostArgs, ...args) => ({ name, command: [node, "testbe
 const COMMANDS_RUNS_AND_FILES = ["abort", "bundle", "commands", "directories", "files", "run", "spawn", "streams"].map((start) => `__test__/suite/${start}`);
 /** These sit out real timeouts, and use little processor time. */
 const WAITS = ["cloud/connection", "cloud/faults-waits", "cloud/lost-create", "cloud/pauses", "cloud/service", "suite/spawn"].map((name) => `__test__/${name}.test.ts`);
-/** These have a step of their own, so that the lanes take about as long as each other. */
+/** These two have steps of their own, so that the lanes take about as long as each other. */
 const FOLDERS = ["directories", "git-programs", "host-changes", "repositories", "sync", "transfers"].map((name) => `__test__/cloud/${name}.test.ts`);
+const RUNS = ["suite/run", "suite/faults-submit", "suite/leases", "cloud/leases", "cloud/pools", "cloud/runs", "cloud/released", "cloud/shell-parity", "cloud/supervisors"].map((start) => `__test__/${start}`);
 const AI_SDK = "__test__/integrations/ai-sdk.test.ts";
 const oneProgram = on("one-program", "cloud", ...["spawn", "terminals", "files", "streams"].map((start) => `__test__/suite/${start}`));
 const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 
-// Lanes run side by side. Two keep a core busy each, since an emulated host uses one.
+// Lanes run side by side. The quick ones mostly wait, and an emulated host keeps one core busy.
 const QUICK = [
-  [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "rust-guest", command: ["cargo", "test", "--locked", "--quiet", "--manifest-path", "guest/Cargo.toml", "--target-dir", "target"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }, { name: "docs", command: [node, "__test__/types/docs.mjs"] }, on("cloud-folders", "cloud", ...FOLDERS)],
-  [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, "__test__/integrations/**"].flatMap((file) => ["--exclude", file]))],
+  [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "rust-guest", command: ["cargo", "test", "--locked", "--quiet", "--manifest-path", "guest/Cargo.toml", "--target-dir", "target"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }, { name: "docs", command: [node, "__test__/types/docs.mjs"] }],
+  [on("cloud-runs", "cloud", ...RUNS), on("cloud-folders", "cloud", ...FOLDERS)],
+  [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, ...RUNS.map((start) => `${start}*`), "__test__/integrations/**"].flatMap((file) => ["--exclude", file]))],
   [on("cloud-waits", "cloud", ...WAITS), onMicroVms("smoke", ["--images", BUSYBOX_NONROOT], "__test__/smoke/")],
 ];
 // The tests that boot most have a host of their own, since each of the suite's idle shared sandboxes would slow those boots.

@@ -54,7 +54,7 @@ impl Files {
         opening: Opening,
     ) -> impl Future<Output = Result<()>> {
         let name = view.target.name.clone();
-        let arrival = self.arrive(&target);
+        let arrival = self.arrive(&view.target);
         async move {
             let call = self.as_user(view).await?;
             let path = call.resolve(&path).await?;
