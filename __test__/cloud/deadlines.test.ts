@@ -23,8 +23,8 @@ test.each(["its deadline", "kill"])("a command that ended by itself keeps its re
   await open();
   await sandbox.sh(`until grep -qs '^State:.Z' /proc/${pid}/status || [ ! -d /proc/${pid} ]; do sleep 0.05; done`);
   const killed = cause === "kill" && job.run.kill();
-  await sandbox.sh(`sleep ${killed ? 1 : 4}; kill -CONT ${job.commandId}`);
-  await killed;
+  // A kill lets the supervisor go on by itself.
+  await (killed || sandbox.sh(`sleep 4; kill -CONT ${job.commandId}`));
   expect(await job.run.wait()).toEqual({ exitCode: 0, reason: "exited" });
 });
 

@@ -125,7 +125,7 @@ test("a write through a mapping is found at either end, though it moves no time"
   await sync();
   const program = "import mmap, sys\nfile = open(sys.argv[1], 'r+b')\nmapped = mmap.mmap(file.fileno(), 0)\nfor line in sys.stdin:\n  mapped[0] = ord(line[0])\n  print(flush=True)";
   const writers = [runtime.spawn(handle, "python3", ["-c", program, "/home/agent/app/guests"]), spawn("python3", ["-c", program, join(hostDir, "hosts")])];
-  context.onTestFinished(() => writers.forEach((writer) => writer.kill()));
+  context.onTestFinished(() => Promise.all(writers.map((writer) => (writer.stdin.end(), once(writer, "close")))));
   const write = (digit) => Promise.all(writers.map((writer) => (writer.stdin.write(`${digit}\n`), once(writer.stdout, "data"))));
   // Only the first write to a page moves the file's times.
   await write(0);

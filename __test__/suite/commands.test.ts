@@ -141,8 +141,8 @@ describe("large commands", () => {
 
   test("its file is private to the image's user", async () => {
     const sandbox = await sharedSandbox(NONROOT);
-    const modes = await outputOf(sandbox, padded("for fd in /proc/$$/fd/*; do case $(readlink $fd) in *msb-stage*) stat -Lc '%a %u' $fd;; esac; done"));
-    expect(modes).toBe("600 1000\n");
+    const modes = await outputOf(sandbox, padded("for fd in /proc/$$/fd/*; do case $(readlink $fd) in *msb-stage* | *msb-script*) stat -Lc '%a %u' $fd;; esac; done"));
+    expect(modes).toMatch(/^[46]00 1000\n$/);
   });
 
   test("one that does not parse, or does not start, leaves nothing", async () => {

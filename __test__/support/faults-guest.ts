@@ -13,7 +13,7 @@ const varint = (number) => (number < 128 ? [number] : [(number % 128) + 128, ...
 export const channelData = (stream, bytes) => Buffer.concat([Buffer.from([1, stream, ...varint(bytes.length)]), Buffer.from(bytes)]);
 export const channelReply = (...bytes) => channelData(0, [bytes.length, 0, 0, 0, ...bytes]);
 /** `Ok(Opened { loan: Some(..) })`, after which the agent is asked for the content. */
-const LOAN = channelReply(0, 1, 2, 9);
+const LOAN = channelReply(0, 1, 0, 2, 9);
 const PING = "6";
 
 /** A request, with the ways in which a guest can answer it. */

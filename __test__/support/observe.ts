@@ -36,7 +36,7 @@ export async function processesNotedIn(sandbox, path) {
 
 /** The folders in which large commands and stdin travel. */
 export async function stagedFolders(sandbox) {
-  const listed = await outputOf(sandbox, "for path in /var/tmp/msb-stage-* /tmp/msb-stage-*; do [ ! -e $path ] || echo $path; done");
+  const listed = await outputOf(sandbox, "for path in /var/tmp/msb-stage-* /tmp/msb-stage-* /dev/.msb-script-*; do [ ! -e $path ] || echo $path; done");
   return listed.split("\n").filter(Boolean);
 }
 

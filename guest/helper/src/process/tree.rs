@@ -141,8 +141,11 @@ fn members(tag: u64) -> io::Result<Vec<i32>> {
         ![pid, process.parent].contains(&helper) && has_open(pid, &marks.outputs)
     };
     let all = table::processes_near(tag)?;
+    // A command that was just starting may have taken a tag of its own since then.
     let marked = all.iter().filter(|(pid, process)| {
-        tag_of(**pid).is_some() || Some(process.session) == session || holds_output(**pid, process)
+        tag_of(**pid) == Some(tag)
+            || Some(process.session) == session
+            || holds_output(**pid, process)
     });
     Ok(table::with_descendants(&all, marked.map(|(pid, _)| *pid)))
 }
