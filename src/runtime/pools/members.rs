@@ -18,6 +18,7 @@ use crate::provider::{
     CreateSpec, Entry, MountSource, POOL_IDENTITY_BYTES, POOL_LABEL, Phase, Purpose, Source, label,
     pool_member_name,
 };
+use crate::runtime::commands::{Command, Commands};
 use crate::runtime::connections::is_out_of_reach;
 use crate::runtime::leases::{Attempt, Grant, Holder, Leases};
 use crate::runtime::sandboxes::{Contest, Launcher, Lookup, Sandboxes, States};
@@ -76,6 +77,7 @@ pub struct Members {
     pub spec: PoolSpec,
     pub context: Arc<Context>,
     pub leases: Arc<Leases>,
+    commands: Commands,
     pub closed: CancellationToken,
     /// The slots that this process is filling.
     pub making: Mutex<BTreeSet<usize>>,
@@ -118,6 +120,7 @@ impl Members {
         Ok(Self {
             context: runtime.context.clone(),
             leases: runtime.leases.clone(),
+            commands: Commands(runtime.commands.0.clone()),
             closed: runtime.context.closed.child_token(),
             making: Mutex::default(),
             launcher: runtime.launcher.clone(),
@@ -239,8 +242,9 @@ impl Members {
         };
         let grant = self.claim(sandbox, request).await?.map_err(|_| taken())?;
         let work = async {
-            if let Some(setup) = &self.spec.setup {
-                setup(sandbox.clone()).await?;
+            match &self.spec.setup {
+                Some(setup) => setup(sandbox.clone()).await?,
+                None => self.load_shell(sandbox).await,
             }
             if self.spec.reuses {
                 self.leases.clean(sandbox, true).await?;
@@ -248,6 +252,20 @@ impl Members {
             Ok(())
         };
         self.holding(&grant, work).await.map(|()| grant)
+    }
+
+    /// A guest's first command reads the shell from the disk, which no tenant should wait for. The
+    /// image need not have one.
+    async fn load_shell(&self, sandbox: &Entry) {
+        let command = Command {
+            text: ":".to_owned(),
+            ..Command::default()
+        };
+        within(
+            self.patience(),
+            self.commands.run_script(&sandbox.name, command),
+        )
+        .await;
     }
 
     async fn holding(&self, grant: &Grant, work: impl Future<Output = Result<()>>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Waits for a run to change, at no cost while it does not.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
@@ -9,7 +10,7 @@ use std::time::Duration;
 use guest_protocol::Reply;
 use guest_protocol::run::{LogFile, LogSize, Observation, Part, Stamp, State, Status};
 use guest_records::Record;
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -141,7 +142,13 @@ async fn dispatch() {
     let mut wake = || {
         let mut events = inotify::Reader::new(inotify, &mut buffer);
         loop {
-            let watch = events.next()?.wd();
+            let event = events.next()?;
+            // A supervisor writes several notes as its run ends, and only these files change a status.
+            let is_news = |name: &CStr| [c"exit", c"pid"].contains(&name);
+            if event.events() == ReadFlags::CLOSE_WRITE && !event.file_name().is_some_and(is_news) {
+                continue;
+            }
+            let watch = event.wd();
             let waiters = waiters();
             // The watch of an overflow is -1, and any event may have been lost.
             let woken = waiters.range(watch..=if watch < 0 { i32::MAX } else { watch });

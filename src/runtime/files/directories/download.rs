@@ -94,9 +94,7 @@ pub async fn run(
         matches.skip_unchanged(&mut plan, transfer, fits).await?;
     }
     // Now, so that an edit which is made during the download still counts as one.
-    let skipped = plan.items.iter().filter(|item| item.action != Action::Send);
-    let skipped = skipped.filter_map(|item| Some((item.path.clone(), item.old?)));
-    let mut copied = (baseline.describe(host, skipped.collect(), Direction::Down)).await?;
+    let mut copied = (baseline.describe(host, skipped(&plan), Direction::Down)).await?;
 
     let bytes = Quota::new(limits.max_bytes, "bytes", "Raise `maxBytes` to allow more");
     let download = Download {
@@ -129,6 +127,7 @@ pub async fn run(
         matches.save().await?;
     }
     let ignored = Ignored::before(host, &plan, baseline.paths_of(Entry::LeftOut)).await;
+    drop(plan.items);
     let mut changes = Changes {
         copied,
         left_out: std::mem::take(&mut plan.spared),
@@ -213,16 +212,28 @@ async fn describe_draft(
             matches.note_copy(item, copy.and_then(|copy| copy.version));
         }
     }
+    baseline
+        .describe(&tree, arrived(plan), Direction::Down)
+        .await
+}
+
+fn skipped(plan: &Plan) -> impl Iterator<Item = (&String, Node)> {
+    let skipped = plan.items.iter().filter(|item| item.action != Action::Send);
+    skipped.filter_map(|item| Some((&item.path, item.old?)))
+}
+
+fn arrived(plan: &Plan) -> impl Iterator<Item = (&String, Node)> {
     // The versions in the plan are the guest's.
-    let as_copied = |item: &Item| Node {
-        version: None,
-        ..item.node
-    };
-    let arrived = plan
-        .to_send()
-        .map(|item| (item.path.clone(), as_copied(item)))
-        .collect();
-    baseline.describe(&tree, arrived, Direction::Down).await
+    let version = None;
+    (plan.to_send()).map(move |item| {
+        (
+            &item.path,
+            Node {
+                version,
+                ..item.node
+            },
+        )
+    })
 }
 
 fn check_names_for_windows(guest: &GuestTree<'_>, plan: &Plan) -> Result<()> {

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -23,6 +24,7 @@ use crate::provider::{Node, NodeKind, blocking, is_within, join};
 
 const FILES_PER_BATCH: usize = 256;
 const BATCHES_AT_ONCE: usize = 4;
+const LARGE_COPY_ENTRIES: usize = 10_000;
 
 type Entries = BTreeMap<String, Entry>;
 
@@ -189,15 +191,16 @@ impl Baseline {
 
     /// The entries for what `tree` has at these paths, each given with what a listing of `tree` said.
     /// One that cannot be read, or has changed since, gets none, and so will count as the host's own.
-    pub async fn describe(
-        &self,
-        tree: &HostTree,
-        mut nodes: Vec<(String, Node)>,
+    pub fn describe<'a>(
+        &'a self,
+        tree: &'a HostTree,
+        nodes: impl Iterator<Item = (&'a String, Node)> + Send + 'a,
         direction: Direction,
-    ) -> Result<Vec<(String, Entry)>> {
+    ) -> BoxFuture<'a, Result<Vec<(String, Entry)>>> {
         // A download neither replaces nor removes a repository's objects.
-        nodes.retain(|(path, _)| !path.contains(".git/objects/"));
-        let describe_some = |some: Vec<(String, Node)>| {
+        let nodes = nodes.filter(|(path, _)| !path.contains(".git/objects/"));
+        let nodes = stream::iter(nodes.map(|(path, node)| (path.clone(), node))).boxed();
+        let describe_some = move |some: Vec<(String, Node)>| {
             let (baseline, tree) = (self.clone(), tree.clone());
             let describe = move |(path, node): (String, Node)| {
                 let entry = baseline.entry_for(&tree, &path, node, direction)?;
@@ -205,15 +208,8 @@ impl Baseline {
             };
             blocking(move || Ok(some.into_iter().filter_map(describe).collect::<Vec<_>>()))
         };
-        let batches: Vec<_> = stream::iter(nodes)
-            .chunks(FILES_PER_BATCH)
-            .map(describe_some)
-            .collect()
-            .await;
-        stream::iter(batches)
-            .buffer_unordered(BATCHES_AT_ONCE)
-            .try_concat()
-            .await
+        let batches = nodes.chunks(FILES_PER_BATCH).map(describe_some);
+        (batches.buffer_unordered(BATCHES_AT_ONCE).try_concat()).boxed()
     }
 
     fn entry_for(
@@ -247,18 +243,22 @@ impl Baseline {
         if self.was_folder("") {
             return Ok(());
         }
-        self.save(Changes::default()).await
+        self.clone().save(Changes::default()).await
     }
 
-    pub async fn save(&self, changes: Changes) -> Result<()> {
-        let baseline = self.clone();
+    pub async fn save(mut self, changes: Changes) -> Result<()> {
         blocking(move || {
-            store::replace(&baseline.file, || {
+            let count = changes.copied.len();
+            self.entries = Arc::default();
+            return_freed_memory(count);
+            store::replace(&self.file, || {
                 // Another copy may have changed other parts of it meanwhile.
-                let mut entries = baseline.read()?;
-                changes.apply(&mut entries, &baseline.prefix);
+                let mut entries = self.read()?;
+                changes.apply(&mut entries, &self.prefix);
                 Ok(entries)
-            })
+            })?;
+            return_freed_memory(count);
+            Ok(())
         })
         .await
     }
@@ -303,6 +303,15 @@ impl Changes {
                 *entry = Entry::Omitted(Some(content));
             }
         }
+    }
+}
+
+/// glibc keeps what each thread has freed for that thread alone, so large copies would add up.
+fn return_freed_memory(entries: usize) {
+    if entries >= LARGE_COPY_ENTRIES {
+        // SAFETY: it takes no pointer, and may be called from any thread.
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        let _ = unsafe { libc::malloc_trim(0) };
     }
 }
 

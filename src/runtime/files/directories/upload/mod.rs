@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use futures::StreamExt;
-use futures::future::{try_join, try_join3};
+use futures::future::{BoxFuture, try_join, try_join3};
 use guest_protocol::tree::{self, Identity, Step};
 use tokio::sync::watch;
 
@@ -97,9 +97,7 @@ pub async fn run(
         try_join3(on_host, host.top(), in_guest).await?;
     let unignored = hold_back(&mut plan, baseline.paths_of(Entry::Unignored), transfer);
     // A file without a version could be edited unnoticed between its sending and its reading.
-    let nodes = plan.items.iter().map(|item| (item.path.clone(), item.node));
-    let (settled, fresh) = nodes.partition(|(_, node)| node.version.is_some());
-    let mut copied = baseline.describe(host, fresh, Direction::Up).await?;
+    let fresh = describe(&baseline, host, &plan, false).await?;
     let omitted = match old_top {
         Some(_) => meet(&mut plan, host, guest, &baseline, transfer).await?,
         None => HashSet::new(),
@@ -122,8 +120,9 @@ pub async fn run(
     };
     baseline.begin().await?;
     let sent = upload.carry_out(matches);
-    let ((), described) = try_join(sent, baseline.describe(host, settled, Direction::Up)).await?;
-    copied.extend(described);
+    let ((), mut copied) = try_join(sent, describe(&baseline, host, &plan, true)).await?;
+    copied.extend(fresh);
+    drop(plan.items);
     let changes = Changes {
         copied,
         left_out: plan.left_out,
@@ -133,6 +132,21 @@ pub async fn run(
         is_whole: true,
     };
     baseline.save(changes).await
+}
+
+/// The baseline's entries for the items that have a version, or for those that have none.
+fn describe<'a>(
+    baseline: &'a Baseline,
+    host: &'a HostTree,
+    plan: &'a Plan,
+    has_version: bool,
+) -> BoxFuture<'a, Result<Vec<(String, Entry)>>> {
+    let items = (plan.items.iter()).filter(move |item| item.node.version.is_some() == has_version);
+    baseline.describe(
+        host,
+        items.map(|item| (&item.path, item.node)),
+        Direction::Up,
+    )
 }
 
 /// Fits the plan to what the guest has. What the last download omitted exists nowhere else, and so
