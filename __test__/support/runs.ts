@@ -62,11 +62,13 @@ export function runsIn({ runtime, handle }) {
     return (await sh(script)).split("\n").filter(Boolean);
   }
 
+  // Only root may look into the helper and its supervisors.
+  const asRoot = isNative ? { user: 0 } : {};
   /** How many processes have a session's record open, other than its command. */
-  const aides = async (sessionId) => Number(await sh(`for p in /proc/[0-9]*; do ls -l $p/fd/ | grep -q "/$ID" && echo; done 2>/dev/null | wc -l`, { env: { ID: sessionId } }));
+  const aides = async (sessionId) => Number(await sh(`for p in /proc/[0-9]*; do ls -l $p/fd/ | grep -q "/$ID" && echo; done 2>/dev/null | wc -l`, { ...asRoot, env: { ID: sessionId } }));
 
   /** How many files the helpers watch, or with an injected SDK how many processes poll. */
-  const watchers = async () => Number(await sh(isNative ? "cat /proc/[0-9]*/fdinfo/* 2>/dev/null | grep -c '^inotify'; :" : "grep -ls 'msb-watc[h]' /proc/[0-9]*/cmdline | wc -l"));
+  const watchers = async () => Number(await sh(isNative ? "cat /proc/[0-9]*/fdinfo/* 2>/dev/null | grep -c '^inotify'; :" : "grep -ls 'msb-watc[h]' /proc/[0-9]*/cmdline | wc -l", asRoot));
 
   const original = originalClient((argv) => sh(commandLine(argv)));
   return { runtime, handle, sh, submit, finish, gate, alive, aides, watchers, original };
