@@ -81,7 +81,7 @@ describe.skipIf(!isNative)("with the default options", ON_MICROVM, () => {
     });
 
     test("a run that had started is lost, and is not started again", async () => {
-      const command = await sandbox.sh("cat /var/lib/microsandbox-*/*/charge/cmd");
+      const command = await job.run.getCommand();
       expect(await sandbox.submit(command, { sessionId: "charge" })).toMatchObject({ commandId: job.commandId, reconciled: true });
       expect((await rejectionOf(job.run.wait())).reason).toBe(RESTARTED);
       expect(await sandbox.sh("cat $HOME/charged")).toBe("x\n");
