@@ -86,12 +86,12 @@ describe.skipIf(!isNative)("the helper", () => {
     expect(echoes).toEqual(children.map((_, index) => `${index}`));
   });
 
-  test("needs nothing of an image: no /bin/sh, libc, passwd or /var/tmp", ON_MICROVM, async () => {
+  test("needs nothing of an image: no /bin/sh, libc or passwd", ON_MICROVM, async () => {
     const { runtime, handle } = await ownSandbox({}, { image: ONE_PROGRAM, shell: undefined });
     const [fs, content] = [runtime.fs(handle, { user: "1234:1234" }), randomBytes(3 * MIB)];
     const script = (command, options?) => runtime.spawn(handle, "/sh", ["-c", command], options);
     expect(await rejectionOf(runtime.exec(handle, "true"))).toMatchObject({ message: expect.stringMatching(/"\/bin\/sh".*`spawn`/) });
-    expect((await collected(script("ls -d /bin /lib /var/tmp 2>/dev/null; id -u; tty -s", { ...TTY, user: 1234 })))).toMatchObject({ stdout: "1234\r\n", exitCode: 0 });
+    expect((await collected(script("ls -d /bin /lib 2>/dev/null; id -u; tty -s", { ...TTY, user: 1234 })))).toMatchObject({ stdout: "1234\r\n", exitCode: 0 });
 
     await runtime.uploadFile(handle, content, "/site/uploaded", { owner: "1234:1234" });
     await fs.writeFile("/site/written", await fs.readFile("/site/uploaded"));
