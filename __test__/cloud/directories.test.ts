@@ -105,8 +105,8 @@ test("a connection that is cut fails the transfer, and a download leaves nothing
   const cutAt = (frame) => cloud.fault({ route: "agent", name: handle.id, action: "cut", direction: "toClient", frame });
   await runtime.uploadDirectory(handle, source, "/var/tmp/tree");
   for (const [frame, transfer] of [
-    [4, () => runtime.downloadDirectory(handle, "/var/tmp/tree", copy)],
-    [3, () => runtime.uploadDirectory(handle, source, "/var/tmp/tree")],
+    [2, () => runtime.downloadDirectory(handle, "/var/tmp/tree", copy)],
+    [2, () => runtime.uploadDirectory(handle, source, "/var/tmp/tree")],
     [1, () => runtime.uploadBundle(handle, { files: smallFiles("/var/tmp/bundle", 5) })],
   ]) {
     await runtime.exec(handle, "true");

@@ -15,7 +15,7 @@ export async function cuttableRuntime(handle) {
   let midStreamCuts = 0;
   const proxy = await agentProxy(handle.id, ({ bytes, direction, connection, forward }) => {
     connections.add(connection);
-    if (!isArmed || direction !== "toClient" || bytes.length < 10_000) return forward();
+    if (!isArmed || direction !== "toClient" || bytes.length < 4000) return forward();
     isArmed = false;
     midStreamCuts++;
     connection.send(direction, bytes.subarray(0, bytes.length >> 1));

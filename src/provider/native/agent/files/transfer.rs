@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::try_join_all;
 use microsandbox::protocol::fs::FsEntryInfo;
 
@@ -34,7 +35,7 @@ impl Files {
         file: &Arc<RemoteFile>,
         mut gauge: Gauge,
     ) -> Result<(Vec<Answer<()>>, u64)> {
-        let (mut in_flight, mut offset) = (VecDeque::new(), 0);
+        let (mut in_flight, mut offset) = (VecDeque::<Answer<()>>::new(), 0);
         let mut is_in_order = true;
         while let Some(chunk) = source.next_chunk().await? {
             if in_flight.len() >= gauge.window(self.window)
@@ -45,6 +46,12 @@ impl Files {
             }
             let len = chunk.len() as u64;
             let permit = self.pacer.permit(len).await;
+            // On a slow link the pacer waits before the window is full. The gauge must hear of answers as they come.
+            while let Some(outcome) = in_flight.front_mut().and_then(FutureExt::now_or_never) {
+                outcome?;
+                in_flight.pop_front();
+                gauge.note_chunk(file);
+            }
             let compressor = gauge.compressor();
             is_in_order &= compressor.is_none();
             in_flight.push_back(match compressor {
