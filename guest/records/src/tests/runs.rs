@@ -399,3 +399,28 @@ fn only_a_home_has_a_fingerprint_in_its_name() {
     }
     assert!(!is_record(".abc"));
 }
+
+#[test]
+fn a_claim_that_loses_is_no_failure_and_leaves_no_draft() {
+    let guest = running();
+    guest.start_process(8);
+    let runs = guest.runs();
+    let claimed = claim(&guest, &runs, NAME, &job("pay"), (8, Owner::default()));
+    assert!(claimed.unwrap().is_none());
+    assert_eq!(runs.names().unwrap(), [NAME]);
+}
+
+#[test]
+fn an_exit_code_of_0_is_kept_unless_the_run_was_ended() {
+    for (ending, code) in [(Ending::Exited, 0), (Ending::Killed, 143)] {
+        let guest = running();
+        guest.record().finish(0, ending, &[]).unwrap();
+        assert_eq!(guest.state().status, Status::Exited(code));
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_does_not_pass_for_an_absent_one() {
+    let refused: std::io::Result<()> = Err(std::io::ErrorKind::PermissionDenied.into());
+    assert!(crate::found(refused).is_err());
+}
