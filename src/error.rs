@@ -127,6 +127,17 @@ pub enum Error {
     /// In a status that we do not know, from which it may come back as it was.
     #[error("sandbox '{name}' is not running (status: {status})")]
     Suspended { name: String, status: String },
+    /// `limit` is the option that ended it.
+    #[error("sandbox '{name}' is not running: its time was up (`{limit}`)")]
+    TimeUp { name: String, limit: &'static str },
+    /// The run of a server ended while a caller waited for its port.
+    #[error("{message}")]
+    RunEnded {
+        message: String,
+        session_id: String,
+        exit_code: i64,
+        output: String,
+    },
     #[error("This MicrosandboxRuntime is closed")]
     Closed,
     /// JavaScript replaces this with the reason of the caller's signal.
@@ -312,6 +323,11 @@ impl Error {
         matches!(self, Self::Sdk { class, .. } if *class == wanted)
     }
 
+    /// Whether the guest has ended the call for good. That is told as it is, and never as a cause.
+    pub fn is_revocation(&self) -> bool {
+        matches!(self, Self::LeaseLost { .. } | Self::TimeUp { .. })
+    }
+
     pub fn is_refused_connection(&self) -> bool {
         matches!(self, Self::Socket { code, .. } if *code == "ECONNREFUSED")
     }
@@ -343,6 +359,7 @@ impl Error {
     pub fn is_already_stopped(&self) -> bool {
         match self {
             Self::Sdk { class, .. } => *class == SdkClass::NOT_RUNNING,
+            Self::TimeUp { .. } => true,
             _ => self.traits().is_some_and(|traits| {
                 mentions(traits.message, "already stopped")
                     || mentions(traits.message, "not running")

@@ -129,12 +129,12 @@ test.concurrent("another process resumes a lease by its token, unless it has pas
   await isLost(handle, token);
 });
 
-test.concurrent.for([[BUSYBOX], [NONROOT], [NONROOT, 0]])("in %s a lease holds while its run (of user %s) lives, and for its time after", async ([image, user], context) => {
+test.concurrent.for([[BUSYBOX], [NONROOT], [NONROOT, 0]])("in %s a lease holds while its run (of user %s) lives, and for `keepMs` after", async ([image, user], context) => {
   const ttlMs = 1500;
   const sandbox = await leased(context, { ttlMs }, { image });
   const { runtime, handle, lease, tryToTake } = sandbox;
   await runtime.startScript(handle, { sessionId: "a job", command: untilExists("/tmp/go"), user });
-  await lease.tieToRun("a job");
+  await lease.tieToRun("a job", { keepMs: ttlMs });
   await sleep(ttlMs + 200);
   expect(await tryToTake()).toBeNull();
   const beforeEnd = Date.now();
@@ -146,7 +146,7 @@ test.concurrent.for([[BUSYBOX], [NONROOT], [NONROOT, 0]])("in %s a lease holds w
 
 test.concurrent("a lease that is tied before its run starts holds too, and one whose run never comes expires", async (context) => {
   const { runtime, handle, another, lease, tryToTake } = await leased(context, { ttlMs: 1000 });
-  await lease.tieToRun("never");
+  await lease.tieToRun("never", { keepMs: 1000 });
   let next;
   await eventually(async () => (next = await another().acquireLeaseById(handle.id, { ttlMs: 1000 }))).not.toBeNull();
   await next.tieToRun("later");

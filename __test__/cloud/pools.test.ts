@@ -3,21 +3,9 @@
 import { once } from "node:events";
 import { describe, expect, test } from "vitest";
 import { eventually, hangNoting, outputOf, processesNotedIn } from "../support/observe";
+import { counts, labels, poolOn } from "../support/pools";
 import { privateCloud } from "../support/private-cloud";
 import { BUSYBOX, MINIMAL, newRuntime, NONROOT, rejectionOf, startProcess } from "../support/sandboxes";
-
-const labels = { pool: "ci" };
-const counts = (ready, leased = 0, starting = 0) => ({ ready, leased, starting });
-
-async function poolOn(context, options, overrides) {
-  const started = await privateCloud(context, overrides);
-  const open = (more) => {
-    const pool = started.another().createPool({ labels, size: 1, ...options, ...more });
-    context.onTestFinished(() => pool.close());
-    return pool;
-  };
-  return { ...started, open, pool: open() };
-}
 
 describe.concurrent("a pool", () => {
   test("sets each sandbox up once, and gives each tenant a new one", async (context) => {
@@ -45,7 +33,7 @@ describe.concurrent("a pool", () => {
     let ofSetup;
     const { runtime, pool } = await poolOn(context, { reuse: true, setup: async (handle) => (ofSetup = await hang(handle, "server")) }, { image });
     const first = await pool.acquire();
-    const ofTenant = await hang(first.handle, "job");
+    const ofTenant = await hang({ id: first.handle.id }, "job");
     await outputOf({ runtime, handle: first.handle }, "echo 'echo >>/tmp/hops; sh /tmp/hop &' >/tmp/hop; sh /tmp/hop >/dev/null 2>&1");
     await first.release();
     await using second = await pool.acquire();

@@ -5,7 +5,8 @@ import { commandLine, DEFAULT_STATE_DIR, originalClient } from "../guest/origina
 import of02268d0 from "../released/02268d0/records.json";
 import a0543bbRecords from "../released/a0543bb/records.json";
 import scripts from "../released/02268d0/scripts.json";
-import { outputOf, recordOf, requestsTo, sha256, untilExists } from "../support/observe";
+import { eventually, outputOf, recordOf, sha256, untilExists } from "../support/observe";
+import { NEGLECT } from "../support/pools";
 import { privateCloud, privateSandbox } from "../support/private-cloud";
 import { fingerprintOf, fromFilesAlone, restore } from "../support/released";
 import { RESTARTED, runsIn, textOf, withTimes } from "../support/runs";
@@ -130,49 +131,42 @@ describe.concurrent("a lease", () => {
 });
 
 describe.concurrent.for(Object.entries(of02268d0.pools))("the %s pool of 02268d0", ([, stored]) => {
-  /** The pool is full, so it can serve a caller only with a member that the release made. */
-  async function reopened(context) {
+  async function restoredPool(context) {
     const started = await privateCloud(context);
     const ready = await restore(started, stored.ready, { sameBoot: true });
     const held = await restore(started, stored.held, { sameBoot: true });
-    await started.cloud.clearRequests();
-    const pool = started.runtime.createPool(stored.options);
-    context.onTestFinished(() => pool.close());
-    return { ...started, pool, ready, held };
+    return { ...started, ready, held };
   }
+  const memberAt = (stage) => ({ pool: stored.held.spec.labels["agent-relay.pool"], version: null, stage });
 
-  test("counts its members, hands out the ready one, and leaves the other with its tenant", async (context) => {
-    const { cloud, runtime, pool, ready, held } = await reopened(context);
+  test("is listed and removed without its options, but for the member that has a tenant", async (context) => {
+    const { cloud, runtime, ready, held } = await restoredPool(context);
     const { labels, launch } = stored.options;
-    expect(await pool.stats()).toEqual({ ready: 1, leased: 1, starting: 0 });
-    expect(await runtime.getLease(ready.handle)).toBeNull();
+    expect(await runtime.findAllByLabels(labels, { owned: true })).toHaveLength(2);
+    expect([await runtime.getPoolMember(ready.handle), await runtime.getPoolMember(held.handle)]).toEqual([memberAt("ready"), memberAt("leased")]);
+    expect(await runtime.getLabels(ready.handle)).toEqual({ ...labels, ...launch?.labels });
     expect(await runtime.acquireLease(labels, A_MINUTE)).toBeNull();
 
-    const lease = await pool.acquire({ timeoutMs: 60_000 });
-    expect([lease.handle.id, lease.token]).toEqual([stored.ready.spec.name, stored.ready.nextToken]);
-    expect(await runtime.getLabels(lease.handle)).toEqual({ ...labels, ...launch?.labels });
-    expect(await pool.stats()).toEqual({ ready: 0, leased: 2, starting: 0 });
-    expect((await rejectionOf(pool.acquire({ timeoutMs: 1000 }))).code).toBe("poolTimeout");
-
-    await pool.destroy();
+    expect([await runtime.destroyUnlessLeased(ready.handle), await runtime.destroyUnlessLeased(held.handle)]).toEqual([true, false]);
     expect(await runtime.getLease(held.handle)).toEqual({ token: stored.held.token, expiresAt: expect.any(String) });
-    expect([await requestsTo(cloud, "create"), await requestsTo(cloud, "delete")]).toEqual([[], []]);
+    expect(await cloud.sandboxes()).toMatchObject([{ id: held.cloudId }]);
   });
 
-  test("cleans or replaces the held member once its tenant has resumed and released it", async (context) => {
-    const { cloud, runtime, pool, held } = await reopened(context);
-    await pool.acquire({ timeoutMs: 60_000 });
-    const resumed = await runtime.resumeLease(held.handle, stored.held.token, A_MINUTE);
-    await runtime.startScript(held.handle, { command: "sleep 600" });
-    await resumed.release();
+  // Its name does not say which `env` or sizes it has.
+  test("is an earlier version to a new pool, and its tenant can resume and release its lease", async (context) => {
+    const { cloud, runtime, ready, held } = await restoredPool(context);
+    await using pool = runtime.createPool(stored.options);
+    expect([ready.handle.id, held.handle.id]).not.toContain((await pool.acquire()).handle.id);
 
-    const next = await pool.acquire({ timeoutMs: 60_000 });
-    expect(next.handle.id).toBe(stored.held.spec.name);
-    expect(next.token).toBeGreaterThan(stored.held.token);
-    expect(await runtime.listRuns(next.handle)).toEqual([]);
-    const { id, labels } = await recordOf(cloud, next.handle.id);
-    expect(id === held.cloudId).toBe(stored.options.reuse === true);
-    expect(labels).toMatchObject({ ...stored.held.spec.labels, "agent-relay.create": expect.any(String) });
+    const resumed = await runtime.resumeLease(held.handle, stored.held.token, A_MINUTE);
+    await outputOf({ runtime, handle: resumed.handle }, "true");
+    await resumed.release();
+    expect(await runtime.getPoolMember(held.handle)).toEqual(memberAt("abandoned"));
+    await pool.destroy();
+    expect(await recordOf(cloud, ready.handle.id)).toMatchObject({ status: "running" });
+
+    await outputOf({ runtime, handle: held.handle }, NEGLECT, { user: "root" });
+    await eventually(() => runtime.getById(held.handle.id)).toMatchObject({ state: "STOPPED" });
   });
 });
 

@@ -6,9 +6,10 @@ import { json } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import { describe, expect, test } from "vitest";
 import { CLI, relaySandbox } from "../support/cli";
-import { outputOf, untilExists } from "../support/observe";
+import { eventually, outputOf, untilExists } from "../support/observe";
+import { counts, labels as poolLabels, poolOn } from "../support/pools";
 import { privateCloud } from "../support/private-cloud";
-import { DEBIAN, tempFolder } from "../support/sandboxes";
+import { DEBIAN, startProcess, tempFolder } from "../support/sandboxes";
 
 async function operator(context) {
   const started = await privateCloud(context, { image: DEBIAN });
@@ -29,18 +30,59 @@ describe.concurrent("relay-sandbox", () => {
     await start("live", "sleep 600");
     const age = expect.stringMatching(/^\d+s$/);
     expect(rowsOf(await cli("ls"))).toEqual([
-      ["NAME", "STATE", "AGE", "LEASE", "LIVE RUNS", "LABELS"],
-      ["off", "stopped", age, "-", "-", String.raw`note=\u001b[2J\n\u009b\u202e`],
-      ["box", "started", age, "free", "1", "team=a=b"],
+      ["NAME", "STATE", "AGE", "TIME LEFT", "POOL", "VERSION", "STAGE", "LEASE", "LIVE RUNS", "LABELS"],
+      ["off", "stopped", age, "-", "-", "-", "-", "-", "-", String.raw`note=\u001b[2J\n\u009b\u202e`],
+      ["box", "started", age, "-", "-", "-", "-", "free", "1", "team=a=b"],
     ]);
     expect((await cli("ls", "--json")).stdout).toMatch(/^[ -~]+\n$/);
 
     const lease = await runtime.acquireLeaseById(handle.id, { ttlMs: 600_000 });
-    expect(rowsOf(await cli("ls", "--label", "team=a=b"))[1][3]).toMatch(/^#1, (9m\d+|10m0)s left$/);
+    expect(rowsOf(await cli("ls", "--label", "team=a=b"))[1][7]).toMatch(/^#1, (9m\d+|10m0)s left$/);
     await lease.tieToRun("live");
     expect(JSON.parse((await cli("ls", "--json", "--label=team=a=b")).stdout)).toEqual([
-      { name: "box", state: "STARTED", createdAt: expect.any(String), labels: { team: "a=b" }, lease: { token: 1, expiresAt: null }, liveRuns: ["live"] },
+      { name: "box", state: "STARTED", createdAt: expect.any(String), labels: { team: "a=b" }, member: null, endsAt: null, lease: { token: 1, expiresAt: null }, liveRuns: ["live"] },
     ]);
+  });
+
+  test("ls shows each sandbox's pool, true stage and time left", async (context) => {
+    const { cloud, pool } = await poolOn(context, { size: 2, version: "v2", launch: { maxDurationSeconds: 7200, lifetimeMs: 600_000 } });
+    await pool.acquire();
+    await eventually(() => pool.stats()).toEqual(counts(1, 1));
+    const crash = `newRuntime({ backend: input.backend }).createPool({ labels: input.labels, size: 1, ttlMs: 1000, setup: () => process.kill(process.pid, "SIGKILL") });`;
+    await startProcess(crash, { backend: cloud.backend, labels: poolLabels }, { context }).ended;
+    const ls = async (...args) => rowsOf(await relaySandbox(["--url", cloud.url, "ls", ...args], { MSB_API_KEY: cloud.apiKey })).slice(1);
+    const byStage = async () => (await ls()).map((cells) => cells.slice(3, 8)).sort((one, other) => one[3].localeCompare(other[3]));
+    const id = expect.stringMatching(/^[\da-f]{16}$/);
+    await eventually(byStage).toEqual([
+      ["-", id, "-", "failed", "-"],
+      [expect.stringMatching(/^\d+m\d+s$/), id, "v2", "leased", expect.stringMatching(/^#/)],
+      [expect.stringMatching(/^[12]h\d+m$/), id, "v2", "ready", "free"],
+    ]);
+    expect(await ls("--pool", (await byStage())[0][1])).toHaveLength(1);
+  });
+
+  test("rm asks first, and spares what is leased unless it is forced", async (context) => {
+    const { cloud, runtime, pool } = await poolOn(context, { size: 2 });
+    const member = (await pool.acquire()).handle.id;
+    await eventually(() => pool.stats()).toEqual(counts(1, 1));
+    await pool.close();
+    for (const name of ["free", "held", "off"]) await runtime.launch({ name, labels: name === "free" ? {} : poolLabels });
+    await runtime.acquireLeaseById("held", { ttlMs: 600_000 });
+    await runtime.stop({ id: "off" });
+    const rm = (args, input?) => relaySandbox(["--url", cloud.url, "rm", ...args], { MSB_API_KEY: cloud.apiKey }, input);
+    const left = async () => (await cloud.sandboxes()).map(({ name }) => name).sort();
+
+    for (const answer of ["", "n\n", "yesterday\n"]) expect(await rm(["free"], answer)).toMatchObject({ code: 1, stderr: expect.stringMatching(/free\n.*\[y\/N\].*Nothing was removed/s) });
+    for (const args of [["--yes"], ["free", "--label", "pool=ci", "--yes"]]) expect(await rm(args)).toMatchObject({ code: 2 });
+    expect(await rm(["free", "typo", "--yes"])).toMatchObject({ code: 127 });
+    expect(await left()).toHaveLength(5);
+    expect(await rm(["free"], " Y\r\n")).toMatchObject({ code: 0, stdout: "free\n" });
+
+    const some = await rm(["--label", "pool=ci", "--yes", "--json"]);
+    expect([some.code, await left()]).toEqual([1, ["held", member]]);
+    expect(JSON.parse(some.stdout)).toEqual(expect.arrayContaining([{ name: "off", removed: true }, { name: "held", removed: false, reason: "leased" }]));
+    expect([(await rm(["held", member, "--force", "-y"])).code, await left()]).toEqual([0, []]);
+    await expect(runtime.destroyUnlessLeased({ id: member })).rejects.toMatchObject({ code: "sandboxNotOwned" });
   });
 
   async function labelled(context, fleet) {

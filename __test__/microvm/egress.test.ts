@@ -11,6 +11,7 @@ const SECRETS = [
   // The image sets this variable too.
   { env: "IMAGE_ENV", value: "real-third-77ab", hosts: ["api.test"] },
 ];
+const ROTATED = [{ ...SECRETS[0], value: "real-token-next" }, { ...SECRETS[1], hosts: ["api.test"] }];
 const POLICY = { image: NONROOT, user: "root", network: { allow: ["api.test", "*.corp.test", INSIDE_RANGE] }, secrets: SECRETS };
 
 let lab;
@@ -118,14 +119,34 @@ function labTests() {
       }
     });
 
-    test("keeps both when a runtime that has neither starts it again", async () => {
+    test("has its secrets rotated, moved and removed while it runs, and never sees a value", async () => {
+      const { runtime, handle } = sandbox;
+      const sent = async (name, variable) => (await post(name, variable)).request?.headers.authorization;
+      const again = (secrets) => newRuntime({ ...POLICY, secrets }).getOrLaunch({ name: handle.id });
+      expect(await sent("api.test", "$TOKEN")).toBe("Bearer real-token-91c2");
+
+      await expect(runtime.updateSecrets(handle, [...ROTATED, { ...ROTATED[0], env: "NEW" }])).rejects.toMatchObject({ name: "MicrosandboxUnsupportedError" });
+      await expect(runtime.updateSecrets(handle, [{ ...ROTATED[0], hosts: ["other.test"] }])).rejects.toMatchObject({ name: "TypeError", field: "secrets[0].hosts" });
+      await again(SECRETS);
+
+      await newRuntime().updateSecrets(handle, ROTATED);
+      expect([await sent("api.test", "$TOKEN"), await sent("api.test", "$TOKEN_2")]).toEqual(["Bearer real-token-next", "Bearer real-second-5d0e"]);
+      await expectCutOff(post("corp.test", "$TOKEN_2"));
+      expect(await sent("api.test", "$IMAGE_ENV")).toBe("Bearer $MSB_IMAGE_ENV");
+      expect((await attempt(sandbox, () => "env; cat /proc/cmdline /proc/[0-9]*/environ")).output).not.toContain("real-");
+
+      expect(await again(ROTATED)).toMatchObject({ created: false });
+      for (const stale of [SECRETS, [SECRETS[0], ROTATED[1]]]) await expect(again(stale)).rejects.toMatchObject({ code: "policyMismatch" });
+    });
+
+    test("keeps both, as they are now, when a runtime that has neither starts it again", async () => {
       await sandbox.runtime.stop(sandbox.handle);
       const other = newRuntime();
       await other.start(await other.getById(sandbox.handle.id, { owned: true, states: null }));
       await expectRefused(sandbox, OUTSIDE, /can't connect/);
       await expectNotLookedUp(sandbox, "other.test");
       openssl = await installOpenssl(sandbox.runtime, sandbox.handle);
-      expect((await post("api.test", "$TOKEN")).request?.headers.authorization).toBe("Bearer real-token-91c2");
+      expect((await post("api.test", "$TOKEN")).request?.headers.authorization).toBe("Bearer real-token-next");
     });
   });
 

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { Agent, get } from "node:http";
-import { connect } from "node:net";
+import { connect, createServer } from "node:net";
 import { buffer, text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
@@ -81,6 +81,19 @@ describe.skipIf(!isNative)("with no network, and servers on the guest's loopback
     expect(await rejectionOf(runtime.waitForPort(handle, port, { signal: AbortSignal.timeout(300) }))).toMatchObject({ name: "TimeoutError" });
     await using forward = await runtime.forwardPort(handle, port);
     expect(await rejectionOf(text(connect(forward.port, "127.0.0.1")))).toMatchObject({ code: "ECONNRESET" });
+  });
+
+  test("a lease's route reaches a server of the host, and its calls end with the lease", ON_MICROVM, async () => {
+    const server = createServer((socket) => socket.end("from the host"));
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    await using lease = await runtime.acquireLeaseById(handle.id, { ttlMs: 600_000 });
+    const route = await runtime.exposeHostPort(lease.handle, server.address().port);
+    const visit = () => runtime.exec(handle, `bash -c 'cat </dev/tcp/127.0.0.1/${route.port}'`);
+    expect(await visit()).toEqual({ output: "from the host", exitCode: 0 });
+    const open = rejectionOf(runtime.exec(lease.handle, "sleep 600"));
+    await lease.release();
+    expect([(await open).code, (await visit()).output]).toEqual(["leaseLost", expect.stringContaining("Connection refused")]);
+    server.close();
   });
 
   test.each(["connect", "forwardPort"])("through %s, either side may end first, and a reset is an error", async (way) => {

@@ -6,8 +6,9 @@ import { fileURLToPath } from "node:url";
 export const CLI = fileURLToPath(new URL("../../dist/cli.js", import.meta.url));
 
 /** Runs relay-sandbox to its end. */
-export async function relaySandbox(args, env = {}) {
-  const child = spawn(CLI, args, { env: { ...process.env, MSB_API_KEY: undefined, ...env }, stdio: ["ignore", "pipe", "pipe"] });
+export async function relaySandbox(args, env = {}, input = "") {
+  const child = spawn(CLI, args, { env: { ...process.env, MSB_API_KEY: undefined, ...env } });
+  child.stdin.on("error", () => {}).end(input);
   const [stdout, stderr, [code]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
   return { code, stdout, stderr };
 }

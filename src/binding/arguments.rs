@@ -8,18 +8,50 @@ use relay_macros::{FromJs, Options};
 use super::input::{FromJs, Given, Input, optional};
 use super::warnings;
 use crate::budget::Budget;
-use crate::data::declare;
+use crate::data::{Declare, Types, declare};
 use crate::error::{Error, Result};
-use crate::provider::Pairs;
+use crate::provider::{Address, Pairs, Pass};
 use crate::runtime::Runtime;
 
 /// Any object with an id will do, for a call that needs no more of it.
 #[derive(FromJs)]
 pub struct Handle {
-    pub id: String,
+    #[js(flatten)]
+    pub sandbox: Address,
     #[js(flatten)]
     home: Home,
     workdir: Result<Option<GuestPath>>,
+}
+
+#[derive(FromJs)]
+struct Named {
+    id: String,
+    #[js(read = optional(lease_key), ts = "string | undefined")]
+    lease_key: Option<Pass>,
+}
+
+impl Declare for Address {
+    fn declare(types: &mut Types) -> String {
+        Named::declare(types)
+    }
+}
+
+impl FromJs for Address {
+    fn read(handle: &Input) -> Result<Self> {
+        let Named { id, lease_key } = Named::read_fields(handle)?;
+        let address = Self {
+            name: id,
+            pass: lease_key,
+        };
+        if address.pass.is_some() {
+            let _ = handle.origin.tenant.set(address.clone());
+        }
+        Ok(address)
+    }
+}
+
+fn lease_key(key: &Input) -> Result<Pass> {
+    Pass::parse(&key.string()?).ok_or_else(|| key.invalid("is not as a lease's handle had it"))
 }
 
 #[derive(FromJs)]
@@ -37,6 +69,22 @@ impl Home {
 }
 
 impl Handle {
+    /// For a call that goes to the backend, and not to the guest, which would check a lease itself.
+    pub async fn checked_name(&self, runtime: &Runtime) -> Result<&str> {
+        runtime.leases.check_pass(&self.sandbox).await?;
+        Ok(&self.sandbox.name)
+    }
+
+    /// For an owner's call. A lease that is over stands in its way only if another has taken its place,
+    /// so that a clean-up which has only that handle leaves no sandbox behind.
+    pub async fn unleased_name(&self, runtime: &Runtime) -> Result<&str> {
+        let name = &self.sandbox.name;
+        match runtime.leases.check_pass(&self.sandbox).await {
+            Err(lost) if !runtime.leases.is_known_free(name).await => Err(lost),
+            _ => Ok(name),
+        }
+    }
+
     pub fn resolve(&self, runtime: &Runtime, path: GuestPath) -> Result<String> {
         path.under(self.home(runtime).as_deref())
     }

@@ -3,6 +3,7 @@
 // Only the addon's registration uses these, and a test build has none.
 #![cfg_attr(test, allow(dead_code))]
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Once};
@@ -126,6 +127,7 @@ impl Bridge {
             caller: Caller { id: 0, mailbox },
             owner: CONSTRUCTOR,
             callbacks: None,
+            tenant: OnceCell::new(),
         }
     }
 
@@ -211,6 +213,7 @@ impl Core {
             caller: Caller { id, mailbox },
             owner: (of, name),
             callbacks: Some(callbacks),
+            tenant: OnceCell::new(),
         };
         let read = || {
             let runtime = match self.runtime.clone() {
@@ -224,8 +227,15 @@ impl Core {
             }
             let args = Args::read(&Input::new(&origin, Some(args), String::new()))?;
             let resources = self.resources.clone();
+            let tenant = (origin.tenant.get().cloned()).map(|sandbox| (sandbox, runtime.clone()));
             let work = begin(Call { runtime, resources }, args)?;
-            Ok(work.map(|outcome| outcome.map(ToJs::to_js)).boxed())
+            let work = work.map(|outcome| outcome.map(ToJs::to_js)).boxed();
+            Ok(match tenant {
+                Some((sandbox, runtime)) => {
+                    async move { runtime.leases.as_tenant(&sandbox, work).await }.boxed()
+                }
+                None => work,
+            })
         };
         let work =
             catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(call::panic_error()));

@@ -1,5 +1,7 @@
 //! Reads a caller's arguments. Every refusal names the field, and none quotes its value.
 
+use std::cell::OnceCell;
+
 use bytes::Bytes;
 use napi::bindgen_prelude::{
     BufferSlice, FromNapiValue, JsObjectValue, KeyCollectionMode, KeyConversion, KeyFilter, Object,
@@ -12,7 +14,7 @@ use super::{unknown_options, warnings};
 use crate::budget::{Budget, floor_to_u64};
 use crate::data::{Declare, declare};
 use crate::error::{Error, Result};
-use crate::provider::Pairs;
+use crate::provider::{Address, Pairs};
 
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
@@ -95,6 +97,8 @@ pub struct Origin<'js> {
     pub owner: (&'static str, &'static str),
     /// An array in which JavaScript keeps the call's callbacks.
     pub callbacks: Option<Object<'js>>,
+    /// Set once a lease's handle has been read.
+    pub tenant: OnceCell<Address>,
 }
 
 /// A value and the path that led to it. `undefined` and `null` both count as not given.

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use napi::ValueType;
 use relay_macros::{FromJs, Options};
 
-use super::arguments::{GuestPath, expand_tilde, starts_with_tilde};
+use super::arguments::{GuestPath, STRINGS, expand_tilde, positive_time, starts_with_tilde};
 use super::input::{FromJs, Given, Input, optional};
 use super::unknown_options::OptionsOf;
 use super::warnings;
@@ -18,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::provider::injected::InjectedProvider;
 use crate::provider::native::{self, MsbLocation};
 use crate::provider::{
-    BackendConfig, Machine, Mount, MountSource, Provider, RegistryAuth, Source, Spawner,
+    BackendConfig, Machine, Mount, MountSource, Pairs, Provider, RegistryAuth, Source, Spawner,
     needs_native,
 };
 use crate::runtime::commands::MAX_OUTPUT_BYTES;
@@ -82,10 +83,8 @@ struct LaunchDefaults {
     image: Result<Option<String>>,
     #[js(read = |name| name.is_truthy().then(|| name.string()).transpose())]
     snapshot: Option<String>,
-    #[js(read = seconds)]
-    idle_timeout_seconds: Option<u32>,
-    #[js(read = seconds)]
-    max_duration_seconds: Option<u32>,
+    #[js(read = Input::env, ts = STRINGS)]
+    env: Pairs,
     #[js(flatten)]
     machine: MachineOptions,
 }
@@ -96,6 +95,12 @@ pub struct MachineOptions {
     cpus: Option<u8>,
     memory_mib: Option<u32>,
     disk_mib: Option<u32>,
+    #[js(read = seconds)]
+    idle_timeout_seconds: Option<u32>,
+    #[js(read = seconds)]
+    max_duration_seconds: Option<u32>,
+    #[js(read = optional(positive_time))]
+    lifetime_ms: Option<Duration>,
     workdir: Option<GuestPath>,
     #[js(read = optional(Input::filled_string))]
     user: Option<String>,
@@ -131,7 +136,7 @@ struct Login {
 }
 
 #[derive(FromJs)]
-struct SecretOptions {
+pub struct SecretOptions {
     #[js(read = secret_name)]
     env: String,
     #[js(read = secret_value)]
@@ -171,6 +176,8 @@ impl Opening {
             }
         };
         let home_dir = options.home_dir.as_deref();
+        let env = (options.launch.as_ref()).map(|launch| launch.env.clone());
+        let env = env.unwrap_or_default();
         let defaults = Settings::new(options.launch.and_then(|launch| launch.resolve(home_dir)));
         let settings = Settings {
             home_dir: options.home_dir,
@@ -188,6 +195,7 @@ impl Opening {
             files_as_user: options.files_as_user.unwrap_or(!self.is_injected),
             policy: options.egress.map(|egress| egress.resolve().digest()),
             launch_defaults: defaults.launch_defaults,
+            env,
         };
         Ok(Runtime::new(settings, provider, spawn))
     }
@@ -200,8 +208,6 @@ impl LaunchDefaults {
             None => Source::Image(self.image?.unwrap_or_default()),
         };
         let mut machine = self.machine.resolve(home_dir)?;
-        machine.idle_timeout_seconds = self.idle_timeout_seconds;
-        machine.max_duration_seconds = self.max_duration_seconds;
         if let Some(auth) = &mut machine.registry_auth {
             auth.given_for = Some(source.clone());
         }
@@ -211,11 +217,16 @@ impl LaunchDefaults {
 
 impl EgressOptions {
     fn resolve(self) -> Egress {
-        let secret = |SecretOptions { env, value, hosts }| Secret { env, value, hosts };
         Egress {
             network: self.network,
-            secrets: (self.secrets).map(|all| all.into_iter().map(secret).collect()),
+            secrets: (self.secrets).map(|all| all.into_iter().map(Secret::from).collect()),
         }
+    }
+}
+
+impl From<SecretOptions> for Secret {
+    fn from(SecretOptions { env, value, hosts }: SecretOptions) -> Self {
+        Self { env, value, hosts }
     }
 }
 
@@ -248,7 +259,9 @@ impl MachineOptions {
             user: self.user,
             registry_auth: self.registry_auth.map(auth),
             egress: self.egress.resolve(),
-            ..Machine::default()
+            idle_timeout_seconds: self.idle_timeout_seconds,
+            max_duration_seconds: self.max_duration_seconds,
+            lifetime: self.lifetime_ms,
         })
     }
 }
@@ -308,10 +321,10 @@ fn host_folder(folder: &Input) -> Result<PathBuf> {
     std::path::absolute(&path).map_err(|error| Error::host_io(&path, error))
 }
 
-/// A time that no sandbox will see the end of is no limit.
+/// A time that no sandbox will see the end of is no limit, and lifts the runtime's.
 fn seconds(seconds: &Input) -> Result<Option<u32>> {
     match seconds.number() {
-        Ok(seconds) if seconds > f64::from(u32::MAX) => Ok(None),
+        Ok(seconds) if seconds > f64::from(u32::MAX) => Ok(Some(u32::MAX)),
         _ => FromJs::read(seconds),
     }
 }
@@ -332,7 +345,7 @@ fn network(network: &Input) -> Result<Network> {
     Ok(Network::Allow(allowed))
 }
 
-fn secrets(list: &Input) -> Result<Vec<SecretOptions>> {
+pub fn secrets(list: &Input) -> Result<Vec<SecretOptions>> {
     let secrets = list.list(|secret| {
         refuse_other_keys(secret, &SecretOptions::keys())?;
         SecretOptions::read(secret)

@@ -1,7 +1,7 @@
 //! A connection to one sandbox, and the commands that run over it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,7 +9,7 @@ use guest_protocol::{Reply, record};
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::helper::Helper;
-use super::{AnySupervisor, FileSystem, Identity, Owner, Pairs, Surroundings, needs_native};
+use super::{AnySupervisor, FileSystem, Identity, Owner, Pairs, Pass, Surroundings, needs_native};
 use crate::budget::Budget;
 use crate::error::{Result, summary};
 
@@ -32,6 +32,16 @@ pub trait Connection: Send + Sync {
     fn files(&self) -> &dyn FileSystem;
 
     fn supervisor(self: Arc<Self>, surroundings: Surroundings) -> AnySupervisor;
+
+    /// The same connection, for the calls of one lease.
+    fn under(&self, _pass: &Pass) -> Result<Arc<dyn Connection>> {
+        Err(needs_native("leaseKey"))
+    }
+
+    /// When `maxDurationSeconds` ends this boot.
+    fn ends_at(&self) -> Option<SystemTime> {
+        None
+    }
 
     /// Starts the helper in the guest, unless it is running.
     async fn helper(&self) -> Result<Arc<Helper>> {

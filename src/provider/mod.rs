@@ -1,5 +1,6 @@
 //! What the runtime needs from a backend. A provider carries calls and decides nothing.
 
+mod address;
 mod connection;
 mod file_system;
 mod folder;
@@ -12,11 +13,12 @@ mod spec;
 mod supervisor;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
+pub use address::*;
 pub use connection::*;
 pub use file_system::*;
 pub use folder::*;
@@ -25,6 +27,7 @@ pub use supervisor::*;
 
 use crate::budget::Budget;
 use crate::data::ToJs;
+use crate::egress::Secret;
 use crate::error::{Error, Result, SdkClass};
 
 /// String pairs in the caller's order.
@@ -74,6 +77,12 @@ pub trait Provider: Send + Sync {
     /// A sandbox that no longer has the name that it had. `None` where names cannot change.
     async fn get_renamed(&self, _identity: &str) -> Result<Option<Box<dyn Sandbox>>> {
         Ok(None)
+    }
+
+    /// A sandbox that can be dialled with no lookup, which a busy service may refuse. `None` where a
+    /// lookup costs nothing.
+    fn last_seen_as(&self, _entry: &Entry) -> Option<Box<dyn Sandbox>> {
+        None
     }
 
     async fn list(&self, query: PageQuery<'_>) -> Result<Page>;
@@ -147,6 +156,11 @@ pub trait Sandbox: Send + Sync {
 
     async fn metrics(&self) -> Result<Metrics> {
         Err(needs_native("getMetrics"))
+    }
+
+    /// Those that are left out are removed.
+    async fn update_secrets(&self, _secrets: Vec<Secret>) -> Result<()> {
+        Err(needs_native("updateSecrets"))
     }
 }
 
@@ -223,6 +237,8 @@ pub struct Entry {
     pub updated_at: Option<String>,
     /// The volumes that it mounts, if the backend has said.
     pub volumes: Option<Vec<String>>,
+    /// When `maxDurationSeconds` ends this boot, or did so, if the backend has said.
+    pub ends_at: Option<SystemTime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Pairs;
+use crate::budget::FOR_EVER;
 use crate::data::ToJs;
 use crate::egress::Egress;
 
@@ -17,7 +19,13 @@ pub const POLICY_LABEL: &str = "agent-relay.policy";
 pub const SECRETS_LABEL: &str = "agent-relay.secrets";
 /// Holds the identity of the pool that made a sandbox.
 pub const POOL_LABEL: &str = "agent-relay.pool";
-pub const OWN_LABELS: [&str; 5] = [
+/// Holds that pool's `version`.
+pub const POOL_VERSION_LABEL: &str = "agent-relay.pool-version";
+/// Holds a launch's `lifetimeMs`, which each later start gives the sandbox again.
+pub const LIFETIME_LABEL: &str = "agent-relay.lifetime";
+pub const OWN_LABELS: [&str; 7] = [
+    LIFETIME_LABEL,
+    POOL_VERSION_LABEL,
     CREATE_LABEL,
     DETACHED_LABEL,
     POLICY_LABEL,
@@ -50,8 +58,11 @@ pub enum Purpose {
     Caller,
     /// Whoever asks for its name, and so may have it before its create has ended.
     Shared,
-    /// The value of [`POOL_LABEL`].
-    Pool(String),
+    /// With the values of [`POOL_LABEL`] and [`POOL_VERSION_LABEL`].
+    Pool {
+        identity: String,
+        version: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +79,7 @@ pub struct Machine {
     pub disk_mib: Option<u32>,
     pub idle_timeout_seconds: Option<u32>,
     pub max_duration_seconds: Option<u32>,
+    pub lifetime: Option<Duration>,
     pub workdir: Option<String>,
     pub user: Option<String>,
     pub registry_auth: Option<RegistryAuth>,
@@ -89,15 +101,21 @@ pub enum MountSource {
 }
 
 impl Machine {
-    /// Each setting here replaces the default whole.
+    /// Each setting here replaces the default whole. A limit that is never reached is left out.
     pub fn or(self, defaults: &Self) -> Self {
         let defaults = defaults.clone();
+        let finite = |seconds: Option<u32>| seconds.filter(|seconds| *seconds < u32::MAX);
         Self {
             cpus: self.cpus.or(defaults.cpus),
             memory_mib: self.memory_mib.or(defaults.memory_mib),
             disk_mib: self.disk_mib.or(defaults.disk_mib),
-            idle_timeout_seconds: self.idle_timeout_seconds.or(defaults.idle_timeout_seconds),
-            max_duration_seconds: self.max_duration_seconds.or(defaults.max_duration_seconds),
+            idle_timeout_seconds: finite(
+                self.idle_timeout_seconds.or(defaults.idle_timeout_seconds),
+            ),
+            max_duration_seconds: finite(
+                self.max_duration_seconds.or(defaults.max_duration_seconds),
+            ),
+            lifetime: (self.lifetime.or(defaults.lifetime)).filter(|time| *time < FOR_EVER),
             workdir: self.workdir.or(defaults.workdir),
             user: self.user.or(defaults.user),
             registry_auth: self.registry_auth.or(defaults.registry_auth),
@@ -151,16 +169,19 @@ impl CreateSpec {
     /// The labels that this package keeps.
     pub fn own_labels(&self) -> Pairs {
         let egress = &self.machine.egress;
-        let pool = match &self.purpose {
-            Purpose::Pool(identity) => Some(identity.clone()),
-            Purpose::Caller | Purpose::Shared => None,
+        let (pool, version) = match self.purpose.clone() {
+            Purpose::Pool { identity, version } => (Some(identity), version),
+            Purpose::Caller | Purpose::Shared => (None, None),
         };
+        let lifetime_ms = (self.machine.lifetime).map(|time| time.as_millis().to_string());
         let labels = [
             (CREATE_LABEL, Some(self.create_id.clone())),
             (DETACHED_LABEL, self.detached.then(|| "true".to_owned())),
             (POLICY_LABEL, egress.digest()),
             (SECRETS_LABEL, egress.checksum_of_values(&self.create_id)),
             (POOL_LABEL, pool),
+            (POOL_VERSION_LABEL, version),
+            (LIFETIME_LABEL, lifetime_ms),
         ];
         Vec::from_iter(
             (labels.into_iter()).filter_map(|(key, value)| Some((key.to_owned(), value?))),

@@ -9,7 +9,7 @@ use guest_protocol::run::{
     Job, Killed, Listed, Log, LogSize, Loss, Message, Observation, Stamp, State, Status, Written,
 };
 
-use super::{ExecOutput, ExecRequest, Spawner};
+use super::{Address, ExecOutput, ExecRequest, Spawner};
 use crate::error::{Error, ProbeFailure, Result};
 use crate::guest::session::directory_name;
 
@@ -96,7 +96,7 @@ pub struct LogTail {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RunRef {
-    pub sandbox: String,
+    pub sandbox: Address,
     pub session_id: String,
     /// Never relied on. Empty where the caller has none.
     pub command_id: String,
@@ -160,6 +160,9 @@ impl RunRef {
     }
 
     pub fn log_unreadable(&self, path: String, detail: String, cause: Option<Error>) -> Error {
+        if let Some(revocation) = cause.clone().filter(Error::is_revocation) {
+            return revocation;
+        }
         Error::LogRead {
             session_id: self.session_id.clone(),
             path,
@@ -169,6 +172,9 @@ impl RunRef {
     }
 
     pub fn probe_rejected(&self, error: Error) -> Error {
+        if error.is_revocation() {
+            return error;
+        }
         self.probe_failed(ProbeFailure::Transport, error.to_string(), Some(error))
     }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::connections::Connections;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::provider::{ExecOutput, ExecRequest, OnOutput, Pairs, new_tag};
+use crate::provider::{Address, ExecOutput, ExecRequest, OnOutput, Pairs, new_tag};
 use crate::text::{keep_tail, lossy};
 
 const DEFAULT_OUTPUT_BYTES: usize = 64 << 20;
@@ -61,36 +61,46 @@ impl CommandResult {
     }
 }
 
+#[derive(Clone)]
 pub struct Commands(pub(super) Arc<Connections>);
 
 impl Commands {
     /// Like `run_script`, for callers whose result has no room for a missing exit code.
-    pub async fn exec(&self, name: &str, command: Command) -> Result<(i64, CommandResult)> {
-        let result = self.run_script(name, command).await?;
-        let name = name.to_owned();
+    pub async fn exec(&self, sandbox: &Address, command: Command) -> Result<(i64, CommandResult)> {
+        let result = self.run_script(sandbox, command).await?;
+        let name = sandbox.name.clone();
         Ok((
             result.exit_code.ok_or(Error::UnknownOutcome { name })?,
             result,
         ))
     }
 
-    pub async fn run_script(&self, name: &str, command: Command) -> Result<CommandResult> {
+    pub async fn run_script(&self, sandbox: &Address, command: Command) -> Result<CommandResult> {
         let limit = command
             .max_output_bytes
             .or(self.0.context.settings.max_output_bytes);
-        Ok(result_of(self.run(name, command, false).await?, limit))
+        Ok(result_of(self.run(sandbox, command, false).await?, limit))
     }
 
     /// The streams as they were written, which an injected SDK does not give.
-    pub async fn exec_for_bytes(&self, name: &str, command: Command) -> Result<(i64, ExecOutput)> {
+    pub async fn exec_for_bytes(
+        &self,
+        sandbox: &Address,
+        command: Command,
+    ) -> Result<(i64, ExecOutput)> {
         self.0.context.provider.require_agent("encoding")?;
-        let output = self.run(name, command, true).await?;
-        let name = name.to_owned();
+        let output = self.run(sandbox, command, true).await?;
+        let name = sandbox.name.clone();
         Ok((output.code.ok_or(Error::UnknownOutcome { name })?, output))
     }
 
     /// The command is sent once. If its outcome is lost, so is the call.
-    async fn run(&self, name: &str, command: Command, is_binary: bool) -> Result<ExecOutput> {
+    async fn run(
+        &self,
+        sandbox: &Address,
+        command: Command,
+        is_binary: bool,
+    ) -> Result<ExecOutput> {
         check_command_size(&command.text)?;
         let (connections, context) = (&self.0, &self.0.context);
         let feature = (command.is_abortable.then_some("signal"))
@@ -100,7 +110,7 @@ impl Commands {
         if let Some(feature) = feature {
             context.provider.require_agent(feature)?;
         }
-        let connection = connections.connect(name).await?;
+        let connection = connections.reach(sandbox).await?;
         let max_output_bytes = command
             .max_output_bytes
             .or(context.settings.max_output_bytes);
@@ -121,7 +131,7 @@ impl Commands {
             .supervisor(connection)
             .exec(command.text, request)
             .await;
-        outcome.inspect_err(|error| connections.sweep_after(error, name, tag))
+        outcome.inspect_err(|error| connections.sweep_after(error, &sandbox.name, tag))
     }
 }
 

@@ -8,12 +8,14 @@ use tokio_util::sync::CancellationToken;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::provider::{
-    AnySupervisor, Connection, Machine, Provider, Source, Spawner, Surroundings,
+    AnySupervisor, Connection, Machine, Pairs, Provider, Source, Spawner, Surroundings,
 };
 
 pub struct Settings {
     /// Bad launch options fail launches alone, so that a runtime which only looks up still works.
     pub launch_defaults: Result<(Source, Machine)>,
+    /// The variables that each launch starts from.
+    pub env: Pairs,
     /// The digest of the runtime's `network` and `secrets`, if it has either.
     pub policy: Result<Option<String>>,
     pub home_dir: Option<String>,
@@ -34,6 +36,7 @@ impl Settings {
     pub fn new(launch_defaults: Result<(Source, Machine)>) -> Self {
         Self {
             launch_defaults,
+            env: Pairs::new(),
             policy: Ok(None),
             home_dir: None,
             replace_existing: false,

@@ -6,6 +6,7 @@ mod connections;
 mod context;
 pub mod files;
 pub mod leases;
+pub mod lifetimes;
 mod ownership;
 pub mod pools;
 pub mod ports;
@@ -25,6 +26,7 @@ use self::commands::Commands;
 use self::connections::Connections;
 use self::files::Files;
 use self::leases::Leases;
+use self::lifetimes::Lifetimes;
 use self::ownership::Ownership;
 use self::ports::Ports;
 use self::processes::Processes;
@@ -43,6 +45,7 @@ pub struct Runtime {
     pub files: Arc<Files>,
     pub runs: Arc<Runs>,
     pub leases: Arc<Leases>,
+    pub lifetimes: Lifetimes,
 }
 
 impl Runtime {
@@ -62,6 +65,7 @@ impl Runtime {
             commands: Commands(connections.clone()),
             processes: Processes(connections.clone()),
             ports: Ports(connections.clone()),
+            lifetimes: Lifetimes(connections.clone()),
             files: Files::new(&connections),
             runs: Runs::new(&connections),
             leases: Leases::new(&connections, &sandboxes),

@@ -231,7 +231,12 @@ impl Call<'_> {
             ..Command::default()
         };
         let means_ours = self.world.is_native && !self.returned().is_empty();
-        let (exit_code, result) = self.host.runtime.commands.exec(self.name, command).await?;
+        let (exit_code, result) = self
+            .host
+            .runtime
+            .commands
+            .exec(&self.name.into(), command)
+            .await?;
         let ran_in = self.vms(|_, vm| vm.executed.contains(&text));
         assert_eq!(
             (ran_in.len(), exit_code, result.stdout),
@@ -260,7 +265,12 @@ impl Call<'_> {
             ..Submission::default()
         };
         let before = self.vms(|_, vm| vm.executed.contains(&command) && self.world.is_native);
-        let outcome = self.host.runtime.runs.submit(self.name, submission).await;
+        let outcome = self
+            .host
+            .runtime
+            .runs
+            .submit(&self.name.into(), submission)
+            .await;
         let is_ours = |run: &Run| run.command.starts_with(&session);
         // A crash may leave a claim with nothing in it, which the next submission completes as lost.
         let is_cut = |run: &Run| is_ours(run) && !run.was_started;
@@ -293,9 +303,13 @@ impl Call<'_> {
             interactive: true,
             ..Submission::default()
         };
-        self.host.runtime.runs.submit(self.name, submission).await?;
+        self.host
+            .runtime
+            .runs
+            .submit(&self.name.into(), submission)
+            .await?;
         let run = RunRef {
-            sandbox: self.name.to_owned(),
+            sandbox: self.name.into(),
             session_id: session,
             command_id: String::new(),
         };
@@ -377,7 +391,7 @@ impl Call<'_> {
     async fn poll_run(&self) -> Result<()> {
         let runtime = &self.host.runtime;
         let run = RunRef {
-            sandbox: self.name.to_owned(),
+            sandbox: self.name.into(),
             session_id: self.session(),
             command_id: String::new(),
         };

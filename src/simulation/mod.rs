@@ -128,7 +128,7 @@ fn explore(history: History, cost: u64, must_happen: &[&str]) {
 }
 
 #[test]
-fn the_six_promises_hold_in_every_history() {
+fn the_promises_hold_in_every_history() {
     explore(CALLS, 1, &MUST_HAPPEN);
 }
 

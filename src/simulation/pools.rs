@@ -17,18 +17,21 @@ use super::{Journal, Line};
 use crate::budget::Budget;
 use crate::error::{Error, SdkClass};
 use crate::provider::memory::{Backend, Op, pause};
-use crate::provider::{Entry, POOL_LABEL, Source};
+use crate::provider::{Address, Entry, POOL_LABEL, Source};
+use crate::runtime::commands::Command;
 use crate::runtime::pools::{Pool, PoolSpec, PoolStats};
 use crate::runtime::sandboxes::Launch;
 use crate::runtime::{Runtime, Settings};
 
-pub const MUST_HAPPEN: [&str; 12] = [
+pub const MUST_HAPPEN: [&str; 14] = [
     "A process closed its pool",
     "A process died",
     "A set-up failed",
     "A stranger crashed a sandbox",
     "A stranger hung a sandbox",
     "A stranger took a name",
+    "A stale tenant was refused",
+    "A stale tenant was refused by a sandbox that had another",
     "A tenant died",
     "A tenant got a reused sandbox",
     "A tenant lost its lease",
@@ -77,7 +80,7 @@ pub async fn history(seed: u64, is_shown: bool) -> Vec<Line> {
     });
     // Neither is this pool's, though both have its labels.
     scene.backend.state().create("bystander", pool_label());
-    let other = scene.open(9, "another image");
+    let (_, other) = scene.open(9, "another image");
     drop(other.acquire(None).await.unwrap().release().await);
     other.close().await;
     let first_vm = scene.backend.state().vms.len();
@@ -96,7 +99,7 @@ pub async fn history(seed: u64, is_shown: bool) -> Vec<Line> {
 }
 
 impl Scene {
-    fn open(self: &Arc<Self>, client: usize, image: &str) -> Pool {
+    fn open(self: &Arc<Self>, client: usize, image: &str) -> (Arc<Runtime>, Pool) {
         let spawn = Arc::new(|task| drop(tokio::spawn(task)));
         let provider = Arc::new(self.backend.client(client));
         let settings = Settings {
@@ -104,7 +107,7 @@ impl Scene {
             ..Settings::for_tests()
         };
         let scene = self.clone();
-        let set_up = move |sandbox: Entry| scene.clone().set_up(client, vm_of(&sandbox)).boxed();
+        let set_up = move |sandbox: Entry, _| scene.clone().set_up(client, vm_of(&sandbox)).boxed();
         let spec = PoolSpec {
             launch: Launch {
                 source: Some(Source::Image(image.to_owned())),
@@ -115,12 +118,16 @@ impl Scene {
             size: self.size,
             max_size: self.max_size,
             ttl: TTL,
+            labels: pool_label(),
+            version: None,
+            keep: TTL,
             reuses: self.reuses,
             setup: (image == "image").then(|| Arc::new(set_up) as _),
         };
-        let (pool, keeping) = Pool::open(&Runtime::new(settings, provider, spawn), spec).unwrap();
+        let runtime = Runtime::new(settings, provider, spawn);
+        let (pool, keeping) = Pool::open(&runtime, spec).unwrap();
         tokio::spawn(keeping);
-        pool
+        (runtime, pool)
     }
 
     async fn set_up(self: Arc<Self>, client: usize, vm: usize) -> Result<(), Error> {
@@ -141,11 +148,11 @@ impl Scene {
     }
 
     async fn process(self: &Arc<Self>, client: usize) {
-        let (pool, subject) = (self.open(client, "image"), format!("process {client}"));
+        let ((runtime, pool), subject) = (self.open(client, "image"), format!("process {client}"));
         let tenants = join_all((0..1 + self.dice.below(3)).map(async |_| {
             for _ in 0..4 {
                 pause(self.dice.delay()).await;
-                self.tenant(&pool, &subject).await;
+                self.tenant(&runtime, &pool, &subject).await;
             }
         }));
         let fate = async {
@@ -167,7 +174,7 @@ impl Scene {
         pool.close().await;
     }
 
-    async fn tenant(&self, pool: &Pool, subject: &str) {
+    async fn tenant(&self, runtime: &Runtime, pool: &Pool, subject: &str) {
         let record = |event| self.journal.record(subject, event);
         let limit = Budget::from_ms(self.dice.pick(&[30.0, 5000.0, 120_000.0]));
         let polls = if self.dice.chance(15) { 1 } else { u32::MAX };
@@ -184,16 +191,58 @@ impl Scene {
         };
         let vm = vm_of(&held.grant().holder.sandbox);
         let turn = self.move_in(vm, subject);
+        let handle = Address {
+            name: held.grant().holder.sandbox.name.clone(),
+            pass: Some(held.grant().pass()),
+        };
+        let stay = self.dice.delay() + TTL * self.dice.pick(&[0, 0, 0, 2]);
         tokio::select! {
             biased;
             _ = held.until_lost() => record("A tenant lost its lease"),
-            () = pause(self.dice.delay()) => {}
+            () = pause(stay) => {}
         }
         self.tenancies.lock().get_mut(&vm).unwrap()[turn] = Some(Instant::now());
         if self.dice.chance(15) {
-            return record("A tenant died");
+            record("A tenant died");
+            // It wakes from a pause, perhaps after its lease has passed on.
+            drop(held);
+            sleep(TTL * self.dice.pick(&[0, 1, 3])).await;
+        } else {
+            let _ = held.release().await;
         }
-        let _ = held.release().await;
+        pause(self.dice.delay()).await;
+        self.trespass(runtime, &handle, (vm, turn), subject).await;
+    }
+
+    /// Runs a command with the handle of a tenancy that is over, which must reach no later tenant.
+    async fn trespass(
+        &self,
+        runtime: &Runtime,
+        handle: &Address,
+        (vm, turn): (usize, usize),
+        subject: &str,
+    ) {
+        let has_successor = self.tenancies.lock()[&vm].len() > turn + 1;
+        let text = format!("exec stale {vm} {turn}");
+        let command = Command {
+            text: text.clone(),
+            ..Command::default()
+        };
+        let outcome = runtime.commands.exec(handle, command).await;
+        for (index, sandbox) in self.backend.state().vms.iter().enumerate() {
+            let is_others = index != vm || has_successor;
+            assert!(
+                !is_others || !sandbox.executed.contains(&text),
+                "promise 7: tenant {turn} of sandbox {vm} reached a later one in sandbox {index}"
+            );
+        }
+        if let Err(Error::LeaseLost { .. }) = outcome {
+            let event = match has_successor {
+                true => "A stale tenant was refused by a sandbox that had another",
+                false => "A stale tenant was refused",
+            };
+            self.journal.record(subject, event);
+        }
     }
 
     /// Says which of the sandbox's tenants this is.
@@ -268,7 +317,7 @@ impl Scene {
             left.filter(|vm| vm.label(POOL_LABEL).is_some() == is_member)
                 .count()
         };
-        let pool = self.open(3, "image");
+        let (_, pool) = self.open(3, "image");
         sleep(TTL * 4).await;
         let ready = count(true);
         assert_eq!(

@@ -4,20 +4,14 @@ import { once } from "node:events";
 import { type AddressInfo, createServer, isIPv6, type Socket } from "node:net";
 import type { Core } from "../bridge/core";
 import type { Resource } from "../bridge/resource";
-import { duplexOver } from "./streams";
+import { MicrosandboxLeaseLostError } from "./errors";
+import { relay, reset } from "./relay";
 import type { ForwardPortOptions, PortForward } from "./types/ports";
 
 /** Where a listener on every address is reached. */
 const LOOPBACKS: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
 
 const ignore = (): void => {};
-
-/** An orderly close would pass a cut answer for a whole one. */
-function reset(client: Socket): void {
-  // A socket that has sent its end can no longer be reset.
-  if (client.destroyed || client.writableEnded) client.destroy();
-  else client.resetAndDestroy();
-}
 
 export async function listen(methods: Core["forward"], target: Resource<unknown>, options: ForwardPortOptions): Promise<PortForward> {
   const clients = new Set<Socket>();
@@ -27,15 +21,16 @@ export async function listen(methods: Core["forward"], target: Resource<unknown>
     clients.add(client);
     client.on("error", ignore).on("close", () => (clients.delete(client), gone.abort()));
     const opened = await methods.dial({ resource: target.id, options: { signal: gone.signal } });
-    if (client.destroyed) return opened.close();
-    const guest = duplexOver(opened, true);
-    guest.on("error", () => reset(client));
-    // After two orderly ends, the guest's side closes itself once it has sent everything.
-    client.on("close", () => (client.readableEnded && client.writableFinished) || guest.destroy());
-    client.pipe(guest).pipe(client);
+    if (client.destroyed) opened.close();
+    else relay(client, opened);
   }
 
-  const server = createServer({ allowHalfOpen: true, noDelay: true }, (client) => void serve(client).catch(() => reset(client)));
+  function refuse(client: Socket, error: unknown): void {
+    reset(client);
+    if (error instanceof MicrosandboxLeaseLostError) void close();
+  }
+
+  const server = createServer({ allowHalfOpen: true, noDelay: true }, (client) => void serve(client).catch((error) => refuse(client, error)));
   try {
     await once(server.listen({ host: options.host ?? "127.0.0.1", port: options.hostPort ?? 0 }), "listening");
   } catch (error) {

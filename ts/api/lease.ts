@@ -3,7 +3,7 @@ import type { LeaseState } from "../bridge/generated";
 import type { Resource } from "../bridge/resource";
 import { MicrosandboxLeaseLostError } from "./errors";
 import { HiddenField } from "./hidden";
-import type { SandboxLease } from "./types/leases";
+import type { SandboxLease, TieOptions } from "./types/leases";
 import type { RuntimeHandle } from "./types/original";
 
 interface State {
@@ -46,9 +46,9 @@ class HeldLease implements SandboxLease {
     await extend(this, methods.renew(target));
   }
 
-  async tieToRun(sessionId: string): Promise<void> {
+  async tieToRun(sessionId: string, options: TieOptions = {}): Promise<void> {
     const { methods, target } = state.of(this);
-    await extend(this, methods.tieToRun({ ...target, sessionId }));
+    await extend(this, methods.tieToRun({ ...target, sessionId, options }));
   }
 
   async release(): Promise<void> {

@@ -7,6 +7,7 @@ import { HiddenField } from "./hidden";
 import { leaseOf } from "./lease";
 import type * as Pools from "./pool";
 import type * as Processes from "./process";
+import type * as Routes from "./route";
 import { GuestRun } from "./run";
 import type * as Streams from "./streams";
 import type { FileSystemOptions, SandboxFileSystem } from "./types/fs";
@@ -20,6 +21,7 @@ import type {
   GetOrLaunchOptions,
   MicrosandboxLaunchOptions,
   MicrosandboxRuntimeOptions,
+  SandboxSecret,
   TransferResult,
   UploadBundleOptions,
   UploadDirectoryOptions,
@@ -40,10 +42,10 @@ import type {
   SandboxRuntime,
   WorkflowRuntime,
 } from "./types/original";
-import type { PoolOptions, SandboxPool } from "./types/pools";
-import type { ConnectOptions, ForwardPortOptions, PortForward, WaitForPortOptions } from "./types/ports";
+import type { PoolMember, PoolOptions, SandboxPool } from "./types/pools";
+import type { ConnectOptions, ExposeHostPortOptions, ForwardPortOptions, HostPortRoute, PortForward, WaitForPortOptions } from "./types/ports";
 import type { SandboxProcess, SpawnOptions, SpawnOptionsWithStdio } from "./types/process";
-import type { Diagnosis, DurableRun, ExecBytesResult, RunInfo, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
+import type { Diagnosis, DurableRun, ExecBytesResult, RunInfo, SandboxLifetime, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
 
 const core = new HiddenField<Core>();
@@ -156,6 +158,11 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await core.of(this).runtime.getLease({ handle, options });
   }
 
+  /** What a sandbox is to the pool that made it, of any version. `null` if none did. */
+  async getPoolMember(handle: RuntimeHandle, options: AbortOptions = {}): Promise<PoolMember | null> {
+    return await core.of(this).runtime.getPoolMember({ handle, options });
+  }
+
   /** Runs a shell command, and gives its streams byte for byte. */
   exec(handle: RuntimeHandle, command: string, options: CommandOptions & { encoding: "buffer" }): Promise<ExecBytesResult>;
   /** Runs a shell command. A non-zero exit is a result, not an error. */
@@ -242,6 +249,12 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await (require("./forward") as typeof Forwards).listen(core.of(this).forward, target, options ?? {});
   }
 
+  /** Opens a port on the sandbox's loopback that leads to this port of this machine's loopback, and to no other. */
+  async exposeHostPort(handle: RuntimeHandle, port: number, options: ExposeHostPortOptions = {}): Promise<HostPortRoute> {
+    const route = await core.of(this).runtime.exposeHostPort({ handle, port, options });
+    return await (require("./route") as typeof Routes).serveRoute(core.of(this).route, route, Number(port));
+  }
+
   /** The sandbox's files, through the calls of `node:fs/promises`, as the user who runs its commands. This does no I/O. */
   fs(handle: RuntimeHandle, options?: FileSystemOptions): SandboxFileSystem {
     const { guestFileSystem } = require("./fs") as typeof Files;
@@ -309,6 +322,20 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
     return await core.of(this).runtime.getMetrics({ handle });
   }
 
+  /** Has the guest stop itself this long from now. `Infinity` lifts the limit. Root in the guest can defeat it. */
+  async setLifetime(handle: RuntimeHandle, lifetimeMs: number, options: AbortOptions = {}): Promise<SandboxLifetime> {
+    return await core.of(this).runtime.setLifetime({ handle, lifetimeMs, options });
+  }
+
+  async getLifetime(handle: RuntimeHandle, options: AbortOptions = {}): Promise<SandboxLifetime> {
+    return await core.of(this).runtime.getLifetime({ handle, options });
+  }
+
+  /** Gives a local sandbox's secrets these values and hosts. One that is left out is removed, and none can be added. */
+  async updateSecrets(handle: RuntimeHandle, secrets: readonly SandboxSecret[]): Promise<void> {
+    await core.of(this).runtime.updateSecrets({ handle, secrets });
+  }
+
   /** Boots an owned sandbox again. */
   async start(handle: RuntimeHandle): Promise<RuntimeHandle> {
     return (await core.of(this).runtime.start({ handle })) ? { ...handle, state: "STARTED" } : handle;
@@ -322,6 +349,11 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   /** Stops and removes an owned sandbox. If this fails the sandbox stays owned, so call it again. */
   async destroy(handle: RuntimeHandle): Promise<void> {
     await core.of(this).runtime.destroy({ handle });
+  }
+
+  /** Destroys an owned sandbox, and gives `true`. If it is running under a lease, it is left, and the result is `false`. */
+  async destroyUnlessLeased(handle: RuntimeHandle): Promise<boolean> {
+    return Boolean(await core.of(this).runtime.destroyUnlessLeased({ handle }));
   }
 
   /** Saves the disk of an owned, stopped, local sandbox. */

@@ -16,6 +16,7 @@ export interface Methods {
   pool: Native.pool;
   process: Native.process;
   forward: Native.forward;
+  route: Native.route;
   fs: Native.fs;
   resource: Native.resource;
 }

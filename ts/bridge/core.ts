@@ -19,11 +19,13 @@ const OPTION_NAMES: Record<keyof MicrosandboxRuntimeOptions, true> = {
   connectTimeoutMs: true,
   cpus: true,
   diskMiB: true,
+  env: true,
   filesAsUser: true,
   home: true,
   homeDir: true,
   idleTimeoutSeconds: true,
   image: true,
+  lifetimeMs: true,
   listPageSize: true,
   logger: true,
   lookupTimeoutMs: true,
@@ -55,6 +57,7 @@ export class Core {
   readonly pool = this.#methodsOf("pool");
   readonly process = this.#methodsOf("process");
   readonly forward = this.#methodsOf("forward");
+  readonly route = this.#methodsOf("route");
   readonly fs = this.#methodsOf("fs");
   readonly #options: MicrosandboxRuntimeOptions;
   #owner: CallOwner | undefined;

@@ -48,6 +48,8 @@ function construct(message: string, e: Exclude<ErrorData["detail"], { type: "thr
       const { timeoutMs, stdout, stderr, truncated } = e;
       return withFields({ name: "ExecTimeoutError", code: "execTimeout", timeoutMs, stdout, stderr, truncated: truncated || undefined });
     }
+    case "runEnded": return withFields({ code: "runEnded", sessionId: e.sessionId, exitCode: e.exitCode, output: e.output });
+    case "timeUp":
     case "suspended": return withFields({ name: "SandboxNotRunningError", code: "sandboxNotRunning" });
     case "noLongerAvailable": return withFields({ code: "sandboxNotFound" });
     case "closed": return withFields({ code: "runtimeClosed" });

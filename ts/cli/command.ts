@@ -5,23 +5,28 @@ import type { MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandb
 /** The high ones are unlikely to be a run's own, which `logs --follow` and `shell` pass on. */
 export const EXIT = { ok: 0, problems: 1, usage: 2, failed: 125, lost: 126, notFound: 127 } as const;
 
-export const refusal = (code: "usage" | "sandboxNotFound", message: string): Error => Object.assign(new Error(message), { code });
+export const refusal = (code: "usage" | "declined" | "sandboxNotFound", message: string): Error => Object.assign(new Error(message), { code });
 
 export interface Invocation {
   runtime: MicrosandboxRuntime;
   operands: string[];
-  options: { json?: boolean; follow?: boolean; label?: string[]; user?: string };
+  options: { json?: boolean; follow?: boolean; label?: string[]; pool?: string; user?: string; yes?: boolean; force?: boolean };
+}
+
+export interface Claim {
+  owned?: boolean;
 }
 
 export interface Command {
-  operands: string[];
+  /** Their names. Unset, it takes any number. */
+  operands?: string[];
   /** Besides the ones that every command takes. */
   options: string[];
   run(invocation: Invocation): Promise<number>;
 }
 
-export async function sandboxOf({ runtime, operands: [name = ""] }: Invocation): Promise<RuntimeHandle> {
-  const handle = await runtime.getById(name);
+export async function sandboxOf({ runtime, operands: [name = ""] }: Invocation, claim: Claim = {}): Promise<RuntimeHandle> {
+  const handle = await runtime.getById(name, claim);
   if (!handle) throw refusal("sandboxNotFound", `There is no sandbox "${name}" on this backend`);
   return handle;
 }

@@ -1,7 +1,7 @@
 // Labels as `ls` prints them, and as `--label` takes them back.
 
 import type { MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandbox";
-import { refusal } from "./command";
+import { type Claim, type Invocation, refusal } from "./command";
 import { unescaped, withVisibleEnds } from "./output";
 
 type Labels = Record<string, string>;
@@ -40,14 +40,14 @@ function splitsOf(label: string): Array<[key: string, value: string]> {
 }
 
 /** Only the backend knows which reading is meant, so each is followed for as long as some sandbox fits it. */
-async function search(runtime: MicrosandboxRuntime, labels: Labels, [selector, ...others]: string[]): Promise<RuntimeHandle[]> {
-  if (selector === undefined) return await runtime.findAllByLabels(labels, ANY_STATE);
+async function search(runtime: MicrosandboxRuntime, labels: Labels, [selector, ...others]: string[], claim: Claim): Promise<RuntimeHandle[]> {
+  if (selector === undefined) return await runtime.findAllByLabels(labels, { ...ANY_STATE, ...claim });
   const branches = readingsOf(selector).map(async ({ key, value, rest }) => {
     if (Object.hasOwn(labels, key) && labels[key] !== value) return [];
     const narrowed = { ...labels, [key]: value };
     const left = rest === "" ? others : [rest, ...others];
     if (left.length > 0 && !(await runtime.findByLabels(narrowed, ANY_STATE))) return [];
-    return await search(runtime, narrowed, left);
+    return await search(runtime, narrowed, left, claim);
   });
   return (await Promise.all(branches)).flat();
 }
@@ -61,11 +61,15 @@ function refuseTwoValues(selectors: string[]): void {
   }
 }
 
+export function selectorsOf({ label = [], pool }: Invocation["options"]): string[] {
+  return pool === undefined ? label : [...label, `agent-relay.pool=${pool.trim()}`];
+}
+
 /** The sandboxes that fit every selector, under any reading of it. */
-export async function findBySelectors(runtime: MicrosandboxRuntime, selectors: string[]): Promise<RuntimeHandle[]> {
+export async function findBySelectors(runtime: MicrosandboxRuntime, selectors: string[], claim: Claim = {}): Promise<RuntimeHandle[]> {
   const malformed = selectors.find((selector) => !/^[^=]+=/.test(selector));
   if (malformed !== undefined) throw refusal("usage", `--label takes KEY=VALUE, not "${malformed}"`);
-  const found = await search(runtime, {}, selectors);
+  const found = await search(runtime, {}, selectors, claim);
   // Until nothing is found, `a=1,a=2` may be one label.
   if (found.length === 0) refuseTwoValues(selectors);
   return [...new Map(found.map((handle) => [handle.id, handle])).values()];

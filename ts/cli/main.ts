@@ -9,6 +9,7 @@ import { type Command, EXIT, refusal } from "./command";
 import { doctor } from "./doctor";
 import { ls } from "./ls";
 import { complain, messageOf, printJson } from "./output";
+import { rm } from "./rm";
 import { kill, logs, runs } from "./runs";
 import { shell } from "./shell";
 
@@ -19,12 +20,17 @@ const HELP = `Usage: relay-sandbox COMMAND BACKEND [OPTIONS]
 
 Commands
   doctor                        Check what the backend needs. Changes nothing
-  ls [--label LABELS]...        List sandboxes, with their age, lease and live runs.
-                                LABELS is KEY=VALUE, or several with commas: a=1,b=2
+  ls [FILTER]...                List sandboxes, with their time left, pool, lease and live runs
+  rm SANDBOX... | FILTER...     Remove sandboxes. It asks first, unless given --yes,
+                                and spares those that are leased, unless given --force
   runs SANDBOX                  List its durable runs
   logs SANDBOX RUN [--follow]   Print a run's output. With --follow, until it ends
   kill SANDBOX RUN              End a run and all that it started
   shell SANDBOX [--user USER]   Open a terminal
+
+Filters
+  --label LABELS                KEY=VALUE, or several with commas: a=1,b=2
+  --pool POOL                   One version of a pool, as ls shows it
 
 Backend, one of
   --backend local               MicroVMs on this machine. --home FOLDER replaces MSB_HOME
@@ -39,16 +45,16 @@ Options
 Exit codes
   0    Done                     125  The call or its connection failed
   1    A check failed, or ls    126  The run was lost, or the shell killed
-       could not ask them all   127  No such sandbox or run
+       or rm left some out      127  No such sandbox or run
   2    Wrong usage
   logs --follow and shell otherwise exit with the code of the run or the shell.
 
-To create, stop or remove sandboxes and images, use msb.`;
+To create or stop sandboxes, and for images, use msb.`;
 
-const COMMANDS = new Map<string, Command>(Object.entries({ doctor, ls, runs, logs, kill, shell }));
+const COMMANDS = new Map<string, Command>(Object.entries({ doctor, ls, rm, runs, logs, kill, shell }));
 const [flag, text] = [{ type: "boolean" }, { type: "string" }] as const;
 const SHARED = { backend: text, profile: text, url: text, home: text, "run-state-dir": text, json: flag, version: flag, help: { ...flag, short: "h" } } as const;
-const OPTIONS = { ...SHARED, label: { ...text, multiple: true }, follow: { ...flag, short: "f" }, user: text } as const;
+const OPTIONS = { ...SHARED, label: { ...text, multiple: true }, follow: { ...flag, short: "f" }, user: text, pool: text, yes: { ...flag, short: "y" }, force: flag } as const;
 
 const usage = (problem: string): Error => refusal("usage", problem);
 
@@ -84,7 +90,7 @@ async function main(): Promise<number> {
   if (values.help || values.version || name === "help") return console.log(values.version ? PACKAGE_VERSION : HELP), EXIT.ok;
   const command = COMMANDS.get(name ?? "");
   if (!command) throw usage(`${name === undefined ? "Give a command" : `There is no command "${name}"`}: ${[...COMMANDS.keys()].join(", ")}`);
-  if (operands.length !== command.operands.length) throw usage(`${name} takes ${command.operands.join(" and ") || "no argument"}`);
+  if (command.operands && operands.length !== command.operands.length) throw usage(`${name} takes ${command.operands.join(" and ") || "no argument"}`);
   const stray = Object.keys(values).find((option) => !(option in SHARED) && !command.options.includes(option));
   if (stray) throw usage(`${name} has no --${stray}`);
 
@@ -97,7 +103,7 @@ async function main(): Promise<number> {
 }
 
 function exitCodeOf(error: NodeJS.ErrnoException): number {
-  const byCode: Record<string, number> = { usage: EXIT.usage, invalidArgument: EXIT.usage, runLost: EXIT.lost, runNotFound: EXIT.notFound, sandboxNotFound: EXIT.notFound };
+  const byCode: Record<string, number> = { declined: EXIT.problems, usage: EXIT.usage, invalidArgument: EXIT.usage, runLost: EXIT.lost, runNotFound: EXIT.notFound, sandboxNotFound: EXIT.notFound };
   return error.code?.startsWith("ERR_PARSE_ARGS") ? EXIT.usage : (byCode[error.code ?? ""] ?? EXIT.failed);
 }
 

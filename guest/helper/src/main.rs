@@ -4,20 +4,25 @@
 mod carrier;
 mod descriptor;
 mod fs;
+mod listener;
 mod process;
 mod records;
 mod run;
 mod socket;
 mod startup;
+mod tenancy;
+mod timer;
 mod tree;
 mod user;
+mod watches;
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::pin::pin;
 use std::process::ExitCode;
 
-use guest_protocol::channel::{Channel, Sender, Side, Stream};
-use guest_protocol::{DESCRIBE, Failure, Reply, Request, SERVE, errno_of};
+use guest_protocol::channel::{Channel, Revocation, Sender, Side, Stream};
+use guest_protocol::{DESCRIBE, Failure, Pass, Reply, Request, SERVE, errno_of};
 use rustix::process::{getegid, geteuid};
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -25,6 +30,7 @@ use tokio::task::spawn_blocking;
 
 use self::records::state_dir::Site;
 use self::run::supervisor::SUPERVISE;
+use self::timer::KEEP_TIME;
 
 /// The host refuses a larger request before it sends one.
 const MAX_MESSAGE_BYTES: usize = 20 << 20;
@@ -38,6 +44,7 @@ fn main() -> ExitCode {
     let outcome = match Vec::from_iter(args.iter().map(String::as_str))[..] {
         [SERVE, fingerprint] if geteuid().is_root() => serve(fingerprint.to_owned().leak()),
         [SUPERVISE] if geteuid().is_root() => run::supervisor::main(),
+        [KEEP_TIME, fingerprint] if geteuid().is_root() => timer::main(fingerprint),
         [DESCRIBE] => describe(),
         _ => Err(io::Error::other("only @agent-relay/microsandbox runs this")),
     };
@@ -67,10 +74,12 @@ fn serve(fingerprint: &'static str) -> io::Result<()> {
         let channel = Channel::new(Side::Guest);
         // Each call holds a sender, so the receiver hears when the last has ended.
         let (under_way, mut all_ended) = mpsc::channel::<()>(1);
+        let calls = channel.clone();
+        tokio::spawn(timer::listen(fingerprint));
         let on_call = move |streams| {
-            let under_way = under_way.clone();
+            let (channel, under_way) = (calls.clone(), under_way.clone());
             tokio::spawn(async move {
-                answer(fingerprint, streams).await;
+                take_call(fingerprint, &channel, streams).await;
                 drop(under_way);
             });
         };
@@ -85,10 +94,41 @@ fn serve(fingerprint: &'static str) -> io::Result<()> {
     })
 }
 
-async fn answer(fingerprint: &'static str, streams: Vec<Stream>) -> Option<()> {
+/// Answers a call for as long as its pass is good and the sandbox's time is not up.
+async fn take_call(
+    fingerprint: &'static str,
+    channel: &Channel,
+    mut streams: Vec<Stream>,
+) -> Option<()> {
+    let ids = Vec::from_iter(streams.iter().map(Stream::id));
+    let first = streams.first_mut()?;
+    let opening = first.receiver.receive(MAX_MESSAGE_BYTES).await;
+    let (pass, request): (Option<Pass>, Request) = opening.ok()??;
+    let tenancy = match tenancy::enter(fingerprint, pass).await {
+        _ if timer::is_up() => Err(Revocation::TimeUp),
+        Ok(tenancy) => tenancy.ok_or(Revocation::LeaseLost),
+        Err(failure) => {
+            reply::<()>(&first.sender, &Err(failure));
+            return None;
+        }
+    };
+    let tenancy = tenancy.map_err(|why| channel.revoke(&ids, why)).ok()?;
+    let mut call = pin!(answer(fingerprint, request, streams));
+    let why = tokio::select! {
+        biased;
+        () = timer::until_up() => Revocation::TimeUp,
+        () = tenancy.ended() => Revocation::LeaseLost,
+        answered = &mut call => return answered,
+    };
+    // The call now tidies up as it does when the host has gone, and the next tenant waits for that.
+    channel.revoke(&ids, why);
+    call.await
+}
+
+async fn answer(fingerprint: &'static str, request: Request, streams: Vec<Stream>) -> Option<()> {
     let mut streams = streams.into_iter();
-    let mut first = streams.next()?;
-    match first.receiver.receive(MAX_MESSAGE_BYTES).await.ok()?? {
+    let first = streams.next()?;
+    match request {
         Request::Spawn(spawn) => {
             process::run(spawn, first, streams.next()?, streams.next()?).await;
         }
@@ -99,7 +139,9 @@ async fn answer(fingerprint: &'static str, streams: Vec<Stream>) -> Option<()> {
         Request::Sweep { tag, grace_ms } => {
             reply(&first.sender, &process::tree::sweep(tag, grace_ms).await);
         }
-        Request::Connect { port } => socket::run(port, first).await,
+        Request::Connect { port } => socket::dial(port, first).await,
+        Request::Listen { port, replaces } => listener::listen(port, replaces, &first.sender).await,
+        Request::Accept { port } => listener::accept(port, first).await,
         Request::Identify { user } => {
             let found = user::User::find(&user).map(|user| user.ids);
             reply(&first.sender, &found);

@@ -10,6 +10,7 @@ use rustix::process::{
 };
 
 use crate::descriptor::Descriptor;
+use crate::timer::TIME_UP;
 
 /// Enough for 10,000 processes or sockets.
 const WANTED_DESCRIPTORS: u64 = 65_536;
@@ -65,6 +66,19 @@ fn forget_inheritance() {
         }
     }
     set_signal_mask(false);
+    // SAFETY: the set is initialised.
+    unsafe { libc::sigprocmask(libc::SIG_BLOCK, &time_up_signals(), std::ptr::null_mut()) };
+}
+
+/// What the helper reads from a descriptor, since it may have no handler.
+pub fn time_up_signals() -> libc::sigset_t {
+    // SAFETY: the set is initialised before it is used.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&raw mut set);
+        libc::sigaddset(&raw mut set, TIME_UP);
+        set
+    }
 }
 
 /// Blocks every signal, or none, and gives that set.

@@ -39,13 +39,20 @@ pub enum Action {
         to: Stage,
         least_token: u64,
     },
-    /// With the name of a run's record, the lease holds from now on while that run lives.
-    Renew(Option<String>),
+    Renew(Option<Tie>),
     /// Joins the holder of this token.
     Resume(u64),
     Release(Option<Stage>),
     /// Changes nothing.
     Show,
+}
+
+/// From now on the lease also holds while a run lives, and for a time after.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tie {
+    /// The name of the run's record.
+    pub run: String,
+    pub keep_ms: u64,
 }
 
 impl Action {
@@ -68,8 +75,8 @@ pub enum Answer {
         stage: Stage,
         is_held: bool,
     },
-    /// `None` if the sandbox is free.
-    Seen(Option<Holding>),
+    /// It has no holding if the sandbox is free.
+    Seen(Stage, Option<Holding>),
     Lost,
     Released,
 }

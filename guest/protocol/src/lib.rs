@@ -2,7 +2,8 @@
 //! helper is named by its content's hash, so nothing here has a version. Nothing here does I/O.
 //!
 //! The host writes a [`Token`] to the helper's stdin, and the helper writes a [`Greeting`] to its
-//! stdout. From then on those two pipes carry a [`channel`], on which each call is a [`Request`].
+//! stdout. From then on those two pipes carry a [`channel`], on which each call opens with a
+//! [`Pass`], if it has one, and a [`Request`].
 
 pub mod channel;
 pub mod fs;
@@ -49,7 +50,11 @@ impl Greeting {
     }
 }
 
-/// The first message on a call's first stream. Each answer to it is a [`Reply`].
+/// The holder of the lease that a call is made under, or else the fingerprint of the one sandbox that
+/// it may reach. The helper revokes the call if that does not fit, or once it no longer does.
+pub type Pass = String;
+
+/// The first message on a call's first stream has this. Each answer to it is a [`Reply`].
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// The replies are [`process::Event`]s, and the host may send [`process::Size`]s. A second stream
@@ -65,6 +70,16 @@ pub enum Request {
     },
     /// To a server on the guest's loopback. After a reply of `()`, the stream is the socket.
     Connect {
+        port: u16,
+    },
+    /// On the guest's loopback, until the host stops reading. Port 0 is any. The reply is a [`Listening`].
+    Listen {
+        port: u16,
+        /// A listener that was cut off from the host, and may not know it.
+        replaces: Option<Listening>,
+    },
+    /// Waits for a client of this helper's listener. After a reply of `()`, the stream is the socket.
+    Accept {
         port: u16,
     },
     /// The reply is the [`Owner`] that a name, a uid or `uid:gid` means.
@@ -83,6 +98,13 @@ pub enum Request {
         defaults: record::Defaults,
         call: record::Call,
     },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Listening {
+    pub port: u16,
+    /// The process that ends the listener's helper if it is killed, and when that started.
+    pub anchor: (u32, u64),
 }
 
 pub type Reply<T> = Result<T, Failure>;

@@ -1,4 +1,4 @@
-//! Calls about what a guest keeps on its disk for us: its durable runs and its lease.
+//! Calls about what a guest keeps for us: its durable runs, its lease and its lifetime.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -26,8 +26,20 @@ pub enum Action {
     Lease(lease::Request),
     /// Notes which processes and runs of a pool's sandbox belong to its set-up.
     EndSetUp,
-    /// Ends the other processes, and removes the other runs.
+    /// Ends the other processes, and removes the other runs. It fails with `ESRCH` if a server of the
+    /// set-up has gone.
     Clean,
+    Lifetime(Lifetime),
+}
+
+/// A change to the time at which the guest stops itself. Times are in milliseconds from now.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Lifetime {
+    Unchanged,
+    Unlimited,
+    Exactly(u64),
+    /// A later end that has been set stays.
+    AtLeast(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +52,8 @@ pub enum Answer {
     Written(run::Written),
     Listing(Vec<run::Listed>),
     Lease(lease::Answer),
+    /// The milliseconds that are left.
+    Lifetime(Option<u64>),
     Done,
 }
 

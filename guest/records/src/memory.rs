@@ -340,6 +340,10 @@ impl Folder for Handle {
     }
 
     /// Nothing else runs meanwhile, so a lock that is taken will not come free.
+    fn wait_until_unused(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
     fn lock(&self) -> io::Result<Lock> {
         let is_free = self.machine().locks.insert(self.inode);
         (is_free.then(|| Lock(self.at(self.inode)))).ok_or(ErrorKind::WouldBlock.into())

@@ -57,6 +57,8 @@ pub trait Folder: Sized {
     /// Puts the content of these files, or the names in these folders, on the disk.
     fn sync(&self, names: &[&str]) -> io::Result<()>;
     fn lock(&self) -> io::Result<Self::Lock>;
+    /// Waits until no call is under way that this file has let in. It fails if that takes long.
+    fn wait_until_unused(&self, name: &str) -> io::Result<()>;
 
     /// A file's first line, without the space around it. Empty if there is no such regular file.
     fn line(&self, name: &str) -> io::Result<String> {

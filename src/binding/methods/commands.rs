@@ -110,7 +110,10 @@ async fn exec(
 ) -> Result<Encoded> {
     let command = options.rest.into_command(&call, &handle, command)?;
     if options.encoding == Some(true) {
-        let (exit_code, output) = call.commands.exec_for_bytes(&handle.id, command).await?;
+        let (exit_code, output) = call
+            .commands
+            .exec_for_bytes(&handle.sandbox, command)
+            .await?;
         return Ok(Encoded::Bytes(BytesResult {
             stdout: output.stdout.into(),
             stderr: output.stderr.into(),
@@ -118,7 +121,7 @@ async fn exec(
             truncated: IfTrue(output.truncated),
         }));
     }
-    let (exit_code, result) = call.commands.exec(&handle.id, command).await?;
+    let (exit_code, result) = call.commands.exec(&handle.sandbox, command).await?;
     Ok(Encoded::Text(ExecResult {
         output: result.output(),
         exit_code,
@@ -129,7 +132,7 @@ async fn exec(
 #[method]
 async fn run_script(call: Call, handle: Handle, options: ScriptOptions) -> Result<ScriptResult> {
     let command = options.rest.into_command(&call, &handle, options.command)?;
-    let result = call.commands.run_script(&handle.id, command).await?;
+    let result = call.commands.run_script(&handle.sandbox, command).await?;
     let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
     Ok(ScriptResult {
         output: result.output(),

@@ -219,7 +219,7 @@ fn download_directory(
 pub(super) fn target(call: &Call, handle: &Handle) -> Target {
     // A file call takes any handle that has an id.
     Target {
-        name: handle.id.clone(),
+        sandbox: handle.sandbox.clone(),
         workdir: handle.cwd(call, None).ok().flatten(),
     }
 }

@@ -8,9 +8,10 @@ use futures::{StreamExt, stream};
 use super::prelude::*;
 use super::sandboxes::RuntimeHandle;
 use crate::binding::resources::Resource;
+use crate::budget::Budget;
 use crate::provider::Pairs;
 use crate::provider::native::iso_time;
-use crate::runtime::leases::{Grant, Held};
+use crate::runtime::leases::{Expiry, Grant, Held, PoolMember};
 use crate::runtime::sandboxes::Lookup;
 
 #[derive(Options)]
@@ -19,6 +20,12 @@ struct LeaseOptions {
     ttl_ms: Duration,
     auto_renew: bool,
     _signal: Given,
+}
+
+#[derive(Options)]
+struct TieOptions {
+    #[js(read = optional(keep_time))]
+    keep_ms: Option<Duration>,
 }
 
 #[derive(FromJs)]
@@ -46,11 +53,20 @@ async fn get_lease(
     handle: Handle,
     _options: AbortOptions,
 ) -> Result<OrNull<LeaseInfo>> {
-    let holding = call.leases.inspect(&handle.id).await?;
+    let holding = call.leases.inspect(&handle.sandbox.name).await?;
     Ok(OrNull(holding.map(|holding| LeaseInfo {
         token: holding.token,
         expires_at: OrNull(holding.left.map(|left| iso(SystemTime::now() + left))),
     })))
+}
+
+#[method]
+async fn get_pool_member(
+    call: Call,
+    handle: Handle,
+    _options: AbortOptions,
+) -> Result<OrNull<PoolMember>> {
+    call.leases.member(&handle.sandbox.name).await.map(OrNull)
 }
 
 #[method]
@@ -93,7 +109,9 @@ async fn resume_lease(
 #[method(of = "lease")]
 async fn renew(call: Call, resource: u32, _id: Given) -> Result<String> {
     let held = call.resources.state::<Held>(resource)?;
-    held.renew(None).await.map(iso)
+    held.renew()
+        .await
+        .map(|time| expires_at(held.grant().expiry, time))
 }
 
 #[method(of = "lease")]
@@ -101,10 +119,12 @@ async fn tie_to_run(
     call: Call,
     resource: u32,
     #[js(read = Input::loose_string)] session_id: String,
+    options: TieOptions,
     _id: Given,
 ) -> Result<String> {
     let held = call.resources.state::<Held>(resource)?;
-    held.renew(Some(&session_id)).await.map(iso)
+    let expiry = held.tie(&session_id, options.keep_ms).await?;
+    Ok(expires_at(held.grant().expiry, expiry))
 }
 
 /// The lease is taken now, so that a `close` which follows does not cost the release.
@@ -131,15 +151,28 @@ pub fn acquired(call: &Call, held: Held, handle: RuntimeHandle) -> Resource<Leas
     open(call, held, handle)
 }
 
-fn open(call: &Call, held: Arc<Held>, handle: RuntimeHandle) -> Resource<LeaseState> {
+fn open(call: &Call, held: Arc<Held>, mut handle: RuntimeHandle) -> Resource<LeaseState> {
+    handle.lease_key = Some(held.grant().pass().to_string());
     let Grant { token, expiry, .. } = *held.grant();
     let expiries = stream::iter([expiry.time]).chain(held.expiries());
     let states = expiries.map(move |time| LeaseState {
         handle: handle.clone(),
         token,
-        expires_at: iso(time),
+        expires_at: expires_at(expiry, time),
     });
     call.resources.open_with(held, states.map(Ok), None)
+}
+
+pub fn keep_time(ms: &Input) -> Result<Duration> {
+    let ms = Some(ms.number()?)
+        .filter(|ms| *ms >= 0.0)
+        .ok_or_else(|| ms.invalid("must be 0 or more"))?;
+    Ok(Budget::from_ms(ms).duration())
+}
+
+/// No lease outlasts its sandbox.
+fn expires_at(first: Expiry, latest: SystemTime) -> String {
+    iso(first.sandbox_end.map_or(latest, |end| end.min(latest)))
 }
 
 fn iso(time: SystemTime) -> String {

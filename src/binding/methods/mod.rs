@@ -5,6 +5,7 @@ mod files;
 mod fs;
 mod launch;
 mod leases;
+mod lifetimes;
 mod pools;
 mod ports;
 mod processes;

@@ -9,7 +9,7 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use super::launch::{SandboxOptions, report_to_caller};
-use super::leases::{LeaseState, acquired};
+use super::leases::{LeaseState, acquired, keep_time};
 use super::prelude::*;
 use super::sandboxes::RuntimeHandle;
 use crate::binding::resources::Resource;
@@ -17,12 +17,15 @@ use crate::binding::sdk::ThrownValue;
 use crate::budget::Budget;
 use crate::error::Error;
 use crate::provider::{Entry, Pairs, label};
+use crate::runtime::leases::DEFAULT_KEEP;
 use crate::runtime::pools::{MAX_POOL_SIZE, Pool, PoolSpec, PoolStats, Setup};
 use crate::runtime::sandboxes::Launch;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(60);
 /// A renewal must fit into a third of it.
 const SHORTEST_TTL: Duration = Duration::from_secs(1);
+/// It goes into a label.
+const MAX_VERSION_BYTES: usize = 128;
 
 #[derive(Options)]
 struct PoolOptions {
@@ -34,6 +37,10 @@ struct PoolOptions {
     max_size: Option<usize>,
     #[js(read = optional(positive_time))]
     ttl_ms: Option<Duration>,
+    #[js(read = optional(keep_time))]
+    keep_ms: Option<Duration>,
+    #[js(read = optional(version), ts = "number | string | undefined")]
+    version: Option<String>,
     launch: Option<PoolLaunchOptions>,
     #[js(read = crate::binding::options::hook)]
     setup: Given,
@@ -103,7 +110,7 @@ fn through_javascript(
     like: &RuntimeHandle,
 ) -> Setup {
     let shared = (setups.clone(), jobs.clone(), like.clone());
-    Arc::new(move |sandbox| {
+    Arc::new(move |sandbox, pass| {
         let (setups, jobs, like) = shared.clone();
         Box::pin(async move {
             let (end, ended) = oneshot::channel();
@@ -114,7 +121,10 @@ fn through_javascript(
                 setups.last_job
             };
             let tell = |handle| drop(jobs.unbounded_send(SetupJob { job, handle }));
-            tell(Some(handle_of(sandbox, &like)));
+            tell(Some(RuntimeHandle {
+                lease_key: Some(pass.to_string()),
+                ..handle_of(sandbox, &like)
+            }));
             scopeguard::defer! {
                 setups.lock().running.remove(&job);
                 tell(None);
@@ -217,16 +227,29 @@ impl PoolOptions {
             return Err(Error::invalid(field, problem));
         }
         (launch.labels).retain(|(key, _)| label(&self.labels, key).is_none());
-        launch.labels.extend(self.labels);
+        launch.labels.extend(self.labels.clone());
         Ok(PoolSpec {
             launch,
             size,
             max_size,
             ttl,
+            labels: self.labels,
+            version: self.version,
+            keep: self.keep_ms.unwrap_or(DEFAULT_KEEP),
             reuses: self.reuse,
             setup: None,
         })
     }
+}
+
+fn version(input: &Input) -> Result<String> {
+    let number = input.number().ok().filter(|number| number.is_finite());
+    let text = number.map_or_else(|| input.filled_string(), |number| Ok(number.to_string()));
+    (text.ok().filter(|text| text.len() <= MAX_VERSION_BYTES)).ok_or_else(|| {
+        input.invalid(format!(
+            "must be a number, or a string of 1 to {MAX_VERSION_BYTES} bytes"
+        ))
+    })
 }
 
 fn count(input: &Input) -> Result<usize> {

@@ -1,5 +1,5 @@
 //! Ports. A socket is a resource that gives and takes bytes. A forward is one that gives nothing,
-//! and so is heard to close.
+//! and so is heard to close. A route is one that gives its port in the guest.
 
 use std::sync::Arc;
 
@@ -10,11 +10,14 @@ use super::prelude::*;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
 use crate::provider::helper::Socket;
-use crate::runtime::ports::{DEFAULT_WAIT_MS, Target};
+use crate::runtime::ports::{DEFAULT_WAIT_MS, Route, Target};
+use crate::runtime::runs::RunRef;
 
 #[derive(Options)]
 struct WaitForPortOptions {
     timeout_ms: Option<f64>,
+    #[js(read = optional(Input::loose_string))]
+    session_id: Option<String>,
     _signal: Given,
 }
 
@@ -34,15 +37,28 @@ struct ForwardPortOptions {
     _signal: Given,
 }
 
+#[derive(Options)]
+struct ExposeHostPortOptions {
+    #[js(read = optional(|number| port_from(0, number)))]
+    guest_port: Option<u16>,
+    _signal: Given,
+}
+
 #[method]
 async fn wait_for_port(
     call: Call,
     handle: Handle,
-    #[js(read = guest_port)] port: u16,
+    #[js(read = port_number)] port: u16,
     options: WaitForPortOptions,
 ) -> Result<()> {
     let timeout = Budget::positive(options.timeout_ms.unwrap_or(DEFAULT_WAIT_MS));
-    let waiting = call.ports.wait(&handle.id, port, timeout);
+    let server = options.session_id.map(|session_id| RunRef {
+        sandbox: handle.sandbox.clone(),
+        session_id,
+        command_id: String::new(),
+    });
+    let server = server.map(|run| (&*call.runs, run));
+    let waiting = call.ports.wait(&handle.sandbox, port, timeout, server);
     call.context.until_closed(waiting).await
 }
 
@@ -50,20 +66,20 @@ async fn wait_for_port(
 async fn connect(
     call: Call,
     handle: Handle,
-    #[js(read = guest_port)] port: u16,
+    #[js(read = port_number)] port: u16,
     _options: ConnectOptions,
 ) -> Result<Resource<Bytes>> {
-    open(&call, call.ports.connect(&handle.id, port)).await
+    open(&call, call.ports.connect(&handle.sandbox, port)).await
 }
 
 #[method]
 async fn forward_port(
     call: Call,
     handle: Handle,
-    #[js(read = guest_port)] port: u16,
+    #[js(read = port_number)] port: u16,
     _options: ForwardPortOptions,
 ) -> Result<Resource<()>> {
-    let target = call.ports.target(&handle.id, port);
+    let target = call.ports.target(&handle.sandbox, port);
     let target = Arc::new(call.context.until_closed(target).await?);
     Ok(call.resources.open_with(target, stream::pending(), None))
 }
@@ -72,6 +88,26 @@ async fn forward_port(
 async fn dial(call: Call, resource: u32, _options: AbortOptions) -> Result<Resource<Bytes>> {
     let target = call.resources.state::<Target>(resource)?;
     open(&call, call.ports.connect_to(&target)).await
+}
+
+/// JavaScript connects to the host's port, so nothing that the guest says can choose another.
+#[method]
+async fn expose_host_port(
+    call: Call,
+    handle: Handle,
+    #[js(read = port_number)] _port: u16,
+    options: ExposeHostPortOptions,
+) -> Result<Resource<u32>> {
+    let route = (call.ports).expose(&handle.sandbox, options.guest_port.unwrap_or(0));
+    let route = Arc::new(call.context.until_closed(route).await?);
+    let port = stream::iter([Ok(route.port().into())]);
+    Ok(call.resources.open_with(route, port, None))
+}
+
+#[method(of = "route")]
+async fn accept(call: Call, resource: u32, _options: AbortOptions) -> Result<Resource<Bytes>> {
+    let route = call.resources.state::<Route>(resource)?;
+    open(&call, call.ports.accept(&route)).await
 }
 
 async fn open(
@@ -92,7 +128,7 @@ async fn open(
     Ok(call.resources.open(chunks, Some(Box::pin(writer))))
 }
 
-fn guest_port(number: &Input) -> Result<u16> {
+fn port_number(number: &Input) -> Result<u16> {
     port_from(1, number)
 }
 

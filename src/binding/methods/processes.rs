@@ -98,7 +98,7 @@ async fn spawn(
     };
     let process = Arc::new(
         call.context
-            .until_closed(call.processes.spawn(&handle.id, spawn))
+            .until_closed(call.processes.spawn(&handle.sandbox, spawn))
             .await?,
     );
     on_spawn.post(process.child.pid, None);

@@ -165,7 +165,7 @@ async fn start_exec(
         interactive: options.interactive,
         separate_stderr: options.separate_stderr,
     };
-    call.runs.submit(&handle.id, submission).await
+    call.runs.submit(&handle.sandbox, submission).await
 }
 
 #[method]
@@ -203,7 +203,7 @@ async fn get_exec_logs(call: Call, #[js(flatten)] run: PolledRun) -> Result<Exec
 
 #[method]
 async fn list_runs(call: Call, handle: Handle, _options: AbortOptions) -> Result<Vec<RunInfo>> {
-    let runs = call.runs.list(&handle.id).await?;
+    let runs = call.runs.list(&handle.sandbox).await?;
     Ok(runs.into_iter().map(RunInfo::from).collect())
 }
 
@@ -335,7 +335,7 @@ impl From<ListedRun> for RunInfo {
 impl From<Run> for RunRef {
     fn from(run: Run) -> Self {
         Self {
-            sandbox: run.handle.id,
+            sandbox: run.handle.sandbox,
             session_id: run.session_id,
             command_id: String::new(),
         }

@@ -4,7 +4,7 @@ use napi::ValueType;
 
 use super::prelude::*;
 use crate::binding::arguments::Home;
-use crate::binding::options::volume_name;
+use crate::binding::options::{self, SecretOptions, volume_name};
 use crate::budget::floor_to_u64;
 use crate::provider::{Diagnosis, Entry, Metrics, Pairs, SnapshotInfo, VolumeInfo};
 use crate::runtime::sandboxes::{Lookup, States};
@@ -64,6 +64,7 @@ pub struct RuntimeHandle {
     pub updated_at: Option<String>,
     pub home_dir: Option<String>,
     pub workdir: Option<String>,
+    pub lease_key: Option<String>,
 }
 
 #[method]
@@ -124,32 +125,65 @@ async fn get_home_dir(call: Call, handle: Home) -> Result<Option<String>> {
 
 #[method]
 async fn get_labels(call: Call, handle: Handle) -> Result<Pairs> {
-    call.sandboxes.labels(&handle.id).await
+    call.sandboxes
+        .labels(handle.checked_name(&call).await?)
+        .await
 }
 
 #[method]
 async fn get_metrics(call: Call, handle: Handle) -> Result<Metrics> {
-    call.sandboxes.metrics(&handle.id).await
+    call.sandboxes
+        .metrics(handle.checked_name(&call).await?)
+        .await
 }
 
 #[method(mode = Uninterruptible)]
 async fn start(call: Call, handle: Handle) -> Result<bool> {
-    call.sandboxes.start(&handle.id).await
+    call.sandboxes
+        .start(handle.unleased_name(&call).await?)
+        .await
 }
 
 #[method(mode = Uninterruptible)]
 async fn stop(call: Call, handle: Handle) -> Result<()> {
-    call.sandboxes.stop(&handle.id).await
+    call.sandboxes
+        .stop(handle.unleased_name(&call).await?)
+        .await
 }
 
 #[method(mode = Uninterruptible)]
 async fn destroy(call: Call, handle: Handle) -> Result<()> {
-    call.sandboxes.destroy(&handle.id).await
+    call.sandboxes
+        .destroy(handle.unleased_name(&call).await?)
+        .await
+}
+
+#[method(mode = Uninterruptible)]
+async fn destroy_unless_leased(call: Call, handle: Handle) -> Result<bool> {
+    (call
+        .leases
+        .destroy_unless_leased(handle.unleased_name(&call).await?))
+    .await
+}
+
+#[method(mode = Uninterruptible)]
+async fn update_secrets(
+    call: Call,
+    handle: Handle,
+    #[js(read = options::secrets)] secrets: Vec<SecretOptions>,
+) -> Result<()> {
+    let secrets = secrets.into_iter().map(Into::into).collect();
+    (call
+        .sandboxes
+        .update_secrets(handle.checked_name(&call).await?, secrets))
+    .await
 }
 
 #[method(mode = Uninterruptible)]
 async fn create_snapshot(call: Call, handle: Handle, name: String) -> Result<SnapshotInfo> {
-    call.sandboxes.create_snapshot(&handle.id, &name).await
+    call.sandboxes
+        .create_snapshot(handle.unleased_name(&call).await?, &name)
+        .await
 }
 
 #[method]

@@ -114,7 +114,7 @@ impl From<EntryReply> for Entry {
             status: entry.status.unwrap_or_default(),
             created_at: entry.created_at,
             updated_at: entry.updated_at,
-            volumes: None,
+            ..Self::default()
         }
     }
 }

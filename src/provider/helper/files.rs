@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use guest_protocol::channel::{Broken, Receiver, Stream};
 use guest_protocol::fs::{
     Actor, Call, Destination, Loan, MAX_LISTING_BYTES, Opened, Read, Step, Written,
@@ -113,6 +114,14 @@ pub struct FileReader {
 }
 
 impl FileReader {
+    /// The agent goes on reading a file after its loan has been revoked, so this must follow each read.
+    pub fn check_loan(&self) -> Result<()> {
+        match self.content.read(0).now_or_never() {
+            Some(Err(broken @ Broken::Revoked(_))) => Err(self.helper.lost(broken)),
+            _ => Ok(()),
+        }
+    }
+
     /// `None` at the end.
     ///
     /// # Cancel safety
@@ -185,6 +194,14 @@ impl FileWriter {
         match self.answer().await? {
             Written::Lent(loan) => Ok(loan),
             _ => Err(self.helper.lost(Broken::Malformed)),
+        }
+    }
+
+    /// Once a loan has been revoked, its path may lead to another file.
+    pub fn check_loan(&self) -> Result<()> {
+        match self.stream.sender.room().now_or_never() {
+            Some(Err(broken @ Broken::Revoked(_))) => Err(self.helper.lost(broken)),
+            _ => Ok(()),
         }
     }
 

@@ -11,17 +11,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use guest_protocol::channel::{Broken, Channel, Receiver, Stream};
+use futures::FutureExt;
+use guest_protocol::channel::{Broken, Channel, Receiver, Revocation, Stream};
 use guest_protocol::{Errno, Failure, Reply, Request};
 use serde::de::DeserializeOwned;
 
 pub use self::files::{FileReader, FileWriter};
 pub use self::folder::Folder;
 pub use self::process::{Events, Output, Process, ProcessInput, Program, Screen, shell_refusal};
-pub use self::socket::Socket;
+pub use self::socket::{Listener, Socket};
 pub use self::supervisor::HelperSupervisor;
 
-use super::{Owner, REQUEST_TIMEOUT};
+use super::{Owner, Pass, REQUEST_TIMEOUT};
 use crate::budget::within;
 use crate::error::{Error, Result, SdkClass, protocol_error, summary};
 use crate::guest::errno;
@@ -36,6 +37,8 @@ const MAX_REQUEST_BYTES: usize = 3 << 20;
 pub trait Session: Send + Sync {
     fn channel(&self) -> &Channel;
 
+    fn sandbox_name(&self) -> &str;
+
     /// Told of each call, so that one which is given up early still shows a connection to be dead.
     fn expect_answer(&self);
 
@@ -48,28 +51,38 @@ pub trait Session: Send + Sync {
     fn home(&self) -> Option<String>;
 }
 
-pub struct Helper(Box<dyn Session>);
+pub struct Helper {
+    session: Arc<dyn Session>,
+    pass: Option<Pass>,
+}
 
 impl Helper {
     pub fn new(session: impl Session + 'static) -> Arc<Self> {
-        Arc::new(Self(Box::new(session)))
+        let (session, pass) = (Arc::new(session), None);
+        Arc::new(Self { session, pass })
+    }
+
+    /// The same helper, for calls with this pass.
+    pub fn under(&self, pass: Option<Pass>) -> Arc<Self> {
+        let session = self.session.clone();
+        Arc::new(Self { session, pass })
     }
 
     pub fn is_running(&self) -> bool {
-        !self.0.channel().is_closed()
+        !self.session.channel().is_closed()
     }
 
     /// `given`, or else the user who runs the sandbox's commands.
     pub async fn user(&self, given: Option<&str>) -> Result<String> {
         Ok(match given {
             Some(user) => user.to_owned(),
-            None => self.0.user().await?,
+            None => self.session.user().await?,
         })
     }
 
     /// Where a command with no `cwd` runs.
     pub async fn workdir(&self) -> Result<String> {
-        self.0.workdir().await
+        self.session.workdir().await
     }
 
     /// Only the guest can turn a user's name into ids.
@@ -87,9 +100,10 @@ impl Helper {
         request: &Request,
         prepare: impl FnOnce([Stream; STREAMS]) -> T,
     ) -> T {
-        self.0.expect_answer();
-        self.0.channel().open(|streams: [Stream; STREAMS]| {
-            streams[0].sender.send(request);
+        self.session.expect_answer();
+        self.session.channel().open(|streams: [Stream; STREAMS]| {
+            let pass = self.pass.as_ref().map(|pass| &pass.key);
+            streams[0].sender.send(&(pass, request));
             prepare(streams)
         })
     }
@@ -120,10 +134,25 @@ impl Helper {
 
     /// For a stream that the helper had no reason to give up.
     fn lost(&self, broken: Broken) -> Error {
-        match broken {
-            Broken::Closed => self.0.lost(),
-            Broken::Peer(_) => protocol_error("the helper gave a call up without an answer"),
-            Broken::Malformed => unfitting(),
+        let name = self.session.sandbox_name();
+        match (broken, &self.pass) {
+            (Broken::Closed, _) => self.session.lost(),
+            (Broken::Peer(_), _) => protocol_error("the helper gave a call up without an answer"),
+            (Broken::Revoked(Revocation::LeaseLost), Some(pass)) => pass.lost(name),
+            (Broken::Revoked(Revocation::TimeUp), _) => Error::TimeUp {
+                name: name.to_owned(),
+                limit: "lifetimeMs",
+            },
+            (Broken::Malformed | Broken::Revoked(Revocation::LeaseLost), _) => unfitting(),
+        }
+    }
+
+    /// For a call that stays open, and has nothing more to say.
+    fn check_open(&self, replies: &Receiver) -> Result<()> {
+        match replies.read(0).now_or_never() {
+            Some(Err(broken)) => Err(self.lost(broken)),
+            Some(Ok(_)) => Err(unfitting()),
+            None => Ok(()),
         }
     }
 }

@@ -46,7 +46,7 @@ impl Helper {
             None => self.workdir().await?,
         };
         // The helper has the sandbox's other variables, and would put the user's home in place of this.
-        let home = self.0.home().map(|home| ("HOME".to_owned(), home));
+        let home = self.session.home().map(|home| ("HOME".to_owned(), home));
         let spawn = Spawn {
             program: program.name.clone(),
             args: program.args,

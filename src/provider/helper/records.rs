@@ -20,12 +20,21 @@ impl Helper {
             _ => usize::try_from(MAX_READ_BYTES).unwrap_or_default(),
         };
         let defaults = Defaults {
-            user: self.user(None).await?,
+            user: self.user_for(&call).await?,
             workdir: self.workdir_for(&call).await?,
-            home: self.0.home(),
+            home: self.session.home(),
         };
         let mut replies = self.request(&Request::Record { defaults, call });
         self.reply(&mut replies, max_bytes + MAX_REPLY_BYTES).await
+    }
+
+    /// A tenant may have removed the user, and its pool must still be able to retire the sandbox.
+    async fn user_for(&self, call: &Call) -> Result<String> {
+        let needs_none = matches!(call.action, Action::Lease(_) | Action::Lifetime(_));
+        match self.user(None).await {
+            Err(error) if needs_none && error.never_started() => Ok("0".to_owned()),
+            user => user,
+        }
     }
 
     /// Asking for it fails once a command has removed it, so that is left to the calls that need it.

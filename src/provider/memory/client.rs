@@ -19,7 +19,7 @@ use crate::provider::injected::shell::ShellSupervisor;
 use crate::provider::{
     Agent, AgentAccess, AnySupervisor, Connection, CreateFailure, CreateSpec, Created, Creating,
     Cursor, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Identity, Leftover, Page,
-    PageQuery, Pairs, Provider, Sandbox, Surroundings,
+    PageQuery, Pairs, Pass, Provider, Sandbox, Surroundings,
 };
 
 /// How late a create may land after its reply was lost.
@@ -99,11 +99,12 @@ impl Client {
             client: self.clone(),
             vm,
             boot: state.vms[vm].boot,
-            agent: Agent {
+            agent: Arc::new(Agent {
                 fingerprint: format!("{vm:x}"),
                 ..Agent::default()
-            },
-            is_cut: AtomicBool::new(false),
+            }),
+            pass: None,
+            is_cut: Arc::default(),
             stand_in: state.stand_in.clone(),
         });
         state.connections.push(Arc::downgrade(&connection));
@@ -323,12 +324,14 @@ impl Sandbox for Handle {
     }
 }
 
+#[derive(Clone)]
 struct FakeConnection {
     client: Client,
     vm: usize,
     boot: u32,
-    agent: Agent,
-    is_cut: AtomicBool,
+    agent: Arc<Agent>,
+    pass: Option<Pass>,
+    is_cut: Arc<AtomicBool>,
     stand_in: Option<StandIn>,
 }
 
@@ -341,6 +344,11 @@ impl FakeConnection {
         let serve = |state: &mut State, garbled| {
             if state.vms[self.vm].boot != self.boot {
                 return Err(reply_lost(&state.vms[self.vm].name));
+            }
+            if let Some(pass) = &self.pass
+                && !state.vms[self.vm].admits(&pass.key)
+            {
+                return Err(pass.lost(&state.vms[self.vm].name));
             }
             self.client.note(state, Op::Exec, self.vm);
             serve(&mut state.vms[self.vm], garbled)
@@ -397,12 +405,20 @@ impl Connection for FakeConnection {
         }
     }
 
+    fn under(&self, pass: &Pass) -> Result<Arc<dyn Connection>> {
+        let pass = Some(pass.clone());
+        Ok(Arc::new(Self {
+            pass,
+            ..self.clone()
+        }))
+    }
+
     fn files(&self) -> &dyn FileSystem {
         self
     }
 
     fn agent(&self) -> Option<&Agent> {
-        self.client.is_native.then_some(&self.agent)
+        self.client.is_native.then_some(&*self.agent)
     }
 
     fn identity(&self) -> Identity {

@@ -69,6 +69,14 @@ pub fn log_of(command: &str) -> String {
     format!("{command} began\n{command} ended\n")
 }
 
+fn site(state_dir: &str) -> guest_records::lease::Site<'_> {
+    guest_records::lease::Site {
+        fingerprint: "0",
+        is_trusted: &|_| true,
+        state_dir,
+    }
+}
+
 impl Run {
     pub fn has_ended(&self) -> bool {
         self.ends_at.is_some_and(|end| end <= Instant::now())
@@ -107,8 +115,15 @@ impl Vm {
             action: lease::Action::Show,
         });
         let state_dir = String::new();
-        self.about_records(Call { state_dir, action }, None)
-            != Ok(Answer::Lease(lease::Answer::Seen(None)))
+        let answer = self.about_records(Call { state_dir, action }, None);
+        !matches!(answer, Ok(Answer::Lease(lease::Answer::Seen(_, None))))
+    }
+
+    /// Whether the helper would let in a call with this pass.
+    pub(super) fn admits(&mut self, key: &str) -> bool {
+        self.catch_up();
+        let admitted = guest_records::lease::admit(&self.guest, &site(""), key, |_| Ok(()));
+        admitted == Ok(Some(()))
     }
 
     pub fn reuse_pids_of_runs(&mut self) {
@@ -185,14 +200,11 @@ impl Vm {
             Action::Run(name, run::Action::Write { message, age_ms }) => Answer::Written(
                 input::write(guest, &state, &name, message.as_ref(), age_ms)?,
             ),
-            Action::Lease(request) => {
-                let site = guest_records::lease::Site {
-                    fingerprint: "0",
-                    is_trusted: &|_| true,
-                    state_dir,
-                };
-                Answer::Lease(guest_records::lease::answer(guest, &site, &request)?)
-            }
+            Action::Lease(request) => Answer::Lease(guest_records::lease::answer(
+                guest,
+                &site(state_dir),
+                &request,
+            )?),
             Action::EndSetUp | Action::Clean => {
                 self.is_dirty = false;
                 Answer::Done

@@ -10,6 +10,7 @@ use microsandbox::sandbox::{IntoImage, RootfsSource, SandboxBuilder, StatVirtual
 use microsandbox::{Backend, MicrosandboxError, RegistryAuth, Sandbox, SandboxConfig};
 use microsandbox_image::Reference;
 
+pub use self::network::network_of;
 use self::network::with_egress;
 use super::errors::worth_hiding;
 use super::local_only;

@@ -1,6 +1,7 @@
 //! From a sandbox's name to a connection, which is kept for as long as it is up.
 
 mod retry;
+mod tenants;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use futures::future::{BoxFuture, WeakShared};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-pub use retry::{Retry, is_out_of_reach};
+pub use retry::{Retry, has_gone, is_out_of_reach};
 
 use super::context::Context;
 use super::ownership::Ownership;

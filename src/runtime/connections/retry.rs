@@ -9,7 +9,7 @@ use super::Connections;
 use crate::backoff::Backoff;
 use crate::budget::{Budget, LONGEST_CATCH_UP};
 use crate::error::{Error, Result};
-use crate::provider::Connection;
+use crate::provider::{Address, Connection};
 use crate::runtime::ownership::replaced;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -27,12 +27,14 @@ pub enum Retry {
     Persistently,
 }
 
-/// Whether the sandbox is stopped or gone, so that asking again cannot help.
+/// Whether the sandbox is stopped or gone, or the lease on it is lost, so that asking again cannot help.
 pub fn is_out_of_reach(error: &Error) -> bool {
     let error = cause_of(error);
-    matches!(error, Error::NoLongerAvailable { .. })
-        || error.is_gone()
-        || error.is_already_stopped()
+    has_gone(error) || error.is_already_stopped() || error.is_revocation()
+}
+
+pub fn has_gone(error: &Error) -> bool {
+    error.is_gone() || matches!(error, Error::NoLongerAvailable { .. })
 }
 
 /// A timeout that came this late says that this process was paused, and nothing about the guest.
@@ -57,22 +59,37 @@ impl Connections {
     /// Every attempt goes to the sandbox that the first one reached.
     pub async fn retrying<T, F: Future<Output = Result<T>>>(
         self: &Arc<Self>,
-        name: &str,
+        sandbox: &Address,
         retry: Retry,
         request: impl Fn(Arc<dyn Connection>) -> F,
     ) -> Result<T> {
+        Self::retrying_over(sandbox, || self.reach(sandbox), retry, request).await
+    }
+
+    pub async fn retrying_over<T, C, F>(
+        Address { name, pass }: &Address,
+        connect: impl Fn() -> C,
+        retry: Retry,
+        request: impl Fn(Arc<dyn Connection>) -> F,
+    ) -> Result<T>
+    where
+        C: Future<Output = Result<Arc<dyn Connection>>>,
+        F: Future<Output = Result<T>>,
+    {
         let is_persistent = retry == Retry::Persistently;
         let mut max_retries = if is_persistent { 20 } else { 2 };
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         let mut reached = None;
         let mut was_silent = false;
         loop {
-            let (error, is_passing) = match self.connect(name).await {
+            let (error, is_passing) = match connect().await {
                 Ok(connection) => {
                     if *reached.get_or_insert_with(|| connection.identity())
                         != connection.identity()
                     {
-                        return Err(replaced(name));
+                        return Err(pass
+                            .as_ref()
+                            .map_or_else(|| replaced(name), |pass| pass.lost(name)));
                     }
                     let sent = Instant::now();
                     let error = match request(connection).await {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::directories::mode_of;
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
-    AgentAccess, BundleFile, Connection, Content, FileOwner, Hold, Owner, blocking, join,
+    Address, AgentAccess, BundleFile, Connection, Content, FileOwner, Hold, Owner, blocking, join,
 };
 use crate::runtime::connections::Connections;
 
 /// The sandbox of a file call.
 pub struct Target {
-    pub name: String,
+    pub sandbox: Address,
     /// The handle's.
     pub workdir: Option<String>,
 }
@@ -47,7 +47,7 @@ impl FileCall {
         feature.map(require).transpose()?;
         let as_user = context.settings.files_as_user.then_some("filesAsUser");
         let as_user = as_user.map(require).transpose()?;
-        let connection = connections.connect(&target.name).await?;
+        let connection = connections.reach(&target.sandbox).await?;
         Ok(Self {
             workdir: target.workdir.clone(),
             as_user,

@@ -53,7 +53,7 @@ impl Files {
         data: Bytes,
         opening: Opening,
     ) -> impl Future<Output = Result<()>> {
-        let name = view.target.name.clone();
+        let name = view.target.sandbox.name.clone();
         let arrival = self.arrive(&view.target);
         async move {
             let call = self.as_user(view).await?;

@@ -37,7 +37,7 @@ impl Files {
     }
 
     pub fn arrive(&self, target: &Target) -> Arrival {
-        Arrival(self.arrivals.join(vec![target.name.clone()]))
+        Arrival(self.arrivals.join(vec![target.sandbox.name.clone()]))
     }
 
     /// Writes the files in order, and stops at the first that fails. Of two uploads to one path,
@@ -65,7 +65,7 @@ impl Files {
         });
         let call = FileCall::open(&self.connections, target, feature).await?;
         let files = call.prepare(uploads).await?;
-        let key = |file: &BundleFile| (target.name.clone(), normalize(&file.destination));
+        let key = |file: &BundleFile| (target.sandbox.name.clone(), normalize(&file.destination));
         let _ticket = self.in_turn(arrival, files.iter().map(key).collect()).await;
         let written = call.connection.files().write_files(&files).await;
         written.map_err(|error| error.blame("destination"))
@@ -122,7 +122,7 @@ impl Files {
         let (guest_dir, owner) =
             tokio::try_join!(call.resolve(guest_dir), access.command_user(&*connection))?;
         // Two copies to one folder at once would leave a mixture of both.
-        let key = (target.name.clone(), normalize(&guest_dir));
+        let key = (target.sandbox.name.clone(), normalize(&guest_dir));
         let _ticket = self.in_turn(arrival, vec![key]).await;
         let baselines = baselines_of(access.to(&*connection).fingerprint.clone()).await?;
         upload::run(

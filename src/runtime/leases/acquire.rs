@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::future::{BoxFuture, Shared};
 use futures::stream::FuturesUnordered;
@@ -27,7 +27,11 @@ const GIVE_BACK_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub enum Attempt {
     Granted(Box<Grant>),
-    Refused { stage: Stage, is_held: bool },
+    Refused {
+        stage: Stage,
+        is_held: bool,
+        sandbox_end: Option<SystemTime>,
+    },
 }
 
 type Asked = Shared<BoxFuture<'static, Result<Attempt>>>;
@@ -63,14 +67,16 @@ impl Leases {
         ttl: Duration,
     ) -> Result<Option<Grant>> {
         sandboxes.retain(|sandbox| !is_pool_member_name(&sandbox.name));
-        fastrand::shuffle(&mut sandboxes);
         let (mut attempts, mut first_failure) = (FuturesUnordered::new(), None);
         // Those that are being asked, or could not be.
         let mut aside = HashSet::new();
         let mut has_waited = false;
         loop {
             let left = sandboxes.iter().filter(|at| !aside.contains(&at.identity));
-            let next = self.board.best(left.clone(), began);
+            let open = left
+                .clone()
+                .filter(|at| !self.board.is_busy_since(at, began));
+            let next = self.choose(open.map(|sandbox| (sandbox, sandbox)));
             if let Some(sandbox) = next {
                 aside.insert(&sandbox.identity);
                 let holder = Holder::new(sandbox.clone(), ttl);
@@ -95,6 +101,11 @@ impl Leases {
                 Some((_, Err(error))) => first_failure = first_failure.or(Some(error)),
             }
         }
+    }
+
+    /// Of these sandboxes, the one to ask next, whether for a plain lease or for a pool's.
+    pub fn choose<'a, T>(&self, among: impl Iterator<Item = (&'a Entry, T)>) -> Option<T> {
+        self.board.best(among)
     }
 
     /// Asks one sandbox for its lease.
@@ -139,22 +150,31 @@ impl Leases {
         request: Action,
         began: Tick,
     ) -> Result<Attempt> {
+        let is_claim = matches!(request, Action::Claim { .. });
         let asked = self.ask(&holder, request).await;
         self.board.note_silent(&holder.sandbox, asked.is_err());
-        let (stage, is_held) = match asked? {
-            (Answer::Held { token, .. }, expiry) => {
+        let (answer, expiry) = asked?;
+        let (stage, is_held) = match answer {
+            Answer::Held { token, .. } => {
                 return Ok(Attempt::Granted(Box::new(Grant {
                     holder,
                     token,
                     expiry,
                 })));
             }
-            (Answer::Busy { stage, is_held }, _) => (stage, is_held),
+            Answer::Busy { stage, is_held } => (stage, is_held),
             // No answer of ours, so the sandbox is not one to use.
             _ => (Stage::Dead, true),
         };
-        self.board.note_busy(&holder.sandbox, Some(began));
-        Ok(Attempt::Refused { stage, is_held })
+        match (stage, is_held) {
+            (Stage::Ready, false) if is_claim => self.board.note_free(&holder.sandbox),
+            _ => self.board.note_busy(&holder.sandbox, Some(began)),
+        }
+        Ok(Attempt::Refused {
+            stage,
+            is_held,
+            sandbox_end: expiry.sandbox_end,
+        })
     }
 
     /// The request is left to finish, since a release that overtook it would free nothing.

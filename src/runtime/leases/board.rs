@@ -1,6 +1,7 @@
 //! What one runtime's calls have lately learnt of each sandbox's lease, so that they spread out
 //! and do not ask what another has just asked.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -91,18 +92,24 @@ impl Board {
         self.update(sandbox, |note, _| note.is_silent = is_silent);
     }
 
-    /// The first of the likeliest to be free, among those not seen leased after `since`.
-    pub fn best<'a>(
-        &self,
-        sandboxes: impl Iterator<Item = &'a Entry>,
-        since: Tick,
-    ) -> Option<&'a Entry> {
+    pub fn is_busy_since(&self, sandbox: &Entry, since: Tick) -> bool {
         let state = self.0.borrow();
-        let noted = sandboxes.map(|sandbox| (sandbox, state.notes.get(&sandbox.identity)));
-        let open = noted.filter(|(_, note)| note.is_none_or(|note| !note.is_busy_since(since)));
-        let rank = |note: &Note| (note.is_silent, note.attempts.len(), note.is_busy_since(0));
-        let best = open.min_by_key(|(_, note)| note.map(rank).unwrap_or_default());
-        best.map(|(sandbox, _)| sandbox)
+        (state.notes.get(&sandbox.identity)).is_some_and(|note| note.is_busy_since(since))
+    }
+
+    /// The likeliest to answer and be free. The one that was last seen free also has a connection.
+    /// Equals are picked at random, so that processes spread out.
+    pub fn best<'a, T>(&self, among: impl Iterator<Item = (&'a Entry, T)>) -> Option<T> {
+        let state = self.0.borrow();
+        let rank = |note: &Note| {
+            let doubts = (note.is_silent, note.attempts.len(), note.is_busy_since(0));
+            (doubts, Reverse(note.freed_at))
+        };
+        let best = among.min_by_key(|(sandbox, _)| {
+            let note = state.notes.get(&sandbox.identity);
+            (note.map(rank).unwrap_or_default(), fastrand::u32(..))
+        });
+        best.map(|(_, chosen)| chosen)
     }
 
     /// Waits out the attempts on these sandboxes that are under way now.

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::{self, FuturesUnordered};
 use futures::{Stream, StreamExt};
+use guest_protocol::lease::Tie;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Leases;
-use super::requests::{Expiry, Grant, lost};
+use super::requests::{Expiry, Grant};
 use crate::error::{Error, Result};
+use crate::guest::session::directory_name;
 use crate::runtime::runs::check_session_id;
 use crate::runtime::task::Task;
 
@@ -20,11 +22,16 @@ const LONGEST_NOTICE: Duration = Duration::from_secs(5);
 /// So that a tiny time to live does not flood the guest.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
+/// How long a tied lease holds after its run, so that a deploy can come back for the results.
+pub const DEFAULT_KEEP: Duration = Duration::from_secs(15 * 60);
+
 /// Takes the place of a plain release.
 pub type OnRelease = Box<dyn Fn(Grant) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
 /// Dropping it stops the renewals, and leaves the lease to expire.
 pub struct Held {
+    /// For a tie that gives no time of its own.
+    pub keep: Duration,
     shared: Arc<Shared>,
     on_release: Option<OnRelease>,
     was_released: tokio::sync::OnceCell<()>,
@@ -60,6 +67,7 @@ impl Leases {
             grant,
         });
         Held {
+            keep: DEFAULT_KEEP,
             _keeper: Task::spawn(shared.clone().keep(renews_itself)),
             was_released: Default::default(),
             on_release,
@@ -73,10 +81,18 @@ impl Held {
         &self.shared.grant
     }
 
-    /// With a session id, the lease holds from now on while that run lives, and for its time after.
-    pub async fn renew(&self, session_id: Option<&str>) -> Result<SystemTime> {
-        session_id.map(check_session_id).transpose()?;
-        self.shared.renew(session_id).await
+    pub async fn renew(&self) -> Result<SystemTime> {
+        self.shared.renew(None).await
+    }
+
+    /// Renews the lease, which from now on also holds while that run lives, and for `keep` after.
+    pub async fn tie(&self, session_id: &str, keep: Option<Duration>) -> Result<SystemTime> {
+        check_session_id(session_id)?;
+        let tie = Tie {
+            run: directory_name(session_id),
+            keep_ms: (keep.unwrap_or(self.keep).as_millis().try_into()).unwrap_or(u64::MAX),
+        };
+        self.shared.renew(Some(tie)).await
     }
 
     pub async fn release(&self) -> Result<()> {
@@ -112,7 +128,7 @@ impl Held {
 
 impl Shared {
     fn lost(&self) -> Error {
-        lost(&self.grant.holder.sandbox.name, self.grant.token)
+        self.grant.pass().lost(&self.grant.holder.sandbox.name)
     }
 
     fn end(&self) {
@@ -127,8 +143,8 @@ impl Shared {
         let _ = (self.status.subscribe().wait_for(|status| status.is_over)).await;
     }
 
-    async fn renew(&self, session_id: Option<&str>) -> Result<SystemTime> {
-        match self.leases.renew(&self.grant, session_id).await {
+    async fn renew(&self, tie: Option<Tie>) -> Result<SystemTime> {
+        match self.leases.renew(&self.grant, tie).await {
             // Of renewals that overlap, the one sent last may be answered first.
             Ok(expiry) if expiry.instant > self.expiry().instant => {
                 self.status.send_modify(|status| status.expiry = expiry);
@@ -151,11 +167,16 @@ impl Shared {
                 sleep_until(self.expiry().instant - notice).await;
             }
         };
+        let time_left = (self.grant.expiry.sandbox_end)
+            .map(|end| end.duration_since(SystemTime::now()).unwrap_or_default());
+        let nearly_stopped =
+            async |left: Duration| sleep(left - (left / 4).min(LONGEST_NOTICE)).await;
         tokio::select! {
             biased;
             () = self.until_over() => {}
             () = self.leases.connections.context.closed.cancelled() => {}
             () = nearly_expired => {}
+            Some(()) = OptionFuture::from(time_left.map(nearly_stopped)) => {}
             () = self.keep_renewing(), if renews_itself => {}
         }
         self.end();

@@ -9,8 +9,9 @@ mod requests;
 use std::sync::Arc;
 
 pub use acquire::{Attempt, MOVE_ON_AFTER};
-pub use held::Held;
-pub use requests::{Grant, Holder};
+pub use held::{DEFAULT_KEEP, Held};
+pub use inspect::{PoolMember, no_answer};
+pub use requests::{Expiry, Grant, Holder};
 
 use self::board::Board;
 use super::connections::Connections;

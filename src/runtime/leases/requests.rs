@@ -3,19 +3,21 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use guest_protocol::lease::{Action, Answer, Request, Stage};
+use guest_protocol::lease::{Action, Answer, Request, Stage, Tie};
 use guest_protocol::record::{self, Call, MAX_SAFE_INTEGER};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Leases;
 use crate::error::{Error, Result};
-use crate::guest::session::directory_name;
 use crate::provider::helper::records::{ask, record_error};
 use crate::provider::helper::unfitting;
-use crate::provider::{Connection, Entry};
-use crate::runtime::connections::{Retry, is_out_of_reach};
+use crate::provider::{Connection, Entry, Pass};
+use crate::runtime::connections::{Connections, Retry, has_gone, is_out_of_reach};
 use crate::runtime::ownership::replaced;
+
+/// How long a renewal or a release waits for a lookup, unless its lease is short.
+const LONGEST_LOOKUP: Duration = Duration::from_secs(2);
 
 /// Who holds, held or asks for a lease.
 #[derive(Clone, Debug)]
@@ -43,16 +45,27 @@ pub struct Grant {
     pub expiry: Expiry,
 }
 
+impl Grant {
+    /// What lets its handle's calls in.
+    pub fn pass(&self) -> Pass {
+        let (token, key) = (self.token, self.holder.id.clone());
+        Pass { token, key }
+    }
+}
+
 /// Counted from before the request, so the guest's is never the earlier.
 #[derive(Clone, Copy, Debug)]
 pub struct Expiry {
     pub time: SystemTime,
     pub instant: Instant,
+    /// When `maxDurationSeconds` ends the sandbox, which no renewal moves.
+    pub sandbox_end: Option<SystemTime>,
 }
 
 impl Expiry {
-    fn after(ttl: Duration) -> Self {
+    fn after(ttl: Duration, connection: &dyn Connection) -> Self {
         Self {
+            sandbox_end: connection.ends_at(),
             time: SystemTime::now() + ttl,
             instant: Instant::now() + ttl,
         }
@@ -105,14 +118,37 @@ impl Leases {
         }
     }
 
+    pub async fn fingerprint_of(&self, Entry { name, identity, .. }: &Entry) -> Result<String> {
+        let access = (self.connections.context.provider).require_agent("createPool")?;
+        let connection = self.connections.connect(name).await?;
+        if *identity != connection.identity() {
+            return Err(replaced(name));
+        }
+        Ok(access.to(&*connection).fingerprint.clone())
+    }
+
     /// Asks that sandbox, and no later holder of its name. `ttl` counts from the last time that it is sent.
     async fn in_sandbox(
         &self,
-        Entry { name, identity, .. }: &Entry,
+        sandbox: &Entry,
         what: &str,
         action: record::Action,
         ttl: Duration,
     ) -> Result<(record::Answer, Expiry)> {
+        let Entry { name, identity, .. } = sandbox;
+        let is_urgent = matches!(
+            &action,
+            record::Action::Lease(request) if matches!(request.action, Action::Renew(_) | Action::Release(_))
+        );
+        let connect = async || match is_urgent {
+            true => {
+                (self
+                    .connections
+                    .connect_urgently(sandbox, (ttl / 12).min(LONGEST_LOOKUP)))
+                .await
+            }
+            false => self.connections.connect(name).await,
+        };
         let state_dir = self.connections.context.settings.run_state_dir.clone();
         let (call, what) = (
             &Call { state_dir, action },
@@ -122,23 +158,23 @@ impl Leases {
             if *identity != connection.identity() {
                 return Err(replaced(name));
             }
-            let expiry = Expiry::after(ttl);
+            let expiry = Expiry::after(ttl, &*connection);
             let answer = ask(&*connection, call.clone(), Some(Duration::ZERO)).await?;
             Ok((
                 answer.map_err(|failure| record_error(what, &failure))?,
                 expiry,
             ))
         };
-        (self.connections.retrying(name, Retry::Briefly, checked)).await
+        Connections::retrying_over(&name.as_str().into(), connect, Retry::Briefly, checked).await
     }
 
     /// Gives the new expiry. An expired lease is still its holder's until another takes it.
-    pub(super) async fn renew(&self, grant: &Grant, session_id: Option<&str>) -> Result<Expiry> {
+    pub(super) async fn renew(&self, grant: &Grant, tie: Option<Tie>) -> Result<Expiry> {
         let holder = &grant.holder;
-        match (self.ask(holder, Action::Renew(session_id.map(directory_name)))).await {
+        match (self.ask(holder, Action::Renew(tie))).await {
             Ok((Answer::Held { token, .. }, expiry)) if token == grant.token => Ok(expiry),
             Err(error) if !has_gone(&error) => Err(error),
-            Ok(_) | Err(_) => Err(lost(&holder.sandbox.name, grant.token)),
+            Ok(_) | Err(_) => Err(grant.pass().lost(&holder.sandbox.name)),
         }
     }
 
@@ -169,7 +205,10 @@ impl Leases {
         match resume.await {
             Ok(Some(grant)) => Ok(grant),
             Err(error) if !has_gone(&error) => Err(error),
-            Ok(None) | Err(_) => Err(lost(name, token)),
+            Ok(None) | Err(_) => Err(Error::LeaseLost {
+                name: name.to_owned(),
+                token,
+            }),
         }
     }
 
@@ -182,13 +221,4 @@ impl Leases {
             released => Ok(released?.0 == Answer::Released),
         }
     }
-}
-
-fn has_gone(error: &Error) -> bool {
-    error.is_gone() || matches!(error, Error::NoLongerAvailable { .. })
-}
-
-pub(super) fn lost(name: &str, token: u64) -> Error {
-    let name = name.to_owned();
-    Error::LeaseLost { name, token }
 }

@@ -28,6 +28,10 @@ const LOOKS_PER_ROUND: usize = 2;
 const REFILL_AFTER: Duration = Duration::from_millis(500);
 const TRIM_AFTER: Duration = Duration::from_secs(60);
 const LONGEST_BOOT: Duration = Duration::from_secs(240);
+/// A sandbox that has not answered for this many times `ttlMs` gives up its place.
+const WRECKED_AFTER_TTLS: u32 = 5;
+/// Between searches for what other versions have left.
+const CLEAR_UP_EVERY: Duration = Duration::from_secs(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// After this many failures in a row, the waiters hear of it.
@@ -54,6 +58,7 @@ enum Event {
     Made(usize, Result<(Entry, State)>),
     Took(usize, Tick, Entry, Result<Claim>),
     Tended(usize, Tick, Entry, Result<State>),
+    ClearedUp,
 }
 
 /// Failures in a row of one kind of work.
@@ -101,6 +106,8 @@ pub struct Keeper {
     make_trouble: Option<Trouble>,
     refill_at: Option<Instant>,
     surplus_since: Option<Instant>,
+    /// `None` while that is under way.
+    clear_up_at: Option<Instant>,
     /// How many more sandboxes that were never asked may be tried for a waiter in this round.
     /// In a busy pool most of them are taken.
     guesses: usize,
@@ -111,7 +118,7 @@ pub struct Keeper {
 impl Keeper {
     pub fn new(members: Arc<Members>, own_inbox: mpsc::UnboundedSender<Message>) -> Self {
         Self {
-            roster: Roster::new(members.spec.max_size),
+            roster: Roster::new(members.spec.max_size, members.spec.ttl * WRECKED_AFTER_TTLS),
             waiters: VecDeque::new(),
             work: FuturesUnordered::new(),
             listed: None,
@@ -120,6 +127,7 @@ impl Keeper {
             make_trouble: None,
             refill_at: Some(Instant::now()),
             surplus_since: None,
+            clear_up_at: Some(Instant::now()),
             guesses: 0,
             has_collided: false,
             members,
@@ -240,6 +248,7 @@ impl Keeper {
                         self.take_for_waiters();
                         self.tend();
                         self.trim();
+                        self.clear_up();
                     }
                     Err(error) => {
                         tracing::warn!("could not list the sandboxes of a pool");
@@ -247,6 +256,7 @@ impl Keeper {
                     }
                 }
             }
+            Event::ClearedUp => self.clear_up_at = Some(Instant::now() + CLEAR_UP_EVERY),
             Event::Made(index, made) => self.made(index, made),
             Event::Took(index, began, sandbox, claim) => {
                 if self.roster.slots[index].holds(&sandbox) {
@@ -274,20 +284,32 @@ impl Keeper {
         });
     }
 
-    /// The sandbox that answered last is the likeliest to be ready, and has a connection.
+    fn clear_up(&mut self) {
+        if self
+            .clear_up_at
+            .take_if(|at| *at <= Instant::now())
+            .is_some()
+        {
+            self.start(async move |members| {
+                let _ = (members.until_closed(members.remove_stopped_of_other_versions())).await;
+                Event::ClearedUp
+            });
+        }
+    }
+
     fn take_for_waiters(&mut self) {
         let asking = self.count(is_prompt);
         for _ in asking..self.waiters.len() {
             let began = self.roster.tick();
-            let slots = self.roster.slots.iter_mut().enumerate();
-            let free = slots.filter(|(_, slot)| {
+            let free = self.roster.slots.iter().enumerate().filter(|(_, slot)| {
                 let is_guess = slot.state == State::Unknown && self.guesses > 0;
                 (slot.state == State::Ready || is_guess) && slot.taking.is_none()
             });
-            let rank = |slot: &Slot| (slot.state == State::Ready, slot.asked, fastrand::u32(..));
-            let Some((index, slot)) = free.max_by_key(|(_, slot)| rank(slot)) else {
+            let free = free.filter_map(|(index, slot)| Some((slot.sandbox.as_ref()?, index)));
+            let Some(index) = self.members.leases.choose(free) else {
                 return;
             };
+            let slot = &mut self.roster.slots[index];
             slot.taking = Some(Instant::now());
             self.guesses -= usize::from(slot.state == State::Unknown);
             let sandbox = slot.sandbox.clone().unwrap_or_default();
@@ -412,7 +434,11 @@ impl Keeper {
         let next_to_go = next_to_go.map(|(index, _)| *index);
         let mut looks = LOOKS_PER_ROUND + self.unserved();
         idle.retain(|(index, slot)| match slot.state {
-            State::Halted | State::Abandoned(_) if !slot.was_asked_within(QUICK_ROUND) => true,
+            State::Halted | State::Spent | State::Abandoned(_)
+                if !slot.was_asked_within(QUICK_ROUND) =>
+            {
+                true
+            }
             _ if overdue_as(slot).is_some() || next_to_go == Some(*index) => true,
             State::Booting => false,
             _ => looks.checked_sub(1).map(|left| looks = left).is_some(),

@@ -7,22 +7,27 @@ use std::time::{Duration, SystemTime};
 
 use guest_protocol::lease::{Action, Stage};
 use parking_lot::Mutex;
-use serde_json::json;
-use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
+use super::identity::{has_secrets, identity_of};
 use super::{MAX_POOL_SIZE, PoolSpec, closed};
 use crate::budget::within;
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{
-    CreateSpec, Entry, MountSource, POOL_IDENTITY_BYTES, POOL_LABEL, Phase, Purpose, Source, label,
+    Address, Entry, Machine, POOL_LABEL, Pass, Phase, Purpose, is_pool_member_name, label,
     pool_member_name,
 };
 use crate::runtime::commands::{Command, Commands};
 use crate::runtime::connections::is_out_of_reach;
-use crate::runtime::leases::{Attempt, Grant, Holder, Leases};
+use crate::runtime::leases::{Attempt, Grant, Holder, Leases, no_answer};
+use crate::runtime::lifetimes::{Lifetimes, lasting};
 use crate::runtime::sandboxes::{Contest, Launcher, Lookup, Sandboxes, States};
 use crate::runtime::{Context, Runtime};
+
+/// Sandboxes that have other secrets, or are wrecked, take names beyond a pool's size.
+pub const MAX_SLOTS: usize = 4 * MAX_POOL_SIZE;
+/// How long a release waits for the guest before it goes on to destroy the sandbox.
+const EVICTION_WAIT: Duration = Duration::from_secs(3);
 
 /// What holds a slot, as far as is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +36,8 @@ pub enum State {
     Vacant,
     /// A sandbox that is not the pool's has the name.
     Foreign,
+    /// It has other secrets, and so belongs to another version of the pool.
+    OtherVersion,
     Booting,
     /// It runs, and has not been asked.
     Unknown,
@@ -39,6 +46,8 @@ pub enum State {
     /// It is being set up or cleaned.
     Starting,
     Ready,
+    /// It is ready, but has under half of its `maxDurationSeconds` left.
+    Spent,
     Leased,
     /// Its lease ended at this stage, short of ready.
     Abandoned(Stage),
@@ -77,7 +86,10 @@ pub struct Members {
     pub spec: PoolSpec,
     pub context: Arc<Context>,
     pub leases: Arc<Leases>,
+    /// What each of its sandboxes is launched as, but for the lifetime, which each tenant gets.
+    machine: Machine,
     commands: Commands,
+    lifetimes: Lifetimes,
     pub closed: CancellationToken,
     /// The slots that this process is filling.
     pub making: Mutex<BTreeSet<usize>>,
@@ -86,41 +98,20 @@ pub struct Members {
     sandboxes: Arc<Sandboxes>,
 }
 
-/// What a tenant relies on. Sizes and `env` are left out, so that changing them strands nothing.
-fn identity_of(create: &CreateSpec, reuses: bool) -> String {
-    let machine = &create.machine;
-    let source = match &create.source {
-        Source::Image(image) => ["image", image],
-        Source::Snapshot(snapshot) => ["snapshot", snapshot],
-    };
-    let mounts = BTreeSet::from_iter(machine.mounts().iter().map(|mount| {
-        let source = match &mount.source {
-            MountSource::Host(folder) => folder.to_string_lossy(),
-            MountSource::Volume(name) => name.into(),
-        };
-        (&mount.guest_path, source, mount.is_read_only)
-    }));
-    let labels = BTreeSet::from_iter(&create.labels);
-    let facts = json!([
-        labels,
-        source,
-        machine.egress.digest(),
-        machine.user,
-        mounts,
-        reuses
-    ]);
-    hex::encode(&Sha256::digest(facts.to_string())[..POOL_IDENTITY_BYTES])
-}
-
 impl Members {
     pub fn new(runtime: &Runtime, mut spec: PoolSpec) -> Result<Self> {
         let create = runtime.launcher.spec_for(spec.launch.clone())?;
-        let identity = identity_of(&create, spec.reuses);
-        spec.launch.purpose = Purpose::Pool(identity.clone());
+        let identity = identity_of(&create, &spec);
+        spec.launch.purpose = Purpose::Pool {
+            identity: identity.clone(),
+            version: spec.version.clone(),
+        };
         Ok(Self {
             context: runtime.context.clone(),
             leases: runtime.leases.clone(),
-            commands: Commands(runtime.commands.0.clone()),
+            machine: create.machine,
+            commands: runtime.commands.clone(),
+            lifetimes: runtime.lifetimes.clone(),
             closed: runtime.context.closed.child_token(),
             making: Mutex::default(),
             launcher: runtime.launcher.clone(),
@@ -151,7 +142,7 @@ impl Members {
     /// `None` for one that somebody has renamed, and so taken out of the pool.
     pub fn slot_of(&self, Entry { name, .. }: &Entry) -> Option<usize> {
         let slot = name.rsplit('-').next()?.parse().ok()?;
-        (slot < MAX_POOL_SIZE && *name == self.name_of(slot)).then_some(slot)
+        (slot < MAX_SLOTS && *name == self.name_of(slot)).then_some(slot)
     }
 
     pub async fn list(&self) -> Result<Vec<(usize, Entry)>> {
@@ -165,17 +156,77 @@ impl Members {
         })))
     }
 
-    async fn claim(&self, sandbox: &Entry, request: Action) -> Result<Claim> {
-        if State::listed_as(sandbox) != State::Unknown {
-            return Ok(Err(State::listed_as(sandbox)));
+    /// Removes the sandboxes of other versions that have stopped, as idle ones do by themselves. No pool
+    /// lends one that has stopped, and the version that made it may be gone for good.
+    pub async fn remove_stopped_of_other_versions(&self) -> Result<()> {
+        let lookup = Lookup {
+            states: States::Only(vec!["STOPPED"]),
+            ..Lookup::new(self.spec.labels.clone())
+        };
+        let has_halted = |sandbox: &Entry| State::listed_as(sandbox) == State::Halted;
+        for listed in self.sandboxes.find(&lookup).await? {
+            let is_others = is_pool_member_name(&listed.name) && self.slot_of(&listed).is_none();
+            if is_others
+                && has_halted(&listed)
+                && let Some(sandbox) = self.context.provider.get(&listed.name).await?
+                && has_halted(sandbox.entry())
+            {
+                let labels = sandbox.labels().await?;
+                let has_ours = self.spec.labels.iter().all(|ours| labels.contains(ours));
+                if has_ours && label(&labels, POOL_LABEL).is_some() {
+                    self.destroy_or_report(sandbox.entry()).await;
+                }
+            }
         }
+        Ok(())
+    }
+
+    /// What keeps this pool from asking the guest at all.
+    async fn obstacle(&self, sandbox: &Entry) -> Result<Option<State>> {
+        let (listed, egress) = (State::listed_as(sandbox), &self.machine.egress);
+        if listed != State::Unknown || egress.secrets().is_empty() {
+            return Ok((listed != State::Unknown).then_some(listed));
+        }
+        let now = self.context.provider.get(&sandbox.name).await?;
+        Ok(
+            match now.filter(|now| now.entry().identity == sandbox.identity) {
+                None => Some(State::Leaving),
+                Some(now) => {
+                    (!has_secrets(&now.labels().await?, egress)).then_some(State::OtherVersion)
+                }
+            },
+        )
+    }
+
+    async fn claim(&self, sandbox: &Entry, request: Action) -> Result<Claim> {
+        match self.obstacle(sandbox).await? {
+            Some(state) => Ok(Err(state)),
+            None => self.ask_guest(sandbox, request).await,
+        }
+    }
+
+    async fn ask_guest(&self, sandbox: &Entry, request: Action) -> Result<Claim> {
         let holder = Holder::new(sandbox.clone(), self.spec.ttl);
         match self.leases.attempt(holder, request).await {
             Ok(Attempt::Granted(grant)) => Ok(Ok(*grant)),
-            Ok(Attempt::Refused { stage, is_held }) => Ok(Err(State::refused_at(stage, is_held))),
+            Ok(Attempt::Refused {
+                stage,
+                is_held,
+                sandbox_end,
+            }) => Ok(Err(match State::refused_at(stage, is_held) {
+                State::Ready if self.is_spent(sandbox_end) => State::Spent,
+                state => state,
+            })),
             Err(error) if is_out_of_reach(&error) => Ok(Err(State::Leaving)),
             Err(error) => Err(error),
         }
+    }
+
+    fn is_spent(&self, sandbox_end: Option<SystemTime>) -> bool {
+        let limit = sandbox_end.zip(self.machine.max_duration_seconds);
+        limit.is_some_and(|(end, seconds)| {
+            end < SystemTime::now() + Duration::from_secs(seconds.into()) / 2
+        })
     }
 
     pub async fn look(&self, sandbox: &Entry) -> Result<State> {
@@ -186,7 +237,28 @@ impl Members {
     }
 
     pub async fn take(&self, sandbox: &Entry) -> Result<Claim> {
-        (self.claim(sandbox, Action::claim(&[Stage::Ready], Stage::Used))).await
+        let request = Action::claim(&[Stage::Ready], Stage::Used);
+        let grant = match self.claim(sandbox, request).await? {
+            Ok(grant) => grant,
+            refused => return Ok(refused),
+        };
+        if self.is_spent(grant.expiry.sandbox_end) {
+            self.leases
+                .release(&grant.holder, Some(Stage::Dead))
+                .await?;
+            return Ok(Err(State::Abandoned(Stage::Dead)));
+        }
+        if let Some(time) = self.machine.lifetime {
+            let address = Address {
+                name: sandbox.name.clone(),
+                pass: Some(grant.pass()),
+            };
+            if let Err(error) = self.lifetimes.change(&address, lasting(time)).await {
+                self.offer(&grant.holder).await;
+                return Err(error);
+            }
+        }
+        Ok(Ok(grant))
     }
 
     /// Gives what holds the slot now. That is another process's sandbox, if it was quicker.
@@ -240,10 +312,20 @@ impl Members {
             to: Stage::New,
             least_token: age.as_millis().try_into().unwrap_or(1),
         };
-        let grant = self.claim(sandbox, request).await?.map_err(|_| taken())?;
+        let grant = (self.ask_guest(sandbox, request).await?).map_err(|_| taken())?;
         let work = async {
             match &self.spec.setup {
-                Some(setup) => setup(sandbox.clone()).await?,
+                Some(setup) => {
+                    let key = self.leases.fingerprint_of(sandbox).await?;
+                    setup(
+                        sandbox.clone(),
+                        Pass {
+                            key,
+                            ..grant.pass()
+                        },
+                    )
+                    .await?;
+                }
                 None => self.load_shell(sandbox).await,
             }
             if self.spec.reuses {
@@ -251,7 +333,14 @@ impl Members {
             }
             Ok(())
         };
-        self.holding(&grant, work).await.map(|()| grant)
+        let outcome = self.holding(&grant, work).await;
+        // Its replacement would fare no better, so the waiters must hear of it.
+        if self.is_spent(grant.expiry.sandbox_end) {
+            return Err(SdkClass::INVALID_CONFIG.error(
+                "The boot and the set-up of a pool's sandbox took over half of its `maxDurationSeconds`, so it cannot be lent. Give it more time",
+            ));
+        }
+        outcome.map(|()| grant)
     }
 
     /// A guest's first command reads the shell from the disk, which no tenant should wait for. The
@@ -263,7 +352,8 @@ impl Members {
         };
         within(
             self.patience(),
-            self.commands.run_script(&sandbox.name, command),
+            self.commands
+                .run_script(&sandbox.name.as_str().into(), command),
         )
         .await;
     }
@@ -285,32 +375,45 @@ impl Members {
         }
     }
 
-    /// For a tenant's release.
+    /// For a tenant's release. It fails only if the lease may still hold.
     pub async fn take_back(&self, holder: &Holder) -> Result<State> {
+        let sandbox = &holder.sandbox;
+        let release = |to, limit| within(limit, self.leases.release(holder, to));
         if self.spec.reuses {
             // If it does not answer, the lease expires and the pool sees to it.
-            let Some(released) = within(self.patience(), self.leases.release(holder, None)).await
-            else {
+            let Some(released) = release(None, self.patience()).await else {
                 return Ok(State::Silent);
             };
-            released?;
-            return Ok(self
-                .recycle(&holder.sandbox)
-                .await
-                .unwrap_or(State::Unknown));
+            let was_holder = released?;
+            let recycled = self.recycle(sandbox, was_holder).await;
+            return Ok(recycled.unwrap_or(State::Unknown));
         }
+        // This ends the tenant's calls at once, and leaves the rest to any pool if the backend fails.
+        let has_ended = matches!(release(Some(Stage::Dead), EVICTION_WAIT).await, Some(Ok(_)));
         // It has had its one tenant, so this is safe even if the lease has expired.
-        let destroyed = self.destroy(&holder.sandbox).await;
-        if destroyed.is_err() {
-            let _ = self.leases.release(holder, Some(Stage::Dead)).await;
+        match self.destroy(sandbox).await {
+            Err(_) if has_ended => Ok(State::Abandoned(Stage::Dead)),
+            Err(error) => match release(Some(Stage::Dead), self.patience()).await {
+                Some(Ok(_)) => Ok(State::Abandoned(Stage::Dead)),
+                _ => Err(error),
+            },
+            destroyed => destroyed,
         }
-        destroyed
     }
 
-    async fn recycle(&self, sandbox: &Entry) -> Result<State> {
+    /// Cleans a sandbox that has had a tenant, or else destroys it. `is_ours` says that the tenant was.
+    async fn recycle(&self, sandbox: &Entry, is_ours: bool) -> Result<State> {
         let request = Action::claim(&[Stage::Used], Stage::New);
         let grant = match self.claim(sandbox, request).await? {
             Ok(grant) => grant,
+            // Its tenant has removed or damaged the record.
+            Err(State::Blank | State::Abandoned(Stage::Dead)) => {
+                return self.retire(sandbox, &[Stage::Blank, Stage::Dead]).await;
+            }
+            // Its tenant has changed its secrets.
+            Err(State::OtherVersion) if is_ours => {
+                return self.retire(sandbox, &[Stage::Used]).await;
+            }
             Err(state) => return Ok(state),
         };
         Ok(
@@ -331,10 +434,11 @@ impl Members {
         let is_overdue = overdue_as == Some(state);
         let from: &[Stage] = match state {
             State::Abandoned(Stage::Used) if self.spec.reuses => {
-                return self.recycle(sandbox).await;
+                return self.recycle(sandbox, false).await;
             }
             State::Abandoned(Stage::Used) => &[Stage::Used],
             State::Abandoned(_) => &[Stage::New, Stage::Dead],
+            State::Spent => &[Stage::Ready],
             State::Blank if is_overdue => &[Stage::Blank],
             State::Booting if is_overdue => return Ok(self.destroy_or_report(sandbox).await),
             State::Halted => return Ok(self.destroy_or_report(sandbox).await),
@@ -345,11 +449,17 @@ impl Members {
 
     /// Destroys it if its lease is free at one of these stages.
     pub async fn retire(&self, sandbox: &Entry, from: &'static [Stage]) -> Result<State> {
-        let condemning = self.claim(sandbox, Action::claim(from, Stage::Dead));
-        Ok(match self.until_closed(condemning).await? {
-            Ok(_) => self.destroy_or_report(sandbox).await,
-            Err(state) => state,
-        })
+        let condemning = self.ask_guest(sandbox, Action::claim(from, Stage::Dead));
+        let grant = match self.until_closed(condemning).await? {
+            Ok(grant) => grant,
+            Err(state) => return Ok(state),
+        };
+        let state = self.destroy_or_report(sandbox).await;
+        if state != State::Vacant {
+            // The next attempt then need not wait for this lease to expire.
+            let _ = within(EVICTION_WAIT, self.leases.release(&grant.holder, None)).await;
+        }
+        Ok(state)
     }
 
     pub async fn remove_if_idle(&self, sandbox: &Entry) -> Result<State> {
@@ -357,11 +467,7 @@ impl Members {
             self.patience(),
             self.claim(sandbox, Action::claim(&Stage::ALL, Stage::Dead)),
         );
-        let silent = || {
-            SdkClass::RUNTIME.error(format!(
-            "runtime error: sandbox \"{}\" did not say whether it has a tenant, and so was left", sandbox.name))
-        };
-        match condemning.await.ok_or_else(silent)?? {
+        match condemning.await.ok_or_else(|| no_answer(&sandbox.name))?? {
             Ok(_) | Err(State::Halted | State::Leaving) => self.destroy(sandbox).await,
             Err(state) => Ok(state),
         }

@@ -1,6 +1,7 @@
 //! Pools. Any number of processes keep one together, with nothing in common but the backend:
 //! a label says what belongs to it, names cap its size, and each guest's lease says what is ready.
 
+mod identity;
 mod keeper;
 mod members;
 mod roster;
@@ -21,21 +22,25 @@ use super::sandboxes::Launch;
 use crate::budget::{Budget, within};
 use crate::data::ToJs;
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::Entry;
+use crate::provider::{Entry, Pairs, Pass};
 
 pub const MAX_POOL_SIZE: usize = 1000;
 /// For a call that concerns every sandbox.
 const AT_ONCE: usize = 32;
 
-/// The pool drops the future if the sandbox is no longer wanted.
-pub type Setup = Arc<dyn Fn(Entry) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+/// The pass is good for that one sandbox, whoever leases it. The pool drops the future if the sandbox is no longer wanted.
+pub type Setup = Arc<dyn Fn(Entry, Pass) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
 pub struct PoolSpec {
     /// Its labels include the pool's.
     pub launch: Launch,
+    /// Those that its other versions have too.
+    pub labels: Pairs,
+    pub version: Option<String>,
     pub size: usize,
     pub max_size: usize,
     pub ttl: Duration,
+    pub keep: Duration,
     pub reuses: bool,
     pub setup: Option<Setup>,
 }
@@ -96,7 +101,7 @@ impl Pool {
                 })?,
             };
             let grant = served.map_err(|_| members.why_closed())??.accept();
-            let leases = members.leases.clone();
+            let (leases, keep) = (members.leases.clone(), members.spec.keep);
             let take_back = move |grant: Grant| {
                 let (members, keeper) = (members.clone(), keeper.clone());
                 async move {
@@ -107,7 +112,9 @@ impl Pool {
                 }
                 .boxed()
             };
-            Ok(leases.hold(grant, true, Some(Box::new(take_back))))
+            let mut held = leases.hold(grant, true, Some(Box::new(take_back)));
+            held.keep = keep;
+            Ok(held)
         }
     }
 

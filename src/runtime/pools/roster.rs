@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::members::State;
+use super::members::{MAX_SLOTS, State};
 use crate::provider::Entry;
 
 /// Orders news, which a clock may not.
@@ -14,6 +14,8 @@ pub type Tick = u64;
 pub struct Roster {
     pub slots: Vec<Slot>,
     max_size: usize,
+    /// A sandbox that has not answered for this long counts as wrecked.
+    wrecked_after: Duration,
     now: Tick,
 }
 
@@ -79,11 +81,12 @@ impl Slot {
 }
 
 impl Roster {
-    pub fn new(max_size: usize) -> Self {
+    pub fn new(max_size: usize, wrecked_after: Duration) -> Self {
         let slots = vec![Slot::vacant(); max_size];
         Self {
             slots,
             max_size,
+            wrecked_after,
             now: 0,
         }
     }
@@ -135,13 +138,24 @@ impl Roster {
         }
     }
 
+    /// How many sandboxes have one of the pool's names, and do not count towards its size. A wreck may
+    /// still have a tenant, and so is not destroyed. Only so many are replaced, in case all are.
+    fn set_aside(&self) -> usize {
+        let count = |test: &dyn Fn(&&Slot) -> bool| self.slots.iter().filter(test).count();
+        let wrecks =
+            count(&|slot| slot.state == State::Silent && slot.since.elapsed() > self.wrecked_after);
+        count(&|slot| slot.state == State::OtherVersion) + wrecks.min(self.max_size)
+    }
+
     /// The slots that could take a sandbox: first those that this process has just emptied, and
     /// last those that a stranger had. Otherwise the lowest come first, unless `at_random`.
-    pub fn vacancies(&self, making: &BTreeSet<usize>, at_random: bool) -> Vec<usize> {
+    pub fn vacancies(&mut self, making: &BTreeSet<usize>, at_random: bool) -> Vec<usize> {
+        let names = (self.max_size + self.set_aside()).min(MAX_SLOTS);
+        (self.slots).resize(self.slots.len().max(names), Slot::vacant());
         let is_taken =
             |index: &usize| self.slots[*index].sandbox.is_some() || making.contains(index);
-        let room = (self.max_size).saturating_sub((0..self.slots.len()).filter(is_taken).count());
-        let mut free = Vec::from_iter((0..self.max_size).filter(|index| !is_taken(index)));
+        let room = names.saturating_sub((0..self.slots.len()).filter(is_taken).count());
+        let mut free = Vec::from_iter((0..names).filter(|index| !is_taken(index)));
         if at_random {
             fastrand::shuffle(&mut free);
         }

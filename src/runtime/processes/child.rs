@@ -173,7 +173,9 @@ impl Child {
         let sweep = |connection: Arc<dyn Connection>| async move {
             connection.helper().await?.sweep(self.tag, grace).await
         };
-        let swept = (self.connections).retrying(&self.sandbox, Retry::Briefly, sweep);
+        // The tag is this process's alone, so this needs no lease.
+        let sandbox = self.sandbox.as_str().into();
+        let swept = (self.connections).retrying(&sandbox, Retry::Briefly, sweep);
         match swept.await {
             Err(error) if !is_out_of_reach(&error) => return Err(error),
             _ => signals.grace = None,

@@ -15,7 +15,7 @@ use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::guest::errno;
 use crate::provider::helper::{Output, Process, ProcessInput, Program, Screen};
-use crate::provider::{Pairs, new_tag};
+use crate::provider::{Address, Pairs, new_tag};
 use crate::runtime::task::Task;
 
 const MAX_ARGUMENTS_BYTES: usize = 1 << 20;
@@ -48,7 +48,7 @@ pub struct Processes(pub(super) Arc<Connections>);
 
 impl Processes {
     /// Ends once the program is running. The request is sent once.
-    pub async fn spawn(&self, name: &str, mut spawn: Spawn) -> Result<Spawned> {
+    pub async fn spawn(&self, sandbox: &Address, mut spawn: Spawn) -> Result<Spawned> {
         self.0.context.provider.require_agent("spawn")?;
         check_arguments(&spawn)?;
         let deadline = spawn.timeout.map(|time| Instant::now() + time.duration());
@@ -70,7 +70,7 @@ impl Processes {
             reports_start: true,
             refusal,
         };
-        let helper = self.0.connect(name).await?.helper().await?;
+        let (name, helper) = (&sandbox.name, self.0.reach(sandbox).await?.helper().await?);
         let Process {
             mut events,
             stdin,

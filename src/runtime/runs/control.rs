@@ -92,7 +92,7 @@ impl Runs {
     /// Succeeds if there is no record. It is sent once, since a repeat could meet a new run.
     pub async fn remove(&self, run: &RunRef) -> Result<()> {
         check_session_id(&run.session_id)?;
-        let connection = self.connections.connect(&run.sandbox).await?;
+        let connection = self.connections.reach(&run.sandbox).await?;
         let Some(kept) = self.context.supervisor(connection).remove(run).await? else {
             return Ok(());
         };

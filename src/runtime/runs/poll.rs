@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use guest_protocol::run::{Ending, Listed, Loss, Status};
+use guest_protocol::run::{Ending, Listed, Log, LogFile, Loss, Status};
 
 use super::{RunRef, Runs, check_session_id};
 use crate::error::{Result, SdkClass};
 use crate::guest::session;
-use crate::provider::LogTail;
+use crate::guest::tail::TAIL_BYTES;
+use crate::provider::{Address, AnySupervisor, LogTail};
 use crate::runtime::connections::Retry;
+use crate::text::lossy;
 
 pub struct ListedRun {
     /// `None` for a hashed id that was not recorded.
@@ -34,6 +36,24 @@ impl Runs {
         (self.ask(run, Retry::Briefly, async |guest| guest.log_tail(run).await)).await
     }
 
+    /// The end of its log, and after that of a separate stderr, which is where a crash is told.
+    pub async fn both_logs(&self, run: &RunRef) -> Result<String> {
+        let end_of_stderr = async |guest: AnySupervisor| {
+            let LogFile::Bytes(size) = guest.observe(run, Some(Log::Err)).await?.log else {
+                return Ok(Vec::new());
+            };
+            let bytes = size.min(TAIL_BYTES as u64);
+            Ok(guest
+                .read(run, Log::Err, size - bytes, bytes)
+                .await?
+                .1
+                .into())
+        };
+        let (stdout, stderr) =
+            tokio::try_join!(self.log(run), self.ask(run, Retry::Briefly, end_of_stderr))?;
+        Ok(stdout.text + &lossy(stderr))
+    }
+
     pub async fn result(&self, run: &RunRef) -> Result<(i64, LogTail)> {
         (self.ask(run, Retry::Briefly, async |guest| guest.result(run).await)).await
     }
@@ -43,8 +63,8 @@ impl Runs {
         command.await?.ok_or_else(|| run.lost(Loss::Missing))
     }
 
-    pub async fn list(&self, name: &str) -> Result<Vec<ListedRun>> {
-        self.listing(name, None).await
+    pub async fn list(&self, sandbox: &Address) -> Result<Vec<ListedRun>> {
+        self.listing(sandbox, None).await
     }
 
     /// What a listing says of one run.
@@ -60,9 +80,10 @@ impl Runs {
         })
     }
 
-    async fn listing(&self, name: &str, session_id: Option<&str>) -> Result<Vec<ListedRun>> {
+    async fn listing(&self, sandbox: &Address, session_id: Option<&str>) -> Result<Vec<ListedRun>> {
         let list = async |connection| self.context.supervisor(connection).list(session_id).await;
-        let runs = (self.connections.retrying(name, Retry::Briefly, list)).await?;
+        let runs = (self.connections.retrying(sandbox, Retry::Briefly, list)).await?;
+        let name = &sandbox.name;
         let failed = |why: String| {
             SdkClass::HELPER_FAILED.error(format!(
                 "The runs of sandbox \"{name}\" could not be listed: {why}"

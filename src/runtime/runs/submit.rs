@@ -12,7 +12,7 @@ use crate::budget::Budget;
 use crate::data::{IfTrue, ToJs};
 use crate::error::{Error, Result};
 use crate::guest::session::{MAX_ID_BYTES, is_hashed};
-use crate::provider::{Pairs, new_tag};
+use crate::provider::{Address, Pairs, new_tag};
 use crate::runtime::commands::check_command_size;
 
 #[derive(Default)]
@@ -44,14 +44,14 @@ impl Runs {
     /// The admission is sent once. If its answer is lost, the caller finds out by submitting again.
     pub async fn submit(
         self: &Arc<Self>,
-        name: &str,
+        sandbox: &Address,
         mut submission: Submission,
     ) -> Result<Submitted> {
         let session_id = (submission.session_id.take())
-            .unwrap_or_else(|| format!("run-{name}-{}", Uuid::new_v4()));
+            .unwrap_or_else(|| format!("run-{}-{}", sandbox.name, Uuid::new_v4()));
         self.check_submission(&session_id, &submission)?;
         let mut run = RunRef {
-            sandbox: name.to_owned(),
+            sandbox: sandbox.clone(),
             session_id: session_id.clone(),
             command_id: String::new(),
         };
@@ -72,7 +72,7 @@ impl Runs {
             is_interactive: submission.interactive,
             separates_stderr: submission.separate_stderr,
         };
-        let connection = self.connections.connect(name).await?;
+        let connection = self.connections.reach(sandbox).await?;
         let admitted = self
             .context
             .supervisor(connection)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use guest_protocol::record::Lifetime;
 use tokio::sync::oneshot;
 
 use super::{Launch, Launched, Launcher};
@@ -16,6 +17,7 @@ use crate::provider::{
     Sandbox, label,
 };
 use crate::runtime::connections::is_out_of_reach;
+use crate::runtime::lifetimes::{Lifetimes, lasting};
 
 /// A local create takes its name before a lookup shows it.
 const UNSEEN_FOR: Duration = Duration::from_secs(10);
@@ -107,6 +109,7 @@ impl Launcher {
                 Phase::Running => {
                     if self.is_up(&entry).await? {
                         sandboxes.observe(name, &entry, owned);
+                        self.prolong(spec).await?;
                         let (name, workdir) = (name.clone(), spec.machine.workdir.clone());
                         let identity = entry.identity;
                         return Ok((
@@ -137,6 +140,15 @@ impl Launcher {
         }
     }
 
+    /// The caller counts on its lifetime, and another may count on a longer one.
+    async fn prolong(&self, spec: &CreateSpec) -> Result<()> {
+        if let Some(Lifetime::Exactly(ms)) = spec.machine.lifetime.map(lasting) {
+            let lifetimes = Lifetimes(self.sandboxes.connections.clone());
+            (lifetimes.change(&spec.name.as_str().into(), Lifetime::AtLeast(ms))).await?;
+        }
+        Ok(())
+    }
+
     /// A status may be stale, and a connection is what the caller needs next.
     async fn is_up(&self, entry: &Entry) -> Result<bool> {
         self.sandboxes.observe(&entry.name, entry, false);
@@ -150,10 +162,9 @@ impl Launcher {
     /// In a task of its own, since a start that is dropped leaves its sandbox between states.
     async fn start_unowned(&self, sandbox: Box<dyn Sandbox>) -> Result<()> {
         let (sender, started) = oneshot::channel();
-        let connections = self.sandboxes.connections.clone();
+        let sandboxes = self.sandboxes.clone();
         let start = async move {
-            let booted = |connection| connections.booted(&sandbox.entry().name, connection);
-            let _ = sender.send(sandbox.start().await.map(booted));
+            let _ = sender.send(sandboxes.boot(&sandbox.entry().name, &*sandbox).await);
         };
         (self.sandboxes.context.spawn)(start.boxed());
         started.await.unwrap_or(Err(Error::Aborted))

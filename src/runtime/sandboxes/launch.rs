@@ -11,9 +11,10 @@ use super::reclaim::{Creates, OnReclaimFailure, UnderWay};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::provider::{
-    CreateFailure, CreateSpec, Creating, Identity, LaunchStage, Leftover, Machine,
-    OnLaunchProgress, Pairs, Purpose, Source,
+    CreateFailure, CreateSpec, Created, Creating, Identity, LaunchStage, Leftover, Machine,
+    OnLaunchProgress, Pairs, Purpose, Source, label,
 };
+use crate::runtime::lifetimes::{change_over, lasting};
 
 pub const MAX_NAME_BYTES: usize = 128;
 
@@ -100,7 +101,7 @@ impl Launcher {
             .provider
             .prepare_create(spec.clone())
             .await?;
-        let creating = self.with_mount_parents(creating, &spec);
+        let creating = self.with_finishing(creating, &spec);
         spec.report(LaunchStage::Booting);
         let identity = self
             .creates
@@ -116,16 +117,16 @@ impl Launcher {
         Ok(identity)
     }
 
-    /// This is part of the create, so that a sandbox whose folders cannot be given is reclaimed.
-    fn with_mount_parents(&self, creating: Creating, spec: &CreateSpec) -> Creating {
-        if folders_above(spec.machine.mounts()).is_empty() {
+    /// This is part of the create, so that a sandbox which cannot be finished is reclaimed.
+    fn with_finishing(&self, creating: Creating, spec: &CreateSpec) -> Creating {
+        if folders_above(spec.machine.mounts()).is_empty() && spec.machine.lifetime.is_none() {
             return creating;
         }
         let (sandboxes, spec) = (self.sandboxes.clone(), spec.clone());
         Box::pin(async move {
             let mut created = creating.await?;
-            let given = sandboxes.give_mount_parents(&spec, &mut created).await;
-            given.map(|()| created).map_err(|error| CreateFailure {
+            let finished = sandboxes.finish(&spec, &mut created).await;
+            finished.map(|()| created).map_err(|error| CreateFailure {
                 error,
                 leftover: Leftover::Labelled {
                     may_land_for: Duration::ZERO,
@@ -148,8 +149,19 @@ impl Launcher {
         if let Some(Source::Snapshot(_)) = launch.source {
             defaults.disk_mib = None;
         }
-        let machine = launch.machine.or(&defaults);
+        let mut machine = launch.machine.or(&defaults);
         machine.egress.check()?;
+        // A pool gives it to each tenant instead.
+        (machine.lifetime).take_if(|_| matches!(launch.purpose, Purpose::Pool { .. }));
+        if machine.lifetime.is_some() {
+            self.sandboxes
+                .context
+                .provider
+                .require_agent("lifetimeMs")?;
+        }
+        let mut env = settings.env.clone();
+        env.retain(|(name, _)| label(&launch.env, name).is_none());
+        env.extend(launch.env);
 
         let mut labels = launch.labels;
         if let Some(label) = launch.label.filter(|label| !label.is_empty()) {
@@ -163,12 +175,35 @@ impl Launcher {
             create_id: Uuid::new_v4().to_string(),
             source: launch.source.unwrap_or(source),
             machine,
-            env: launch.env,
+            env,
             labels,
             detached: launch.detached,
             replace: settings.replace_existing && launch.purpose == Purpose::Caller,
             purpose: launch.purpose,
             on_progress: launch.on_progress,
         })
+    }
+}
+
+impl Sandboxes {
+    /// Does in the guest what a backend has no option for.
+    async fn finish(&self, spec: &CreateSpec, created: &mut Created) -> Result<()> {
+        let connection = match &created.connection {
+            Some(connection) => connection.clone(),
+            None => {
+                let sandbox = self.context.provider.get(&spec.name).await?;
+                let sandbox = sandbox.filter(|found| found.entry().identity == created.identity);
+                let name = spec.name.clone();
+                let sandbox = sandbox.ok_or(Error::NoLongerAvailable { name })?;
+                let timeout = self.context.settings.connect_timeout;
+                let connection = sandbox.connect(timeout, created.exec_defaults.clone());
+                created.connection.insert(connection.await?).clone()
+            }
+        };
+        if let Some(time) = spec.machine.lifetime {
+            change_over(&*connection, lasting(time)).await?;
+        }
+        self.give_mount_parents(spec.machine.mounts(), &*connection)
+            .await
     }
 }

@@ -1,9 +1,12 @@
 //! Start, stop and destroy, which touch only the sandboxes that this runtime owns.
 
+use std::time::Duration;
+
 use super::Sandboxes;
 use crate::error::{Error, Result};
-use crate::provider::{Identity, Sandbox};
+use crate::provider::{Identity, LIFETIME_LABEL, Sandbox, label};
 use crate::runtime::files::directories::forget_copies;
+use crate::runtime::lifetimes::{Lifetimes, lasting};
 use crate::runtime::ownership::{Claim, Located, identities, locate};
 
 impl Sandboxes {
@@ -12,8 +15,19 @@ impl Sandboxes {
         let Some(sandbox) = self.require_owned(name).await? else {
             return Ok(false);
         };
+        self.boot(name, &*sandbox).await.map(|()| true)
+    }
+
+    /// Each boot has the lifetime that the launch gave, as it has its `maxDurationSeconds`.
+    pub(super) async fn boot(&self, name: &str, sandbox: &dyn Sandbox) -> Result<()> {
         self.connections.booted(name, sandbox.start().await?);
-        Ok(true)
+        let labels = sandbox.labels().await.unwrap_or_default();
+        let Some(ms) = label(&labels, LIFETIME_LABEL).and_then(|ms| ms.parse().ok()) else {
+            return Ok(());
+        };
+        let lifetime = lasting(Duration::from_millis(ms));
+        let lifetimes = Lifetimes(self.connections.clone());
+        lifetimes.change(&name.into(), lifetime).await.map(drop)
     }
 
     pub async fn stop(&self, name: &str) -> Result<()> {
@@ -59,7 +73,7 @@ impl Sandboxes {
     }
 
     /// `None` if the name is not owned; an error if it is, but our sandbox has gone.
-    pub(super) async fn require_owned(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>> {
+    pub async fn require_owned(&self, name: &str) -> Result<Option<Box<dyn Sandbox>>> {
         let owned = identities(&self.claims(name));
         if owned.is_empty() {
             return Ok(None);

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::Sandboxes;
 use super::drain::drain;
 use crate::budget::Budget;
+use crate::egress::Secret;
 use crate::error::{Error, Result};
 use crate::provider::{Entry, Metrics, OWN_LABELS, POLICY_LABEL, Pairs, Sandbox, label};
 
@@ -124,15 +125,27 @@ impl Sandboxes {
         self.meant_by(name).await?.metrics().await
     }
 
-    async fn meant_by(&self, name: &str) -> Result<Box<dyn Sandbox>> {
+    pub async fn update_secrets(&self, name: &str, secrets: Vec<Secret>) -> Result<()> {
+        self.context.provider.local("updateSecrets")?;
+        self.meant_by(name).await?.update_secrets(secrets).await
+    }
+
+    pub async fn meant_by(&self, name: &str) -> Result<Box<dyn Sandbox>> {
         self.ownership.meant_by(&*self.context.provider, name).await
     }
 
     pub async fn entry_meant_by(&self, name: &str) -> Result<Entry> {
-        let entry = self.meant_by(name).await?.entry().clone();
+        Ok(self.seen(name, self.meant_by(name).await?.entry()))
+    }
+
+    /// The entry under the name by which calls reach it, which differs once it has been renamed.
+    pub fn seen(&self, name: &str, entry: &Entry) -> Entry {
         self.connections.observe(name, &entry.identity);
         let name = name.to_owned();
-        Ok(Entry { name, ..entry })
+        Entry {
+            name,
+            ..entry.clone()
+        }
     }
 
     pub(super) fn observe(&self, name: &str, entry: &Entry, should_claim: bool) {

@@ -2,10 +2,8 @@
 //! user out of their own `~/.cache`.
 
 use super::Sandboxes;
-use crate::error::{Error, Result};
-use crate::provider::{
-    CreateSpec, Created, FileSystem, Mount, NodeKind, is_within, join, parent_of,
-};
+use crate::error::Result;
+use crate::provider::{Connection, FileSystem, Mount, NodeKind, is_within, join, parent_of};
 
 const ROOT_HOME: &str = "/root";
 
@@ -29,25 +27,15 @@ impl Sandboxes {
     /// Gives the user each folder that was made for a mount in their home, or in another folder of theirs.
     pub(super) async fn give_mount_parents(
         &self,
-        spec: &CreateSpec,
-        created: &mut Created,
+        mounts: &[Mount],
+        connection: &dyn Connection,
     ) -> Result<()> {
-        let (context, mounts) = (&self.context, spec.machine.mounts());
+        let (context, folders) = (&self.context, folders_above(mounts));
+        if folders.is_empty() {
+            return Ok(());
+        }
         let access = context.provider.require_agent("mounts")?;
-        let connection = match &created.connection {
-            Some(connection) => connection.clone(),
-            None => {
-                let sandbox = context.provider.get(&spec.name).await?;
-                let sandbox = sandbox.filter(|found| found.entry().identity == created.identity);
-                let name = spec.name.clone();
-                let sandbox = sandbox.ok_or(Error::NoLongerAvailable { name })?;
-                let (timeout, defaults) =
-                    (context.settings.connect_timeout, &created.exec_defaults);
-                let connection = sandbox.connect(timeout, defaults.clone()).await?;
-                created.connection.insert(connection).clone()
-            }
-        };
-        let user = access.command_user(&*connection).await?;
+        let user = access.command_user(connection).await?;
         if user.uid == 0 {
             return Ok(());
         }
@@ -56,7 +44,7 @@ impl Sandboxes {
         let home = home.map(|home| home.trim_end_matches('/'));
         let home = home.filter(|home| *home != ROOT_HOME);
 
-        let (files, folders) = (connection.files(), folders_above(mounts));
+        let files = connection.files();
         let leads_to_mount =
             |path: &str| mounts.iter().any(|mount| is_within(path_of(mount), path));
         let mut users_folders = Vec::new();

@@ -34,6 +34,10 @@ async fn sixty_callers_on_forty_sandboxes_ask_each_about_once() {
 #[tokio::test(start_paused = true)]
 async fn a_hung_sandbox_costs_one_short_wait_and_keeps_no_lease() {
     let (rig, began) = (fleet(2), Instant::now());
+    // The sandbox that was last seen free is asked first.
+    let leases = &rig.runtime.leases;
+    let first = leases.acquire_named("s0", seconds(60)).await.unwrap();
+    leases.release(&first.unwrap().holder, None).await.unwrap();
     rig.backend.state().vms[0].hung_until = Some(began + seconds(4));
     for _ in 0..30 {
         let grant = acquire(&rig).await.unwrap().unwrap();

@@ -148,7 +148,11 @@ impl Rig {
             text: "true".to_owned(),
             ..Command::default()
         };
-        self.runtime.commands.exec("a", command).await.map(drop)
+        self.runtime
+            .commands
+            .exec(&"a".into(), command)
+            .await
+            .map(drop)
     }
 
     /// Someone else makes a sandbox called "a", in place of any other.

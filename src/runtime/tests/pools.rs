@@ -3,17 +3,31 @@
 use futures::future::join_all;
 
 use super::*;
+use crate::egress::{Destination, Secret};
+use crate::provider::{CREATE_LABEL, SECRETS_LABEL};
 use crate::runtime::pools::{Pool, PoolSpec};
 
 fn open(backend: &Arc<Backend>, size: usize, max_size: usize, reuses: bool) -> Pool {
+    open_with(backend, (size, max_size), reuses, Launch::default())
+}
+
+fn open_with(
+    backend: &Arc<Backend>,
+    (size, max_size): (usize, usize),
+    reuses: bool,
+    launch: Launch,
+) -> Pool {
     let spawn = Arc::new(|task| drop(tokio::spawn(task)));
     let runtime = Runtime::new(Settings::for_tests(), Arc::new(backend.client(0)), spawn);
-    let (launch, ttl, setup) = (Launch::default(), seconds(60), None);
+    let (ttl, setup) = (seconds(60), None);
     let spec = PoolSpec {
         launch,
         size,
         max_size,
         ttl,
+        labels: vec![("pool".to_owned(), "a".to_owned())],
+        version: None,
+        keep: ttl,
         reuses,
         setup,
     };
@@ -154,4 +168,33 @@ async fn no_plain_lease_is_given_on_a_sandbox_that_a_pool_has_yet_to_claim() {
             .unwrap()
             .is_none()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sandbox_whose_secret_is_rotated_passes_to_the_pool_that_has_the_new_value() {
+    let with_secret = |value: &str| {
+        let mut launch = Launch::default();
+        launch.machine.egress.secrets = Some(vec![Secret {
+            env: "KEY".to_owned(),
+            value: value.to_owned(),
+            hosts: vec![Destination::Domain("a.test".to_owned())],
+        }]);
+        launch
+    };
+    let backend = backend();
+    let old = open_with(&backend, (1, 1), false, with_secret("old"));
+    sleep(seconds(3)).await;
+    {
+        let vm = &mut backend.state().vms[0];
+        let egress = with_secret("new").machine.egress;
+        let checksum = egress.checksum_of_values(vm.label(CREATE_LABEL).unwrap());
+        vm.labels.retain(|(key, _)| key != SECRETS_LABEL);
+        vm.labels
+            .push((SECRETS_LABEL.to_owned(), checksum.unwrap()));
+    }
+    let new = open_with(&backend, (1, 1), false, with_secret("new"));
+    for (pool, vm) in [(old, "1"), (new, "0")] {
+        let held = pool.acquire(None).await.unwrap();
+        assert_eq!(held.grant().holder.sandbox.identity.as_deref(), Some(vm));
+    }
 }

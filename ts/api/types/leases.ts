@@ -9,8 +9,14 @@ export interface LeaseOptions extends AbortOptions {
   autoRenew?: boolean;
 }
 
+export interface TieOptions {
+  /** How long the lease holds after the run's end. Defaults to the pool's `keepMs`, else 15 minutes. */
+  keepMs?: number;
+}
+
 /** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
 export interface SandboxLease extends AsyncDisposable {
+  /** After a release or a takeover, every call with it rejects with `MicrosandboxLeaseLostError`. */
   readonly handle: RuntimeHandle;
   /** Rises with each holder of this sandbox. */
   readonly token: number;
@@ -22,8 +28,8 @@ export interface SandboxLease extends AsyncDisposable {
   renew(): Promise<void>;
   /** Harmless if this is no longer the holder. */
   release(): Promise<void>;
-  /** Renews the lease, which from now on also holds while this durable run lives, and for `ttlMs` after. */
-  tieToRun(sessionId: string): Promise<void>;
+  /** Renews the lease, which from now on also holds while this durable run lives, and for `keepMs` after. */
+  tieToRun(sessionId: string, options?: TieOptions): Promise<void>;
 }
 
 export interface LeaseInfo {

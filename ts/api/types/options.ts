@@ -30,6 +30,12 @@ export interface SandboxSettings {
   memoryMiB?: number;
   /** The size of the writable disk. Defaults to 4096. */
   diskMiB?: number;
+  /** The backend stops a sandbox that has had no client for this long. */
+  idleTimeoutSeconds?: number;
+  /** The backend stops a sandbox this long after each boot. Nothing can move that. */
+  maxDurationSeconds?: number;
+  /** The guest stops itself this long after each boot, unless `setLifetime` moves that. In a pool it counts from each `acquire`. */
+  lifetimeMs?: number;
   /** Who runs commands: a name, a uid or `uid:gid`. Defaults to the image's user. */
   user?: string;
   /** Credentials for pulling `image` from a private registry. */
@@ -48,8 +54,8 @@ export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSett
   home?: string;
   /** The home directory in the guest, which `getHomeDir` reports and `~` in a guest path stands for. */
   homeDir: string;
-  idleTimeoutSeconds?: number;
-  maxDurationSeconds?: number;
+  /** Variables for every sandbox that it launches. A launch's own go over them. */
+  env?: Record<string, string>;
   /** Lets a launch destroy whichever sandbox holds its name. Local only. Defaults to `false`. */
   replaceExisting?: boolean;
   /** Starts each generated name. */

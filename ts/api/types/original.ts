@@ -1,6 +1,6 @@
 import type { Buffer } from "node:buffer";
 
-/** Names a sandbox. Only `id` identifies it, so a handle can be stored as JSON and used elsewhere. */
+/** Names a sandbox by its `id`. It is plain data, so it can be stored as JSON and used elsewhere. */
 export interface RuntimeHandle {
   id: string;
   /** `"STARTED"` or `"STOPPED"`, as of the call that gave the handle. */
@@ -12,6 +12,8 @@ export interface RuntimeHandle {
   homeDir?: string;
   /** Where commands run when they give no `cwd`. */
   workdir?: string;
+  /** On a lease's handle, which reaches the sandbox only while that lease holds. Store it with `id`. */
+  leaseKey?: string;
 }
 
 export type IsolationLevel = "none" | "process" | "strong" | "unknown";

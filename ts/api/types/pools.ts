@@ -4,8 +4,10 @@ import type { AbortOptions, MicrosandboxLaunchOptions } from "./options";
 import type { RuntimeHandle } from "./original";
 
 export interface PoolOptions {
-  /** Put on each sandbox. With the image or snapshot, the policy, `user`, `mounts` and `reuse`, they say which pool this is. */
+  /** Put on each sandbox. With `launch`, `reuse` and `version`, they say which pool this is. */
   labels: Record<string, string>;
+  /** Change it when `setup` changes, so that no sandbox from the old one is lent. */
+  version?: string | number;
   /** How many sandboxes to keep ready. */
   size: number;
   /** The most that there are, over all processes. Defaults to `size`, and is at most 1000. */
@@ -17,6 +19,20 @@ export interface PoolOptions {
   reuse?: boolean;
   /** How long a dead holder or maker keeps its sandbox. Defaults to 60,000. */
   ttlMs?: number;
+  /** How long a lease that is tied to a run holds after the run's end. Defaults to 15 minutes. */
+  keepMs?: number;
+}
+
+/** What a sandbox is to the pool that made it. */
+export interface PoolMember {
+  /** It differs between versions of a pool, and is the value of the label `agent-relay.pool`. */
+  pool: string;
+  version: string | null;
+  /**
+   * `"starting"` covers a boot, a set-up and a cleaning, and `"failed"` is one of those that was cut short.
+   * `"abandoned"` has had a tenant, and waits for a pool to clean or remove it.
+   */
+  stage: "starting" | "ready" | "leased" | "failed" | "abandoned" | "retiring" | "stopped";
 }
 
 export interface PoolAcquireOptions extends AbortOptions {

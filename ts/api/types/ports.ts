@@ -4,6 +4,8 @@ import type { AbortOptions } from "./options";
 export interface WaitForPortOptions extends AbortOptions {
   /** Defaults to 60,000. 0 is no limit. */
   timeoutMs?: number;
+  /** The server's durable run. If that ends first, the wait rejects with `code: "runEnded"` and the end of its log. */
+  sessionId?: string;
 }
 
 /** `signal` gives up the attempt to connect. It has no effect on an open socket. */
@@ -27,5 +29,21 @@ export interface PortForward extends AsyncDisposable {
   /** The port on this machine. */
   readonly port: number;
   /** Stops listening, and resets the connections that are open. */
+  close(): Promise<void>;
+}
+
+/** `signal` gives up the opening. It has no effect on an open route. */
+export interface ExposeHostPortOptions extends AbortOptions {
+  /** Defaults to a free one. */
+  guestPort?: number;
+}
+
+/** A port on one sandbox's loopback that leads to a port of this machine's. It keeps Node alive until it is closed. */
+export interface HostPortRoute extends AsyncDisposable {
+  /** As the guest uses it, such as `http://127.0.0.1:49152`. */
+  readonly url: string;
+  /** The port in the guest. */
+  readonly port: number;
+  /** Closes the guest's port, and resets the connections that are open. */
   close(): Promise<void>;
 }

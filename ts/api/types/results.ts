@@ -108,3 +108,8 @@ export interface Diagnosis {
   /** What was found and, for a failure, what to do. */
   message: string;
 }
+
+export interface SandboxLifetime {
+  /** ISO 8601: the earlier of the lifetime's end and that of `maxDurationSeconds`. `null` if it has neither. */
+  endsAt: string | null;
+}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::path::PathBuf;
 
 use guest_protocol::process::TAGS;
 
@@ -15,6 +16,7 @@ pub struct Process {
     /// In hundredths of a second since the boot.
     pub start: u64,
     pub is_exiting: bool,
+    pub is_stopped: bool,
 }
 
 /// `None` if the process has ended.
@@ -34,6 +36,7 @@ pub fn process(pid: i32) -> Option<Process> {
         session: fields.get(3)?.parse().ok()?,
         start: fields.get(19)?.parse().ok()?,
         is_exiting: is_alone && fields.get(6)?.parse::<u32>().ok()? & EXITING != 0,
+        is_stopped: *state == "T",
     })
 }
 
@@ -78,6 +81,25 @@ pub fn tag_of(pid: i32) -> Option<u64> {
     // SAFETY: no new limit is given, and the old one has a place.
     unsafe { libc::prlimit(pid, libc::RLIMIT_RTTIME, std::ptr::null(), &raw mut limit) };
     Some(limit.rlim_cur).filter(|soft| TAGS.contains(soft))
+}
+
+/// Whether it is this program, of any release, started with one of these arguments.
+pub fn is_helper(pid: i32, roles: &[&str]) -> bool {
+    let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    let has_role = |line: Vec<u8>| {
+        let role = line.split(|byte| *byte == 0).nth(1);
+        roles.iter().any(|wanted| role == Some(wanted.as_bytes()))
+    };
+    program.to_string_lossy().starts_with("/dev/.msb-helper-")
+        && real_uid(pid) == Some(0)
+        && std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(has_role)
+}
+
+/// What `/proc` calls each file that it has open.
+pub fn open_files(pid: i32) -> impl Iterator<Item = PathBuf> {
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"));
+    let descriptors = descriptors.into_iter().flatten().flatten();
+    descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok())
 }
 
 pub fn real_uid(pid: i32) -> Option<u32> {

@@ -151,8 +151,5 @@ fn members(tag: u64) -> io::Result<Vec<i32>> {
 }
 
 fn has_open(pid: i32, files: &[PathBuf]) -> bool {
-    let descriptors = (!files.is_empty()).then(|| std::fs::read_dir(format!("/proc/{pid}/fd")));
-    let mut descriptors = descriptors.into_iter().flatten().flatten().flatten();
-    descriptors
-        .any(|entry| std::fs::read_link(entry.path()).is_ok_and(|file| files.contains(&file)))
+    !files.is_empty() && table::open_files(pid).any(|file| files.contains(&file))
 }

@@ -29,6 +29,8 @@ const PRIVATE_FILE: Mode = Mode::from_raw_mode(0o600);
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 /// A command can lock its own record, and must not hold up a call for ever.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+/// Enough to kill a command's tree, and less than others wait for a lock.
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(15);
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
 /// It does nothing to a process that has taken the supervisor's pid.
 pub const WAKE: i32 = libc::SIGURG;
@@ -139,12 +141,7 @@ impl Dir {
     }
 
     pub fn try_lock(&self) -> io::Result<Option<File>> {
-        let lock = File::from(openat(self, ".", FOLDER, Mode::empty())?);
-        match lock.try_lock() {
-            Ok(()) => Ok(Some(lock)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        try_lock(openat(self, ".", FOLDER, Mode::empty())?.into())
     }
 
     pub fn set_mode(&self, mode: Mode) -> io::Result<()> {
@@ -289,13 +286,32 @@ impl Folder for Dir {
     }
 
     fn lock(&self) -> io::Result<File> {
-        let began = Instant::now();
-        loop {
-            match self.try_lock()? {
-                Some(lock) => return Ok(lock),
-                None if began.elapsed() >= LOCK_TIMEOUT => return Err(Errno::BUSY.into()),
-                None => std::thread::sleep(LOCK_PAUSE.max(began.elapsed() / 16)),
-            }
+        wait_for(LOCK_TIMEOUT, || self.try_lock())
+    }
+
+    /// Each helper that has such a call holds a shared lock on the file.
+    fn wait_until_unused(&self, name: &str) -> io::Result<()> {
+        let lock = || try_lock(self.file(name, OFlags::RDONLY)?);
+        found(wait_for(EVICTION_TIMEOUT, lock)).map(drop)
+    }
+}
+
+/// `None` if another has the lock.
+pub fn try_lock(file: File) -> io::Result<Option<File>> {
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn wait_for(limit: Duration, lock: impl Fn() -> io::Result<Option<File>>) -> io::Result<File> {
+    let began = Instant::now();
+    loop {
+        match lock()? {
+            Some(lock) => return Ok(lock),
+            None if began.elapsed() >= limit => return Err(Errno::BUSY.into()),
+            None => std::thread::sleep(LOCK_PAUSE.max(began.elapsed() / 16)),
         }
     }
 }

@@ -1,23 +1,26 @@
-//! The calls about runs and leases. `guest-records` has their logic, and this gives it a real guest.
+//! The calls about runs, leases and the lifetime. `guest-records` has their logic, and this gives it a real guest.
 
 pub mod disk;
 pub mod inherited;
 mod pool;
+mod servers;
 pub mod state_dir;
 
 use std::sync::Arc;
 
 use guest_protocol::Reply;
 use guest_protocol::channel::Sender;
-use guest_protocol::lease::Action::Renew;
+use guest_protocol::lease::Action::{Claim, Renew, Show};
 use guest_protocol::record::{Action, Answer};
 use guest_protocol::run::{self, State, Status, Written};
-use guest_records::{Folder, Record, found, input, lease};
+use guest_records::names::pool_home;
+use guest_records::{Folder, Record, System, found, input, lease};
 use tokio::task::spawn_blocking;
 
 use self::disk::Linux;
 use self::state_dir::Site;
 use crate::run::{kill, submit, watch};
+use crate::timer;
 
 /// A command is at most 8 MiB, unless a run has changed its own record.
 const MAX_COMMAND_BYTES: u64 = 12 << 20;
@@ -54,6 +57,15 @@ fn answer_now(site: &Site, action: Action) -> Reply<Answer> {
             None => Vec::new(),
         }),
         Action::Lease(request) => {
+            let is_from_pool = match request.action {
+                Show => false,
+                Claim { .. } => true,
+                _ => Linux.open(&pool_home(site.fingerprint)).is_ok(),
+            };
+            if is_from_pool {
+                // A guest that has no process to spare must still renew its lease.
+                let _ = timer::note_care(site.fingerprint);
+            }
             let state_dir = match request.action {
                 Renew(Some(_)) => site.state_dir()?.map(|state| state.path),
                 _ => None,
@@ -67,6 +79,7 @@ fn answer_now(site: &Site, action: Action) -> Reply<Answer> {
         }
         Action::EndSetUp => pool::end_set_up(site).map(|()| Answer::Done)?,
         Action::Clean => pool::clean(site).map(|()| Answer::Done)?,
+        Action::Lifetime(change) => Answer::Lifetime(timer::change(site.fingerprint, change)?),
     })
 }
 

@@ -4,24 +4,35 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use guest_protocol::record::Lifetime;
 use guest_protocol::{Reply, SERVE};
 use guest_records::names::pool_home;
 use guest_records::{Folder, Kind, System, found};
 use rustix::io::Errno;
 
 use super::disk::Linux;
+use super::servers;
 use super::state_dir::{Site, records_in};
 use crate::failure;
 use crate::process::table::{self, Process, kill};
+use crate::timer::{self, KEEP_TIME};
 
 /// It holds the uptime at which the set-up ended.
 const MARK: &str = "set-up";
+/// It has a line for each of the servers that the set-up left.
+const SERVERS: &str = "servers";
+const MAX_SERVERS_BYTES: u64 = 1 << 20;
 const MAX_ROUNDS: u32 = 200;
 const PAUSE: Duration = Duration::from_millis(10);
 
 pub fn end_set_up(site: &Site) -> Reply<()> {
+    let home = Linux.open(&pool_home(site.fingerprint))?;
+    home.replace(
+        SERVERS,
+        Vec::from_iter(servers::now()?).join("\n").as_bytes(),
+    )?;
     let now = Linux.uptime();
-    (Linux.open(&pool_home(site.fingerprint))?).replace(MARK, format!("{now}\n").as_bytes())?;
+    home.replace(MARK, format!("{now}\n").as_bytes())?;
     // No later process may start in the same tick.
     while Linux.uptime() <= now {
         Linux.pause(PAUSE / 2);
@@ -32,8 +43,11 @@ pub fn end_set_up(site: &Site) -> Reply<()> {
 /// Kills every process that started after the set-up, but for the descendants of those from before its
 /// end. Later runs lose their records, since the next tenant may use the same session ids.
 pub fn clean(site: &Site) -> Reply<()> {
-    let mark = Linux.open(&pool_home(site.fingerprint))?.line(MARK)?;
-    let mark: u64 = mark.parse().map_err(|_| failure(Errno::NOENT))?;
+    let home = Linux.open(&pool_home(site.fingerprint))?;
+    let mark: u64 = home
+        .line(MARK)?
+        .parse()
+        .map_err(|_| failure(Errno::NOENT))?;
     let mut rounds = 0;
     while !sweep(mark)? {
         rounds += 1;
@@ -42,6 +56,14 @@ pub fn clean(site: &Site) -> Reply<()> {
         }
         Linux.pause(PAUSE * rounds.min(5));
     }
+    let expected = found(home.read(SERVERS, 0, MAX_SERVERS_BYTES))?.unwrap_or_default();
+    if !expected.is_empty() {
+        let (expected, left) = (String::from_utf8_lossy(&expected), servers::now()?);
+        if !expected.lines().all(|server| left.contains(server)) {
+            return Err(failure(Errno::SRCH));
+        }
+    }
+    timer::change(site.fingerprint, Lifetime::Unlimited)?;
     let Some(state) = site.state_dir()? else {
         return Ok(());
     };
@@ -77,7 +99,7 @@ fn sweep(mark: u64) -> io::Result<bool> {
 fn kill_tenants(all: &BTreeMap<i32, Process>, mark: u64) -> bool {
     let is_tenants = |pid: i32| {
         // What the agent or a helper has started is judged by its own age.
-        let is_nobodys = |pid: &i32| *pid == 1 || is_helper(*pid);
+        let is_nobodys = |pid: &i32| *pid == 1 || table::is_helper(*pid, &[SERVE, KEEP_TIME]);
         let parent_of = |pid: &i32| all.get(pid).map(|process| process.parent);
         let line = std::iter::successors(Some(pid), parent_of).take(all.len());
         let mut line = line
@@ -94,13 +116,4 @@ fn kill_tenants(all: &BTreeMap<i32, Process>, mark: u64) -> bool {
         kill(**pid, libc::SIGKILL);
     }
     !tenants.is_empty()
-}
-
-/// Of any release. A run's supervisor is the same program, with another argument.
-fn is_helper(pid: i32) -> bool {
-    let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    program.to_string_lossy().starts_with("/dev/.msb-helper-")
-        && table::real_uid(pid) == Some(0)
-        && std::fs::read(format!("/proc/{pid}/cmdline"))
-            .is_ok_and(|line| line.split(|byte| *byte == 0).nth(1) == Some(SERVE.as_bytes()))
 }

@@ -1,47 +1,30 @@
 //! Waits for a run to change, at no cost while it does not.
 
-use std::collections::BTreeMap;
-use std::ffi::CStr;
-use std::mem::MaybeUninit;
-use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use guest_protocol::Reply;
 use guest_protocol::run::{LogFile, LogSize, Observation, Part, Stamp, State, Status};
 use guest_records::Record;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::inotify::WatchFlags;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::descriptor::Descriptor;
 use crate::records::blocking;
 use crate::records::disk::Linux;
 use crate::records::state_dir::Site;
+use crate::watches::{LOOK_EVERY, Watches};
 
 /// A short answer travels with the news of it, which saves its reader a round trip.
 const GROWTH_BYTES: u64 = 64 * 1024;
-/// For a record that gives no events, such as a claim with no pid.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 const RECORD_CHANGES: WatchFlags = (WatchFlags::CLOSE_WRITE.union(WatchFlags::MOVE))
     .union(WatchFlags::MOVE_SELF)
     .union(WatchFlags::DELETE);
 
-/// One for the whole helper, since a user may have only about a hundred.
-static INOTIFY: LazyLock<Option<Descriptor>> = LazyLock::new(|| {
-    let inotify = Descriptor::new(inotify::init(CreateFlags::CLOEXEC).ok()?).ok()?;
-    tokio::spawn(dispatch());
-    Some(inotify)
-});
-/// By watch, who waits on it.
-static WAITERS: Mutex<BTreeMap<i32, Vec<Weak<Notify>>>> = Mutex::new(BTreeMap::new());
-
 /// What ends a wait. Without a supervisor to watch, that is time.
 #[derive(Default)]
 struct Alarms {
-    news: Arc<Notify>,
-    watches: Vec<i32>,
+    files: Watches,
     supervisor: Option<Descriptor>,
 }
 
@@ -71,9 +54,12 @@ fn look(site: &Site, name: &str, log: Option<LogSize>) -> Reply<(Observation, Al
     };
     if let Some(record) = Record::open(&Linux, &state, name)? {
         let log_changes = WatchFlags::MODIFY | WatchFlags::DONT_FOLLOW;
-        let is_watched = alarms.watch(&record.folder.path("."), RECORD_CHANGES)
-            && log
-                .is_none_or(|(log, _)| alarms.watch(&record.folder.path(log.name()), log_changes));
+        let is_watched = alarms.files.add(&record.folder.path("."), RECORD_CHANGES)
+            && log.is_none_or(|(log, _)| {
+                alarms
+                    .files
+                    .add(&record.folder.path(log.name()), log_changes)
+            });
         let supervisor = record.supervisor(&record.stamp()?).filter(|_| is_watched);
         let pid = supervisor.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
         let pidfd = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
@@ -90,18 +76,6 @@ fn look(site: &Site, name: &str, log: Option<LogSize>) -> Reply<(Observation, Al
 }
 
 impl Alarms {
-    /// Says whether it could.
-    fn watch(&mut self, path: &Path, changes: WatchFlags) -> bool {
-        let inotify = INOTIFY.as_ref();
-        let mut waiters = waiters();
-        let watch = inotify.and_then(|inotify| inotify::add_watch(inotify, path, changes).ok());
-        if let Some(watch) = watch {
-            (waiters.entry(watch).or_default()).push(Arc::downgrade(&self.news));
-            self.watches.push(watch);
-        }
-        watch.is_some()
-    }
-
     async fn ring(&self) {
         let death = async {
             match &self.supervisor {
@@ -110,53 +84,8 @@ impl Alarms {
             }
         };
         tokio::select! {
-            () = self.news.notified() => {}
+            () = self.files.changed() => {}
             () = death => {}
         }
     }
-}
-
-impl Drop for Alarms {
-    fn drop(&mut self) {
-        let mut waiters = waiters();
-        for watch in &self.watches {
-            let others = waiters.entry(*watch).or_default();
-            others.retain(|other| other.as_ptr() != Arc::as_ptr(&self.news));
-            if let (true, Some(inotify)) = (others.is_empty(), INOTIFY.as_ref()) {
-                waiters.remove(watch);
-                let _ = inotify::remove_watch(inotify, *watch);
-            }
-        }
-    }
-}
-
-fn waiters() -> MutexGuard<'static, BTreeMap<i32, Vec<Weak<Notify>>>> {
-    WAITERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-async fn dispatch() {
-    let Some(inotify) = INOTIFY.as_ref() else {
-        return;
-    };
-    let mut buffer = vec![MaybeUninit::uninit(); 4096];
-    let mut wake = || {
-        let mut events = inotify::Reader::new(inotify, &mut buffer);
-        loop {
-            let event = events.next()?;
-            // A supervisor writes several notes as its run ends, and only these files change a status.
-            let is_news = |name: &CStr| [c"exit", c"pid"].contains(&name);
-            if event.events() == ReadFlags::CLOSE_WRITE && !event.file_name().is_some_and(is_news) {
-                continue;
-            }
-            let watch = event.wd();
-            let waiters = waiters();
-            // The watch of an overflow is -1, and any event may have been lost.
-            let woken = waiters.range(watch..=if watch < 0 { i32::MAX } else { watch });
-            let woken = woken
-                .flat_map(|(_, waiters)| waiters)
-                .filter_map(Weak::upgrade);
-            woken.for_each(|news| news.notify_one());
-        }
-    };
-    let _: std::io::Result<()> = inotify.when_readable(&mut wake).await;
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Violation;
+use super::{Revocation, Violation};
 use crate::Errno;
 
 pub const MAX_DATA_BYTES: usize = 64 * 1024;
@@ -41,6 +41,11 @@ pub enum Frame<'a> {
     },
     Ping,
     Pong,
+    /// The stream is over in both directions. Only the guest sends it.
+    Revoke {
+        stream: u64,
+        why: Revocation,
+    },
 }
 
 impl<'a> Frame<'a> {

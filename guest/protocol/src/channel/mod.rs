@@ -14,6 +14,8 @@ use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::state::{MAX_WINDOW_BYTES, WINDOW_BYTES};
 pub use self::stream::{Receiver, Sender, Stream};
 
@@ -33,6 +35,14 @@ pub enum Broken {
     Closed,
     /// A message was too large, cut short, or not of the type that was due.
     Malformed,
+    Revoked(Revocation),
+}
+
+/// Why the guest takes no more part in a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Revocation {
+    LeaseLost,
+    TimeUp,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +103,14 @@ impl Channel {
             Poll::Ready(Some(output))
         })
         .await
+    }
+
+    /// Breaks these streams at both ends. What they have brought and is still unread is thrown away.
+    pub fn revoke(&self, streams: &[u64], why: Revocation) {
+        let mut state = self.state();
+        for stream in streams {
+            state.revoke(*stream, why);
+        }
     }
 
     /// Makes the peer send something.

@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::frame::{Frame, MAX_DATA_BYTES};
-use super::{Side, Violation};
+use super::{Revocation, Side, Violation};
 use crate::Errno;
 use crate::in_flight::{Departure, InFlight};
 
@@ -50,6 +50,7 @@ pub struct State {
 pub struct Entry {
     pub outgoing: Outgoing,
     pub incoming: Incoming,
+    pub revoked: Option<Revocation>,
     wakers: Vec<Waker>,
 }
 
@@ -60,7 +61,7 @@ pub struct Outgoing {
     /// It is sent after the queue.
     pub end: Option<Option<Errno>>,
     /// Whether the peer needs nothing more.
-    is_over: bool,
+    pub is_over: bool,
     pub stopped: Option<Errno>,
     has_turn: bool,
     pub is_dropped: bool,
@@ -88,6 +89,12 @@ impl Entry {
         if !self.wakers.iter().any(|known| known.will_wake(waker)) {
             self.wakers.push(waker.clone());
         }
+    }
+
+    fn revoke(&mut self, why: Revocation) {
+        self.revoked = Some(why);
+        self.outgoing.is_over = true;
+        self.outgoing.queue = BytesMut::new();
     }
 
     fn wake(&mut self) {
@@ -215,6 +222,15 @@ impl State {
         self.forget_if_done(id);
     }
 
+    pub fn revoke(&mut self, stream: u64, why: Revocation) {
+        self.change(stream, |entry| {
+            entry.revoke(why);
+            // An end that has arrived would pass what was cut for whole.
+            (entry.incoming.queue, entry.incoming.end) = (BytesMut::new(), None);
+        });
+        self.send(&Frame::Revoke { stream, why });
+    }
+
     /// Gives the ids of each call that was opened.
     pub fn receive(&mut self, bytes: &[u8]) -> Result<Vec<Range<u64>>, Violation> {
         let mut calls = Vec::new();
@@ -256,17 +272,22 @@ impl State {
                 self.wake_writer();
             }
             Frame::Pong => {}
+            Frame::Revoke { stream, why } => self.change(stream, |entry| entry.revoke(why)),
         }
         Ok(None)
     }
 
     /// A frame may cross its stream's end on the way, so one for an unknown stream is no fault.
     fn change(&mut self, id: u64, change: impl FnOnce(&mut Entry)) {
-        if let Some(entry) = self.streams.get_mut(&id) {
+        if let Some(entry) = self.unrevoked(id) {
             change(entry);
             entry.wake();
             self.schedule(id);
         }
+    }
+
+    fn unrevoked(&mut self, id: u64) -> Option<&mut Entry> {
+        (self.streams.get_mut(&id)).filter(|entry| entry.revoked.is_none())
     }
 
     fn take_data(&mut self, id: u64, bytes: &[u8]) -> Result<(), Violation> {
@@ -275,7 +296,7 @@ impl State {
         if self.unreported_bytes >= REPORT_BYTES {
             self.wake_writer();
         }
-        let Some(entry) = self.streams.get_mut(&id) else {
+        let Some(entry) = self.unrevoked(id) else {
             return Ok(());
         };
         let incoming = &mut entry.incoming;

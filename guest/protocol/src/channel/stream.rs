@@ -21,6 +21,10 @@ pub struct Stream {
 }
 
 impl Stream {
+    pub fn id(&self) -> u64 {
+        self.sender.0.id
+    }
+
     pub(super) fn new(channel: &Channel, id: u64) -> Self {
         let half = || Half {
             channel: channel.clone(),
@@ -43,17 +47,18 @@ struct Half {
 }
 
 impl Half {
-    /// Waits until `look` has an answer, or the channel is closed.
+    /// Waits until `look` has an answer, or the stream is revoked, or the channel is closed.
     async fn until<T>(
         &self,
         mut look: impl FnMut(&mut State) -> Option<Result<T, Broken>>,
     ) -> Result<T, Broken> {
         poll_fn(|context| {
             let mut state = self.channel.state();
-            match look(&mut state) {
-                Some(answer) => Poll::Ready(answer),
-                None if state.is_closed => Poll::Ready(Err(Broken::Closed)),
-                None => {
+            match (look(&mut state), state.entry(self.id).revoked) {
+                (Some(answer), _) => Poll::Ready(answer),
+                (None, Some(why)) => Poll::Ready(Err(Broken::Revoked(why))),
+                (None, None) if state.is_closed => Poll::Ready(Err(Broken::Closed)),
+                (None, None) => {
                     state.entry(self.id).wake_later(context.waker());
                     Poll::Pending
                 }
@@ -71,7 +76,7 @@ impl Sender {
     pub fn push(&self, bytes: &[u8]) {
         let mut state = self.0.channel.state();
         let outgoing = &mut state.entry(self.0.id).outgoing;
-        if outgoing.end.is_none() && outgoing.stopped.is_none() {
+        if outgoing.end.is_none() && !outgoing.is_over {
             outgoing.queue.extend_from_slice(bytes);
             state.schedule(self.0.id);
         }
@@ -89,7 +94,7 @@ impl Sender {
     /// Waits until little is queued.
     pub async fn room(&self) -> Result<(), Broken> {
         let look = |state: &mut State| {
-            let is_closed = state.is_closed;
+            let is_closed = state.is_closed || state.entry(self.0.id).revoked.is_some();
             let outgoing = &state.entry(self.0.id).outgoing;
             match outgoing.stopped {
                 Some(error) => Some(Err(Broken::Peer(error))),

@@ -23,7 +23,8 @@ pub struct Lease {
     /// The same moment in seconds since 1970, which decides only after a restart.
     pub ends_s: u64,
     pub stage: Stage,
-    pub ttl: u64,
+    /// How long it holds after the end of the run that it is tied to.
+    pub keep: u64,
     /// The path of the record of the run that it is tied to.
     pub run: Option<String>,
 }
@@ -34,9 +35,9 @@ impl Lease {
         let given = |word: &str| (word != "-").then(|| word.to_owned());
         let number = |word: &str| word.parse().ok().filter(|n| *n < MAX_SAFE_INTEGER);
         let words = Vec::from_iter(line.split_ascii_whitespace());
-        let (first, [stage, ttl, run]) = match words[..] {
+        let (first, [stage, keep, run]) = match words[..] {
             [] => return Some(Self::default()),
-            [.., stage, ttl, run] if words.len() == 8 => (&words[..5], [stage, ttl, run]),
+            [.., stage, keep, run] if words.len() == 8 => (&words[..5], [stage, keep, run]),
             _ => (&words[..], ["-", "0", "-"]),
         };
         let [token, holder, boot, ends, ends_s] = *first else {
@@ -49,7 +50,7 @@ impl Lease {
             ends: number(ends)?,
             ends_s: number(ends_s)?,
             stage: Stage::ALL[STAGE_WORDS.iter().position(|word| *word == stage)?],
-            ttl: number(ttl)?,
+            keep: number(keep)?,
             run: given(run).map_or(Some(None), |run| percent::decode(&run).map(Some))?,
         })
     }
@@ -88,7 +89,7 @@ impl fmt::Display for Lease {
             self.ends,
             self.ends_s,
             STAGE_WORDS[self.stage as usize],
-            self.ttl,
+            self.keep,
             word(self.run.as_deref().map(percent::encode).as_deref()),
         )
     }

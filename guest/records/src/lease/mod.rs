@@ -6,10 +6,11 @@ mod store;
 use std::io;
 
 use guest_protocol::Reply;
-use guest_protocol::lease::{Action, Answer, Holding, Request, Stage};
+use guest_protocol::lease::{Action, Answer, Holding, Request, Stage, Tie};
 use guest_protocol::run::Status;
 
 use self::line::Lease;
+pub use self::store::RECORD;
 use self::store::Store;
 use crate::names::{home, old_home};
 use crate::record::Record;
@@ -56,9 +57,10 @@ pub fn answer<S: System>(system: &S, site: &Site, request: &Request) -> Reply<An
             (store.lease.holder, store.lease.stage) = (me, stage);
             store.lease.end_after(system, ttl);
         }
-        Action::Renew(run) if is_mine => {
-            if let Some(name) = run {
-                lease.run = Some(format!("{}/{name}", site.state_dir));
+        Action::Renew(tie) if is_mine => {
+            if let Some(Tie { run, keep_ms }) = tie {
+                lease.run = Some(format!("{}/{run}", site.state_dir));
+                lease.keep = keep_ms.div_ceil(10);
             }
             extend(system, lease, ttl);
         }
@@ -69,16 +71,43 @@ pub fn answer<S: System>(system: &S, site: &Site, request: &Request) -> Reply<An
             (lease.holder, lease.run) = (None, None);
             lease.stage = stage.filter(|_| was_pools).unwrap_or(lease.stage);
         }
-        Action::Show => return Ok(Answer::Seen(holding(system, site, lease)?)),
+        Action::Show => return Ok(Answer::Seen(lease.stage, holding(system, site, lease)?)),
         Action::Renew(_) | Action::Resume(_) | Action::Release(_) => return Ok(Answer::Lost),
     }
-    store.lease.ttl = ttl;
     match request.action {
         Action::Claim { .. } if !was_pools => store.save_for_pool(system, site)?,
         _ => store.save()?,
     }
+    // The calls of the last holder end as they see the new record. A new tenant must not meet them.
+    match request.action {
+        Action::Claim {
+            to: Stage::Dead, ..
+        } => {}
+        Action::Acquire | Action::Claim { .. } => store.wait_until_unused()?,
+        Action::Release(_) => drop(store.wait_until_unused()),
+        _ => {}
+    }
     let Lease { token, holder, .. } = store.lease;
     Ok(holder.map_or(Answer::Released, |holder| Answer::Held { token, holder }))
+}
+
+/// `None` unless this is the holder. A lease that has run out is still its holder's until another takes
+/// it. `enter` is given the folder of the [`RECORD`], which cannot change meanwhile.
+pub fn admit<S: System, T>(
+    system: &S,
+    site: &Site,
+    holder: &str,
+    enter: impl FnOnce(&S::Folder) -> io::Result<T>,
+) -> Reply<Option<T>> {
+    let store = Store::open(system, site)?;
+    let is_holder = store.lease.holder.as_deref() == Some(holder);
+    Ok(is_holder.then(|| enter(&store.folder)).transpose()?)
+}
+
+/// Whether the text of a record names this holder. The record may be read while a renewal rewrites it,
+/// which leaves the first two words as they are.
+pub fn names_holder(record: &str, holder: &str) -> bool {
+    record.split(' ').nth(1) == Some(holder)
 }
 
 /// Two processes may share the lease, and one must not cut short what the other was told.
@@ -86,7 +115,7 @@ fn extend(system: &impl System, lease: &mut Lease, ttl: u64) {
     lease.end_after(system, lease.left(system).saturating_sub(1).max(ttl));
 }
 
-/// `None` if the lease is free. A tied lease holds while its run lives, and for its time after that.
+/// `None` if the lease is free. A tied lease holds while its run lives, and for its `keep` after that.
 fn holding(system: &impl System, site: &Site, lease: &mut Lease) -> io::Result<Option<Holding>> {
     let (token, mut left) = (lease.token, lease.left(system));
     if let Some(run) = &lease.run {
@@ -94,7 +123,7 @@ fn holding(system: &impl System, site: &Site, lease: &mut Lease) -> io::Result<O
             let left_ms = None;
             return Ok(Some(Holding { token, left_ms }));
         };
-        let after_run = lease.ttl.saturating_sub(age);
+        let after_run = lease.keep.saturating_sub(age);
         // An end that is only estimated would otherwise move on with each look.
         if left == 0 && after_run > 0 {
             lease.run = None;

@@ -10,10 +10,10 @@ use super::line::Lease;
 use crate::names::{home, old_home, pool_home};
 use crate::system::{Folder, System, found};
 
-const RECORD: &str = "lease";
+pub const RECORD: &str = "lease";
 
 pub struct Store<S: System> {
-    folder: S::Folder,
+    pub folder: S::Folder,
     _lock: <S::Folder as Folder>::Lock,
     pub is_pools: bool,
     pub lease: Lease,
@@ -48,7 +48,13 @@ impl<S: System> Store<S> {
 
     fn at(folder: S::Folder, is_pools: bool) -> Reply<Self> {
         let lock = folder.lock()?;
-        let lease = Lease::parse(&folder.line(RECORD)?).ok_or(Failure::DamagedLease)?;
+        // Nobody can renew a damaged lease, so its pool may as well replace the sandbox.
+        let void = is_pools.then(|| Lease {
+            token: 1,
+            ..Lease::default()
+        });
+        let lease = Lease::parse(&folder.line(RECORD)?).or(void);
+        let lease = lease.ok_or(Failure::DamagedLease)?;
         Ok(Self {
             folder,
             _lock: lock,
@@ -65,6 +71,10 @@ impl<S: System> Store<S> {
             true => Ok(()),
             false => self.folder.sync(&[RECORD, "."]),
         }
+    }
+
+    pub fn wait_until_unused(&self) -> io::Result<()> {
+        self.folder.wait_until_unused(RECORD)
     }
 
     /// Makes this lease the first of a pool's record.

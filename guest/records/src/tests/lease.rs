@@ -1,9 +1,9 @@
-use guest_protocol::lease::{Action, Answer, Holding, Request, Stage};
+use guest_protocol::lease::{Action, Answer, Holding, Request, Stage, Tie};
 use guest_protocol::run::Ending;
 use guest_protocol::{Failure, Reply};
 
 use super::*;
-use crate::lease::{Site, answer};
+use crate::lease::{RECORD, Site, admit, answer, names_holder};
 
 const HOME: &str = "/var/lib/microsandbox-f";
 const OLD_HOME: &str = "/var/tmp/microsandbox-f";
@@ -12,16 +12,17 @@ const BUSY: Answer = Answer::Busy {
     is_held: true,
 };
 
+const SITE: Site = Site {
+    fingerprint: "f",
+    is_trusted: &|uid| uid == 0,
+    state_dir: "/runs",
+};
+
 fn try_for(guest: &Guest, holder: &str, action: Action, ttl_s: u64) -> Reply<Answer> {
-    let site = Site {
-        fingerprint: "f",
-        is_trusted: &|uid| uid == 0,
-        state_dir: "/runs",
-    };
     let (holder, ttl_ms) = (holder.to_owned(), ttl_s * 1000);
     answer(
         guest,
-        &site,
+        &SITE,
         &Request {
             holder,
             ttl_ms,
@@ -40,9 +41,14 @@ fn held(token: u64, holder: &str) -> Answer {
     Answer::Held { token, holder }
 }
 
+fn tie(keep_s: u64) -> Option<Tie> {
+    let (run, keep_ms) = (NAME.to_owned(), keep_s * 1000);
+    Some(Tie { run, keep_ms })
+}
+
 fn left_ms(guest: &Guest) -> Option<Option<u64>> {
     match ask(guest, "nobody", Action::Show) {
-        Answer::Seen(seen) => seen.map(|Holding { left_ms, .. }| left_ms),
+        Answer::Seen(_, seen) => seen.map(|Holding { left_ms, .. }| left_ms),
         other => panic!("{other:?}"),
     }
 }
@@ -152,7 +158,7 @@ fn tied() -> Guest {
     let guest = Guest::default();
     guest.submit(&job("work"), PID).unwrap();
     ask(&guest, "a", Action::Acquire);
-    ask(&guest, "a", Action::Renew(Some(NAME.to_owned())));
+    ask(&guest, "a", Action::Renew(tie(10)));
     guest.wait(100);
     assert_eq!(
         (left_ms(&guest), ask(&guest, "b", Action::Acquire)),
@@ -179,6 +185,48 @@ fn a_tied_lease_holds_while_its_run_lives_and_for_its_time_after() {
         guest.wait(7);
         assert_eq!(ask(&guest, "b", Action::Acquire), held(2, "b"));
     }
+}
+
+#[test]
+fn a_renewal_does_not_change_how_long_a_tied_lease_is_kept() {
+    let guest = tied();
+    ask(&guest, "a", Action::Renew(tie(900)));
+    try_for(&guest, "b", Action::Resume(1), 1).unwrap();
+    guest.record().note_number("ended", guest.uptime()).unwrap();
+    guest.record().finish(0, Ending::Exited, &[]).unwrap();
+    guest.wait(899);
+    assert_eq!(ask(&guest, "b", Action::Acquire), BUSY);
+    guest.wait(2);
+    assert_eq!(ask(&guest, "b", Action::Acquire), held(2, "b"));
+}
+
+#[test]
+fn only_the_holder_is_let_in_and_that_until_another_takes_the_lease() {
+    let guest = Guest::default();
+    let lets_in = |holder: &str| {
+        let record = admit(&guest, &SITE, holder, |folder| folder.line(RECORD)).unwrap();
+        record.is_some_and(|line| names_holder(&line, holder) && !names_holder(&line, "c"))
+    };
+    assert!(!lets_in("a") && !lets_in("-"));
+    ask(&guest, "a", Action::Acquire);
+    guest.wait(100);
+    assert!(lets_in("a") && !lets_in("b"));
+    ask(&guest, "b", Action::Acquire);
+    assert!(lets_in("b") && !lets_in("a"));
+    ask(&guest, "b", Action::Release(None));
+    assert!(!lets_in("b"));
+}
+
+#[test]
+fn a_pool_can_retire_a_sandbox_whose_record_is_damaged() {
+    let guest = Guest::default();
+    ask(&guest, "a", Action::claim(&[Stage::Blank], Stage::Used));
+    guest.put(&format!("{HOME}-pool"), &[("lease", "nonsense\n")]);
+    assert_eq!(ask(&guest, "a", Action::Renew(None)), Answer::Lost);
+    assert_eq!(
+        ask(&guest, "b", Action::Show),
+        Answer::Seen(Stage::Dead, None)
+    );
 }
 
 #[test]

@@ -10,8 +10,8 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, SystemTime};
 
 use futures::SinkExt;
 use microsandbox::protocol::codec;
@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use super::messages::{Frames, read_greeting};
 use super::wire::{Incoming, Wire};
 use crate::error::{Error, Result, SdkClass};
+use crate::provider::native::time_limit::{is_due, time_up};
 
 /// Short, since a sandbox takes only 128 connections, from all processes together.
 pub(super) const IDLE_AFTER: Duration = Duration::from_secs(15);
@@ -38,7 +39,9 @@ const COALESCE_BYTES: usize = 64 * 1024;
 type Handler = Arc<Mutex<dyn FnMut(Message) -> bool + Send>>;
 
 pub struct Client {
-    name: String,
+    pub name: String,
+    /// When `maxDurationSeconds` ends the sandbox, which explains a loss at that time.
+    pub ends_at: OnceLock<SystemTime>,
     outgoing: mpsc::UnboundedSender<Vec<u8>>,
     state: Mutex<State>,
     closed: CancellationToken,
@@ -92,6 +95,7 @@ impl Client {
         let now = Instant::now();
         let client = Arc::new(Self {
             name: name.to_owned(),
+            ends_at: OnceLock::new(),
             outgoing,
             state: Mutex::new(State {
                 handlers: HashMap::new(),
@@ -228,18 +232,21 @@ impl Client {
 
     pub fn lost(&self) -> Error {
         let state = self.state.lock();
-        let name = self.name.clone();
         let detail = state.closed_because.clone().unwrap_or_default();
         if state.was_silent {
+            let name = self.name.clone();
             return Error::ConnectionSilent { name, detail };
         }
-        Error::ConnectionLost { name, detail }
+        self.lost_because(detail)
     }
 
-    /// For calls that were cut off while the connection itself stayed up.
+    /// Also for calls that were cut off while the connection itself stayed up.
     pub fn lost_because(&self, detail: String) -> Error {
         let name = self.name.clone();
-        Error::ConnectionLost { name, detail }
+        match self.ends_at.get() {
+            Some(end) if is_due(*end, SystemTime::now()) => time_up(&name),
+            _ => Error::ConnectionLost { name, detail },
+        }
     }
 
     fn deliver(&self, incoming: &mut Incoming) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
@@ -11,6 +11,7 @@ use super::wire::Wire;
 use crate::backoff::Backoff;
 use crate::budget::Budget;
 use crate::error::{Error, Result, SdkClass};
+use crate::provider::native::time_limit::{is_due, time_up};
 use crate::provider::{Entry, Phase, Sandbox};
 
 /// How long to wait for one of a sandbox's 128 connections.
@@ -87,9 +88,14 @@ pub async fn still_there(sandbox: &impl Endpoint) -> Result<Entry> {
     }
 }
 
-fn require_status(Entry { name, status, .. }: &Entry, running: &[&str]) -> Result<()> {
+fn require_status(sandbox: &Entry, running: &[&str]) -> Result<()> {
+    let Entry { name, status, .. } = sandbox;
     if running.contains(&status.as_str()) {
         return Ok(());
+    }
+    let has_ended = matches!(Phase::of(status), Phase::Stopping | Phase::Halted);
+    if has_ended && (sandbox.ends_at).is_some_and(|end| is_due(end, SystemTime::now())) {
+        return Err(time_up(name));
     }
     let (name, status) = (name.clone(), status.clone());
     // In any other phase, whatever ran in the sandbox has ended or is about to.

@@ -13,6 +13,7 @@ mod tests;
 pub mod wire;
 
 use std::sync::{Arc, Once};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
@@ -29,16 +30,19 @@ use crate::budget::within;
 use crate::error::Result;
 use crate::provider::helper::{Helper, HelperSupervisor};
 use crate::provider::{
-    Agent, AnySupervisor, Connection, ExecDefaults, ExecOutput, ExecRequest, FileSystem, Hold,
-    Identity, Surroundings,
+    Agent, AnySupervisor, Connection, Entry, ExecDefaults, ExecOutput, ExecRequest, FileSystem,
+    Hold, Identity, Pass, Surroundings,
 };
 
+#[derive(Clone)]
 pub struct AgentConnection {
     client: Arc<Client>,
     helpers: Arc<Helpers>,
+    /// They have the pass of this connection's calls.
+    files: Files,
     identity: Identity,
-    agent: Agent,
-    streams_linked: Once,
+    agent: Arc<Agent>,
+    streams_linked: Arc<Once>,
 }
 
 /// A local id is only a row number, which another home would use too.
@@ -51,10 +55,12 @@ impl AgentConnection {
     pub fn new(
         client: Arc<Client>,
         defaults: Arc<ExecDefaults>,
-        identity: Identity,
+        sandbox: &Entry,
         born: Option<DateTime<Utc>>,
         is_local: bool,
     ) -> Self {
+        let identity = sandbox.identity.clone();
+        let _ = sandbox.ends_at.map(|end| client.ends_at.set(end));
         let agent = Agent {
             fingerprint: fingerprint_of(&identity, born),
             ..Agent::default()
@@ -66,11 +72,12 @@ impl AgentConnection {
             Helpers::new(client.clone(), commands, files, fingerprint, is_local)
         });
         Self {
+            files: helpers.files().clone(),
             helpers,
             client,
             identity,
-            agent,
-            streams_linked: Once::new(),
+            agent: Arc::new(agent),
+            streams_linked: Arc::new(Once::new()),
         }
     }
 
@@ -101,12 +108,21 @@ pub fn exec_defaults_of(config: &SandboxConfig) -> ExecDefaults {
 #[async_trait]
 impl Connection for AgentConnection {
     async fn exec(&self, request: ExecRequest) -> Result<ExecOutput> {
-        self.link_streams();
-        self.helpers.run(request).await
+        super::helper::run(self.helper(), request).await
     }
 
     fn files(&self) -> &dyn FileSystem {
-        self.helpers.files()
+        &self.files
+    }
+
+    fn under(&self, pass: &Pass) -> Result<Arc<dyn Connection>> {
+        let mut connection = self.clone();
+        connection.files.pass = Some(pass.clone());
+        Ok(Arc::new(connection))
+    }
+
+    fn ends_at(&self) -> Option<SystemTime> {
+        self.client.ends_at.get().copied()
     }
 
     fn supervisor(self: Arc<Self>, surroundings: Surroundings) -> AnySupervisor {
@@ -118,7 +134,7 @@ impl Connection for AgentConnection {
 
     async fn helper(&self) -> Result<Arc<Helper>> {
         self.link_streams();
-        self.helpers.get().await
+        self.files.helper().await
     }
 
     fn agent(&self) -> Option<&Agent> {

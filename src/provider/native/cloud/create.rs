@@ -40,7 +40,7 @@ pub async fn prepare(api: Arc<Api>, spec: CreateSpec) -> Result<Creating> {
         })?;
         let sandbox = CloudSandbox::new(api.clone(), record);
         let running = sandbox.until_running(&secrets).await;
-        running.map_err(|error| CreateFailure {
+        let sandbox = running.map_err(|error| CreateFailure {
             leftover: leftover_of(Cause::NoReply),
             error,
         })?;

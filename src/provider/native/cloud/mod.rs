@@ -20,8 +20,8 @@ use super::errors::advise;
 use super::{local_only, page_size};
 use crate::error::{Error, Result};
 use crate::provider::{
-    BackendConfig, Check, CreateSpec, Creating, Cursor, Diagnosis, OWN_LABELS, Page, PageQuery,
-    Provider, Sandbox, Snapshots, Volumes, blocking,
+    BackendConfig, Check, CreateSpec, Creating, Cursor, Diagnosis, Entry, OWN_LABELS, Page,
+    PageQuery, Provider, Sandbox, Snapshots, Volumes, blocking,
 };
 
 pub struct CloudProvider {
@@ -72,6 +72,11 @@ impl Provider for CloudProvider {
 
     async fn get_renamed(&self, identity: &str) -> Result<Option<Box<dyn Sandbox>>> {
         self.fetch(&[Record::id_in(identity)]).await
+    }
+
+    fn last_seen_as(&self, entry: &Entry) -> Option<Box<dyn Sandbox>> {
+        let sandbox = CloudSandbox::last_seen_as(self.api.get()?.clone(), entry.clone())?;
+        Some(Box::new(sandbox))
     }
 
     async fn list(&self, query: PageQuery<'_>) -> Result<Page> {

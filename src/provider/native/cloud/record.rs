@@ -1,10 +1,14 @@
 //! A sandbox as the service describes it. Only its id and name are relied on: the service shapes
 //! the rest as it likes, and a new field or value must not fail a call.
 
+use std::time::SystemTime;
+
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::provider::native::iso_time;
+use crate::provider::native::time_limit::end_of;
 use crate::provider::{Entry, Pairs, Phase};
 
 /// As the crate writes an identity. A guest's records are kept under a digest of that.
@@ -59,8 +63,18 @@ impl Record {
         (named.map(|mount| Some(mount["name"].as_str()?.to_owned()))).collect()
     }
 
+    fn time(&self, field: &str) -> Option<DateTime<Utc>> {
+        self.rest[field].as_str()?.parse().ok()
+    }
+
+    fn ends_at(&self) -> Option<SystemTime> {
+        let max_seconds = self.rest["spec"]["lifecycle"]["max_duration_secs"].as_u64()?;
+        let stopped = (self.time("stopped_at")).filter(|_| self.phase() == Phase::Halted);
+        end_of(self.time("started_at")?, max_seconds, stopped)
+    }
+
     pub fn entry(&self) -> Entry {
-        let time = |field: &str| Some(iso_time(self.rest[field].as_str()?.parse().ok()?));
+        let time = |field: &str| self.time(field).map(iso_time);
         Entry {
             name: self.name.clone(),
             identity: Some(format!("{IDENTITY_PREFIX}{}", self.id)),
@@ -70,6 +84,7 @@ impl Record {
                 .into_iter()
                 .find_map(time),
             volumes: self.volumes(),
+            ends_at: self.ends_at(),
         }
     }
 }

@@ -37,6 +37,16 @@ impl CloudSandbox {
         }
     }
 
+    /// For one that was running when it was last seen.
+    pub fn last_seen_as(api: Arc<Api>, entry: Entry) -> Option<Self> {
+        let record = Record {
+            id: Record::id_in(entry.identity.as_deref()?).to_owned(),
+            name: entry.name.clone(),
+            rest: serde_json::Value::Null,
+        };
+        Some(Self { api, record, entry })
+    }
+
     fn secrets(&self) -> Vec<&str> {
         secrets_in(&self.record.rest["spec"])
     }
@@ -50,12 +60,14 @@ impl CloudSandbox {
     }
 
     /// For the reply to a create or a start. A status that we do not know may be a step on the way.
-    pub async fn until_running(&self, secrets: &[&str]) -> Result<()> {
+    pub async fn until_running(self, secrets: &[&str]) -> Result<Self> {
         let (mut backoff, mut latest) = (Backoff::jittered(), None);
         let problem = loop {
             let record: &Record = latest.as_ref().unwrap_or(&self.record);
             match (record.phase(), record.status()) {
-                (Phase::Running, _) => return Ok(()),
+                (Phase::Running, _) => {
+                    return Ok(Self::new(self.api, latest.unwrap_or(self.record)));
+                }
                 (Phase::Unknown, _) if backoff.elapsed() < BOOT_TIMEOUT => {}
                 (Phase::Starting, _) if latest.is_some() && backoff.elapsed() < BOOT_TIMEOUT => {}
                 (_, "failed") => {
@@ -90,8 +102,7 @@ impl CloudSandbox {
     }
 
     fn connection_over(&self, client: Arc<Client>, defaults: Arc<ExecDefaults>) -> AgentConnection {
-        let identity = self.entry.identity.clone();
-        AgentConnection::new(client, defaults, identity, None, false)
+        AgentConnection::new(client, defaults, &self.entry, None, false)
     }
 
     async fn ask(&self, method: Method, path: &[&str]) -> std::result::Result<(), Failure> {
@@ -183,7 +194,7 @@ impl Sandbox for CloudSandbox {
         let path = [self.record.id.as_str(), "start"];
         let request = Request::boot(&path, serde_json::json!({})).hiding(self.secrets());
         let started = Self::new(self.api.clone(), self.api.send(request).await?);
-        started.until_running(&self.secrets()).await.map(|()| None)
+        started.until_running(&self.secrets()).await.map(|_| None)
     }
 
     async fn stop(&self) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Puts an [`Egress`] in the crate's options.
 
 use ipnetwork::IpNetwork;
-use microsandbox::NetworkPolicy;
 use microsandbox::sandbox::SandboxBuilder;
+use microsandbox::{NetworkPolicy, SandboxConfig};
 use microsandbox_network::policy::{self, Rule};
 
 use super::off_limits;
@@ -46,6 +46,26 @@ pub fn with_egress(
         });
     }
     Ok(builder)
+}
+
+/// The `network` that a sandbox was launched with.
+pub fn network_of(config: &SandboxConfig) -> Option<Network> {
+    let network = &config.spec.network;
+    if !network.enabled {
+        return Some(Network::None);
+    }
+    // A record has the policy in another type of the same form.
+    let policy = serde_json::to_value(network.policy.as_ref()?).ok()?;
+    let policy: NetworkPolicy = serde_json::from_value(policy).ok()?;
+    let allowances = (policy.rules.into_iter()).filter(|rule| rule.action == policy::Action::Allow);
+    // The default policy allows a group, which no caller can name.
+    let allowed = allowances.map(|rule| match rule.destination {
+        policy::Destination::Cidr(range) => Some(Destination::Cidr(range)),
+        policy::Destination::Domain(name) => Some(Destination::Domain(name.to_string())),
+        policy::Destination::DomainSuffix(name) => Some(Destination::Suffix(name.to_string())),
+        _ => None,
+    });
+    allowed.collect::<Option<_>>().map(Network::Allow)
 }
 
 fn denials(own_networks: &[IpNetwork]) -> Vec<Rule> {
@@ -142,6 +162,25 @@ mod tests {
         assert!(!allows(None, "64:ff9b:1::1").await);
         assert!(allows(None, "64:ff9b::172.32.0.1").await);
         assert!(allows(only(&["a.test"]), "64:ff9b::172.32.0.1").await);
+    }
+
+    #[tokio::test]
+    async fn a_record_gives_back_the_network_of_its_launch() {
+        let allow = |rules: &[&str]| {
+            let rules = rules.iter().map(|rule| Destination::parse(rule).unwrap());
+            Some(Network::Allow(rules.collect()))
+        };
+        let some = allow(&["a.test", "*.b.test", "10.1.2.3/16", "2001:db8::1"]);
+        for network in [None, Some(Network::None), allow(&[]), some] {
+            let egress = |network| Egress {
+                network,
+                secrets: None,
+            };
+            let builder = SandboxBuilder::new("any").image("any");
+            let builder = with_egress(builder, &egress(network.clone()), true, &[]).unwrap();
+            let found = network_of(&builder.build().await.unwrap());
+            assert_eq!(egress(found).digest(), egress(network).digest());
+        }
     }
 
     /// A microVM cannot show this with documentation addresses, which resolve only beside a CIDR.

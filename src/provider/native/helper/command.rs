@@ -1,14 +1,14 @@
 //! A caller's command, which is a spawned process whose output is collected.
 
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use guest_protocol::process::{Status, Stdio};
 use tokio::time::timeout;
 
-use super::Helpers;
 use crate::error::{Error, Result};
-use crate::provider::helper::{Output, Process, Program, shell_refusal};
+use crate::provider::helper::{Helper, Output, Process, Program, shell_refusal};
 use crate::provider::native::capture::Capture;
 use crate::provider::{ExecOutput, ExecRequest, OnOutput, Stream, new_tag};
 
@@ -16,34 +16,35 @@ use crate::provider::{ExecOutput, ExecRequest, OnOutput, Stream, new_tag};
 const SWEEP_WAIT: Duration = Duration::from_secs(3);
 const READ_BYTES: usize = 64 * 1024;
 
-impl Helpers {
-    /// # Cancel safety
-    /// Dropping this kills the command's whole tree.
-    pub async fn run(&self, request: ExecRequest) -> Result<ExecOutput> {
-        let (tag, mut reached) = (request.tag.unwrap_or_else(new_tag), None);
-        let program = Program {
-            name: request.program.clone(),
-            args: request.args.clone(),
-            cwd: request.cwd.clone(),
-            env: request.env.clone(),
-            user: request.user.clone(),
-            tag,
-            stdio: Stdio::Pipes([request.stdin.is_some(), true, true]),
-            reports_start: false,
-            refusal: shell_refusal,
-            script: request.script.clone(),
-        };
-        let (helper, stdin) = (&mut reached, request.stdin.as_deref());
-        let run = |on_output: OnOutput| async move {
-            let process = helper.insert(self.get().await?).spawn(program).await?;
-            collect(process, stdin, &on_output).await
-        };
-        let outcome = Capture::during(&request, run).await;
-        if let (Err(Error::ExecTimeout { .. }), Some(helper)) = (&outcome, reached) {
-            let _ = timeout(SWEEP_WAIT, helper.sweep(tag, Duration::ZERO)).await;
-        }
-        outcome
+/// # Cancel safety
+/// Dropping this kills the command's whole tree.
+pub async fn run(
+    starting: impl Future<Output = Result<Arc<Helper>>>,
+    request: ExecRequest,
+) -> Result<ExecOutput> {
+    let (tag, mut reached) = (request.tag.unwrap_or_else(new_tag), None);
+    let program = Program {
+        name: request.program.clone(),
+        args: request.args.clone(),
+        cwd: request.cwd.clone(),
+        env: request.env.clone(),
+        user: request.user.clone(),
+        tag,
+        stdio: Stdio::Pipes([request.stdin.is_some(), true, true]),
+        reports_start: false,
+        refusal: shell_refusal,
+        script: request.script.clone(),
+    };
+    let (helper, stdin) = (&mut reached, request.stdin.as_deref());
+    let run = |on_output: OnOutput| async move {
+        let process = helper.insert(starting.await?).spawn(program).await?;
+        collect(process, stdin, &on_output).await
+    };
+    let outcome = Capture::during(&request, run).await;
+    if let (Err(Error::ExecTimeout { .. }), Some(helper)) = (&outcome, reached) {
+        let _ = timeout(SWEEP_WAIT, helper.sweep(tag, Duration::ZERO)).await;
     }
+    outcome
 }
 
 /// Gives the exit code, which is -1 for a death by any signal, as the agent's is.

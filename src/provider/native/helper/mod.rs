@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::command::run;
+
 use self::carrier::{Carrier, Started};
 use super::agent::{Client, Commands, Files};
 use crate::error::{Error, Result, SdkClass, protocol_error};
@@ -160,6 +162,10 @@ struct Running {
 impl Session for Running {
     fn channel(&self) -> &Channel {
         self.carrier.channel()
+    }
+
+    fn sandbox_name(&self) -> &str {
+        &self.guest.client.name
     }
 
     fn expect_answer(&self) {

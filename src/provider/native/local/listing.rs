@@ -39,7 +39,7 @@ pub async fn page(home: &Home, query: PageQuery<'_>) -> Result<Page> {
                 status: liveness::word_for(status),
                 created_at: created_at.map(|time| iso_time(time.and_utc())),
                 updated_at: updated_at.map(|time| iso_time(time.and_utc())),
-                volumes: None,
+                ..Entry::default()
             }));
             continue;
         }

@@ -3,7 +3,9 @@
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
+use std::time::SystemTime;
 
+use chrono::NaiveDateTime;
 use microsandbox::sandbox::{SandboxHandle, SandboxStatus};
 use microsandbox_runtime::ipc::lifecycle_lock_path;
 use sea_orm::ConnectionTrait;
@@ -13,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::provider::Entry;
 use crate::provider::native::errors::convert;
 use crate::provider::native::iso_time;
+use crate::provider::native::time_limit::end_of;
 
 /// The sandbox as it really is.
 pub async fn entry_of(home: &Home, handle: &SandboxHandle) -> Result<Entry> {
@@ -29,7 +32,25 @@ pub async fn entry_of(home: &Home, handle: &SandboxHandle) -> Result<Entry> {
         created_at: handle.created_at().map(iso_time),
         updated_at: handle.updated_at().map(iso_time),
         volumes: None,
+        ends_at: ends_at(home, handle).await?,
     })
+}
+
+/// The [`Entry::ends_at`] of its latest boot.
+pub async fn ends_at(home: &Home, handle: &SandboxHandle) -> Result<Option<SystemTime>> {
+    type Time = Option<NaiveDateTime>;
+    let config = handle.config().ok();
+    let max_seconds = config.and_then(|config| config.spec.lifecycle.max_duration_secs);
+    let (Some(max_seconds), Some(local)) = (max_seconds, handle.local()) else {
+        return Ok(None);
+    };
+    let query =
+        "SELECT started_at, terminated_at FROM run WHERE sandbox_id = ? ORDER BY id DESC LIMIT 1";
+    let mut boots: Vec<(Time, Time)> = home.query(query.to_owned(), [local.db_id.into()]).await?;
+    Ok(boots.pop().and_then(|(started, stopped)| {
+        let stopped = stopped.map(|time| time.and_utc());
+        end_of(started?.and_utc(), max_seconds, stopped)
+    }))
 }
 
 pub fn word_for(status: SandboxStatus) -> String {

@@ -11,6 +11,7 @@ mod orphan;
 mod private_images;
 mod pull;
 mod sandbox;
+mod secrets;
 mod snapshots;
 mod volumes;
 

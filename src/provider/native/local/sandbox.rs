@@ -10,9 +10,10 @@ use microsandbox::sandbox::SandboxHandle;
 use microsandbox::{MicrosandboxError, MicrosandboxResult, SandboxConfig};
 
 use super::home::Home;
-use super::{host, liveness};
+use super::{host, liveness, secrets};
 use crate::backoff::Backoff;
 use crate::budget::{Budget, within};
+use crate::egress::Secret;
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::native::agent::dial::{self, Endpoint};
 use crate::provider::native::agent::wire::Wire;
@@ -58,7 +59,17 @@ impl LocalSandbox {
             .await
             .ok()
             .filter(|found| found.id().to_string() == identity)?;
-        Some(connection_over(client, &handle, &handle.config().ok()?))
+        let entry = Entry {
+            identity: Some(identity.to_owned()),
+            ends_at: liveness::ends_at(&home, &handle).await.ok()?,
+            ..Entry::default()
+        };
+        Some(connection_over(
+            client,
+            &entry,
+            &handle,
+            &handle.config().ok()?,
+        ))
     }
 
     fn error(&self, error: &MicrosandboxError) -> Error {
@@ -89,17 +100,12 @@ impl LocalSandbox {
 
 fn connection_over(
     client: Arc<Client>,
+    entry: &Entry,
     handle: &SandboxHandle,
     config: &SandboxConfig,
 ) -> AgentConnection {
-    let (identity, born) = (Some(handle.id().to_string()), handle.created_at());
-    AgentConnection::new(
-        client,
-        Arc::new(exec_defaults_of(config)),
-        identity,
-        born,
-        true,
-    )
+    let defaults = Arc::new(exec_defaults_of(config));
+    AgentConnection::new(client, defaults, entry, handle.created_at(), true)
 }
 
 /// The guest has this folder as `/.msb`. At each boot the host writes its scripts and certificates
@@ -151,9 +157,10 @@ impl Sandbox for LocalSandbox {
     ) -> Result<Arc<dyn Connection>> {
         let client = dial::dial(self, timeout).await?;
         // The socket goes by name, which may have changed hands since the lookup.
-        dial::still_there(self).await?;
+        let entry = dial::still_there(self).await?;
         Ok(Arc::new(connection_over(
             client,
+            &entry,
             &self.handle,
             &self.config()?,
         )))
@@ -205,6 +212,10 @@ impl Sandbox for LocalSandbox {
 
     async fn labels(&self) -> Result<Pairs> {
         Ok(self.config()?.spec.labels.into_iter().collect())
+    }
+
+    async fn update_secrets(&self, secrets: Vec<Secret>) -> Result<()> {
+        secrets::update(&self.home, &self.handle, secrets).await
     }
 
     async fn metrics(&self) -> Result<Metrics> {

@@ -22,7 +22,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 fn job() -> RunRef {
     RunRef {
-        sandbox: "a".to_owned(),
+        sandbox: "a".into(),
         session_id: "job".to_owned(),
         command_id: String::new(),
     }
@@ -77,7 +77,7 @@ async fn an_admission_or_a_removal_is_never_sent_twice() {
     assert!(
         runtime
             .runs
-            .submit("a", submission())
+            .submit(&"a".into(), submission())
             .await
             .unwrap_err()
             .is_connection_lost()
@@ -222,7 +222,7 @@ async fn one_watcher_keeps_a_run_awake_until_the_runtime_closes() {
         runtime
             .runs
             .submit(
-                "a",
+                &"a".into(),
                 Submission {
                     keep_awake: true,
                     ..submission()

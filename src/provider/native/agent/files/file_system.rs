@@ -125,8 +125,13 @@ impl Files {
         Ok((draft, file))
     }
 
-    /// Makes an empty file, unless the path is taken.
+    /// Makes an empty file and its folder, unless the path is taken.
     pub async fn create_new(&self, path: &str, mode: u32) -> Result<()> {
+        let folder = FsOp::Mkdir {
+            path: folder_of(path).to_owned(),
+            mode: None,
+        };
+        drop(ask(&self.client, path, folder));
         self.open_as(path, path, new_file(mode)).await.map(drop)
     }
 

@@ -22,24 +22,26 @@ use super::client::{Client, Hold};
 use super::file_requests::{Answer, answer, ask, info, request, response};
 use super::messages::{payload, unexpected};
 use crate::error::{Error, Result, protocol_error};
-use crate::provider::Owner;
 use crate::provider::native::helper::Helpers;
+use crate::provider::{Owner, Pass};
 
 /// Well under the agent's 1024 for a connection.
 const MAX_OPEN_FILES: usize = 128;
 
 const CHUNK_BYTES: usize = 512 * 1024;
 
+#[derive(Clone)]
 pub struct Files {
     client: Arc<Client>,
     open_files: Arc<Semaphore>,
     /// How many chunks of a transfer are in flight. Other calls queue behind them.
     window: usize,
     is_local: bool,
-    pacer: Pacer,
+    pacer: Arc<Pacer>,
     reads: Lane,
     /// The connection holds both, and the helper is installed through these files.
     helpers: Weak<Helpers>,
+    pub pass: Option<Pass>,
 }
 
 /// Closed when dropped.
@@ -60,9 +62,10 @@ impl Files {
             // Only a network has a round trip to hide.
             window: if is_local { 2 } else { 8 },
             is_local,
-            pacer: Pacer::new(is_local),
+            pacer: Arc::new(Pacer::new(is_local)),
             reads: Lane::new(is_local),
             helpers,
+            pass: None,
         }
     }
 

@@ -31,8 +31,9 @@ const TRANSFER: Opening = Opening {
 };
 
 impl Files {
-    pub(super) async fn helper(&self) -> Result<Arc<Helper>> {
-        self.helpers.upgrade().ok_or(Error::Closed)?.get().await
+    pub async fn helper(&self) -> Result<Arc<Helper>> {
+        let helper = self.helpers.upgrade().ok_or(Error::Closed)?.get().await?;
+        Ok(helper.under(self.pass.clone()))
     }
 
     pub(super) async fn upload_all(&self, files: &[BundleFile]) -> Result<()> {
@@ -68,7 +69,8 @@ impl Files {
         if !source.is_within(SMALL_FILE_BYTES)
             && let Some(loan) = writer.borrow().await?
         {
-            let draft = self.open_loan(loan, &file.destination, true).await?;
+            let draft = self.open_loan(loan, &file.destination, true).await;
+            let draft = writer.check_loan().and(draft)?;
             let gauge = self.gauge(loan).await?;
             let (answers, bytes) = self.send(source, &Arc::new(draft), gauge).await?;
             try_join_all(answers).await?;
@@ -126,7 +128,8 @@ impl Files {
             max_bytes,
         };
         if let Some(loan) = download.opened.loan {
-            let file = self.open_loan(loan, &download.path, false).await?;
+            let file = self.open_loan(loan, &download.path, false).await;
+            let file = download.opened.check_loan().and(file)?;
             let (reader, info) = self.read_whole(file, self.gauge(loan).await?).await?;
             download.check_size(info.size)?;
             download.lent = Some(reader);
@@ -158,7 +161,10 @@ impl Download {
 
     pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
         let chunk = match &mut self.lent {
-            Some(reader) => reader.next_chunk().await?,
+            Some(reader) => {
+                let chunk = reader.next_chunk().await;
+                self.opened.check_loan().and(chunk)?
+            }
             None => self.opened.read(CHUNK_BYTES).await?.map(Vec::from),
         };
         self.received_bytes += chunk.as_ref().map_or(0, Vec::len) as u64;
