@@ -38,6 +38,11 @@ pub struct Machine {
     pub steps_left: Option<usize>,
     /// While it is set, nothing that needs room can be written.
     pub is_full: bool,
+    /// How often the calls of a lease's last holder have been waited for, and whether one never ends.
+    pub evictions: usize,
+    pub has_stuck_call: bool,
+    /// What another process does just before a file of this name is next read.
+    pub meanwhile: Option<(&'static str, Box<dyn FnOnce() + Send>)>,
 }
 
 #[derive(Clone)]
@@ -287,6 +292,10 @@ impl Folder for Handle {
     }
 
     fn read(&self, name: &str, start: u64, max_bytes: u64) -> io::Result<Vec<u8>> {
+        let meanwhile = self.machine().meanwhile.take_if(|(file, _)| *file == name);
+        if let Some((_, act)) = meanwhile {
+            act();
+        }
         let machine = &mut *self.machine();
         let inode = machine.find(self.inode, name)?;
         let [start, max_bytes] = [start, max_bytes].map(|n| usize::try_from(n).unwrap());
@@ -341,7 +350,11 @@ impl Folder for Handle {
 
     /// Nothing else runs meanwhile, so a lock that is taken will not come free.
     fn wait_until_unused(&self, _: &str) -> io::Result<()> {
-        Ok(())
+        let machine = &mut *self.machine();
+        machine.evictions += 1;
+        (!machine.has_stuck_call)
+            .then_some(())
+            .ok_or(ErrorKind::ResourceBusy.into())
     }
 
     fn lock(&self) -> io::Result<Lock> {

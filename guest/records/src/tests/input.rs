@@ -181,3 +181,14 @@ fn a_command_cannot_have_a_file_removed_by_naming_it_as_a_key() {
     send(&guest, None).unwrap();
     assert!(inbox_of(&guest).folder.has("kept").unwrap());
 }
+
+#[test]
+fn a_run_that_is_removed_during_a_write_is_missing() {
+    let guest = Guest::default();
+    guest.put("/runs/job", &[("cmd", "cat"), ("pid", "7")]);
+    guest.remove_meanwhile();
+    assert_eq!(
+        send(&guest, None),
+        Some(Written::NotRunning(Status::MISSING))
+    );
+}

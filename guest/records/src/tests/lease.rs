@@ -409,3 +409,67 @@ fn a_record_that_a_stranger_made_counts_for_nothing_and_a_damaged_one_is_an_erro
         );
     }
 }
+
+#[test]
+fn a_refusal_writes_nothing_and_a_look_does_not_revive_a_tie_that_is_over() {
+    let untied = Guest::default();
+    ask(&untied, "a", Action::Acquire);
+    let over = tied();
+    over.runs().remove(NAME).unwrap();
+    over.wait(11);
+    for guest in [&untied, &tied(), &over] {
+        guest.machine().steps.clear();
+        ask(guest, "b", Action::claim(&[], Stage::Blank));
+        assert!(!(guest.machine().steps.iter()).any(|step| step == "write lease"));
+    }
+    assert_eq!(left_ms(&over), None);
+}
+
+#[test]
+fn a_run_that_is_removed_during_a_look_counts_from_the_last_change_of_its_folder() {
+    let guest = tied();
+    guest.record().note_number("ended", 0).unwrap();
+    guest.remove_meanwhile();
+    assert_eq!(left_ms(&guest), Some(Some(10_000)));
+}
+
+#[test]
+fn a_tie_to_a_run_with_the_longest_path_is_kept() {
+    let (guest, state_dir) = (Guest::default(), "/ü".repeat(1300));
+    guest.start_process(PID);
+    guest.put(&format!("{state_dir}/job"), &[("pid", "7")]);
+    let run = guest_protocol::percent::encode(&format!("{state_dir}/job"));
+    guest.put(HOME, &[("lease", &format!("4 n-a boot-0 0 0 - 0 {run}\n"))]);
+    guest.wait(1);
+    assert_eq!(left_ms(&guest), Some(None));
+}
+
+#[test]
+fn a_pool_whose_first_claim_was_cut_short_has_not_taken_the_sandbox() {
+    let guest = Guest::default();
+    guest.put(&format!("{HOME}-pool"), &[("lease", "")]);
+    assert_eq!(ask(&guest, "a", Action::Acquire), held(1, "a"));
+}
+
+#[test]
+fn a_change_of_holder_waits_for_the_calls_of_the_last_and_no_tenant_gets_past_a_stuck_one() {
+    use Stage::{Blank, Dead, Used};
+    let guest = Guest::default();
+    guest.machine().has_stuck_call = true;
+    for (action, waits, succeeds) in [
+        (Action::Acquire, true, false),
+        (Action::Renew(None), false, true),
+        (Action::Release(None), true, true),
+        (Action::claim(&[Blank], Used), true, false),
+        (Action::Release(None), true, true),
+        (Action::claim(&[Used], Dead), false, true),
+    ] {
+        let answer = try_for(&guest, "a", action.clone(), 10);
+        let has_waited = std::mem::take(&mut guest.machine().evictions) > 0;
+        assert_eq!(
+            (has_waited, answer.is_ok()),
+            (waits, succeeds),
+            "{action:?}"
+        );
+    }
+}

@@ -50,6 +50,13 @@ impl Guest {
         }
     }
 
+    /// Another process removes the run's record while this one is reading its state.
+    fn remove_meanwhile(&self) {
+        let runs = self.runs();
+        let remove = move || runs.remove(NAME).unwrap();
+        self.machine().meanwhile = Some(("exit", Box::new(remove)));
+    }
+
     fn kill(&self, pid: u32) {
         self.machine().processes.remove(&pid);
     }

@@ -1,5 +1,6 @@
 use guest_protocol::run::{
-    Admission, Ending, Gap, Log, LogFile, Loss, MAX_READ_BYTES, Part, Stamp, Status,
+    Admission, Ending, Gap, Log, LogFile, Loss, MAX_LISTING_BYTES, MAX_READ_BYTES, Part, Stamp,
+    Status,
 };
 
 use super::*;
@@ -423,4 +424,47 @@ fn an_exit_code_of_0_is_kept_unless_the_run_was_ended() {
 fn a_file_that_cannot_be_read_does_not_pass_for_an_absent_one() {
     let refused: std::io::Result<()> = Err(std::io::ErrorKind::PermissionDenied.into());
     assert!(crate::found(refused).is_err());
+}
+
+#[test]
+fn an_abandoned_claim_stays_lost_whichever_processes_start() {
+    let guest = Guest::default();
+    guest.put("/runs/job", &[("boot", "boot-0\n")]);
+    let Some(Admission::Adopted(pid)) = adopting(&guest, "pay") else {
+        panic!("it was not adopted");
+    };
+    // Linux's PID_MAX_LIMIT.
+    assert!(pid.parse::<u32>().unwrap() >= 4_194_304);
+}
+
+#[test]
+fn a_claim_that_cannot_make_its_draft_gives_that_error() {
+    let guest = Guest::default();
+    let runs = guest.runs();
+    guest.machine().steps_left = Some(0);
+    let claimed = claim(&guest, &runs, NAME, &job("pay"), (PID, Owner::default()));
+    assert_eq!(claimed.err().unwrap().to_string(), "the process has died");
+}
+
+#[test]
+fn a_look_at_the_size_of_a_log_does_not_read_it() {
+    let guest = running();
+    guest.machine().meanwhile = Some(("out", Box::new(|| panic!("it was read"))));
+    let seen = observe(&guest, &guest.runs(), NAME, Some(Log::Out)).unwrap();
+    assert_eq!(seen.log, LogFile::Bytes(0));
+}
+
+#[test]
+fn a_listing_may_reach_its_limit_and_not_pass_it() {
+    const RUN_BYTES: usize = 64 * 1024;
+    let (guest, count) = (Guest::default(), MAX_LISTING_BYTES / RUN_BYTES);
+    let put = |index: usize, id_bytes: usize| {
+        let id = "i".repeat(id_bytes);
+        guest.put(&format!("/runs/{index:04}"), &[("cmd", ""), ("id", &id)]);
+    };
+    // Each counts as its id, its name of four bytes, and 96 more.
+    (0..count).for_each(|index| put(index, RUN_BYTES - 100));
+    assert_eq!(list(&guest, &guest.runs(), None).unwrap().len(), count);
+    put(0, RUN_BYTES - 99);
+    assert!(list(&guest, &guest.runs(), None).is_err());
 }
