@@ -170,7 +170,7 @@ export interface SandboxFileSystem extends Pick<typeof NodeFs, "access" | "appen
 	createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable & Closable;
 	createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable & Closable;
 }
-/** Names a sandbox. Only `id` identifies it, so a handle can be stored as JSON and used elsewhere. */
+/** Names a sandbox by its `id`. It is plain data, so it can be stored as JSON and used elsewhere. */
 export interface RuntimeHandle {
 	id: string;
 	/** `"STARTED"` or `"STOPPED"`, as of the call that gave the handle. */
@@ -182,6 +182,8 @@ export interface RuntimeHandle {
 	homeDir?: string;
 	/** Where commands run when they give no `cwd`. */
 	workdir?: string;
+	/** On a lease's handle, which reaches the sandbox only while that lease holds. Store it with `id`. */
+	leaseKey?: string;
 }
 export type IsolationLevel = "none" | "process" | "strong" | "unknown";
 export interface RuntimeCapabilities {
@@ -443,6 +445,12 @@ export interface SandboxSettings {
 	memoryMiB?: number;
 	/** The size of the writable disk. Defaults to 4096. */
 	diskMiB?: number;
+	/** The backend stops a sandbox that has had no client for this long. */
+	idleTimeoutSeconds?: number;
+	/** The backend stops a sandbox this long after each boot. Nothing can move that. */
+	maxDurationSeconds?: number;
+	/** The guest stops itself this long after each boot, unless `setLifetime` moves that. In a pool it counts from each `acquire`. */
+	lifetimeMs?: number;
 	/** Who runs commands: a name, a uid or `uid:gid`. Defaults to the image's user. */
 	user?: string;
 	/** Credentials for pulling `image` from a private registry. */
@@ -463,8 +471,8 @@ export type MicrosandboxRuntimeOptions = Pick<SandboxSettings, keyof SandboxSett
 	home?: string;
 	/** The home directory in the guest, which `getHomeDir` reports and `~` in a guest path stands for. */
 	homeDir: string;
-	idleTimeoutSeconds?: number;
-	maxDurationSeconds?: number;
+	/** Variables for every sandbox that it launches. A launch's own go over them. */
+	env?: Record<string, string>;
 	/** Lets a launch destroy whichever sandbox holds its name. Local only. Defaults to `false`. */
 	replaceExisting?: boolean;
 	/** Starts each generated name. */
@@ -621,8 +629,13 @@ export interface LeaseOptions extends AbortOptions {
 	/** Renews it after each third of `ttlMs`, until it is released or lost. That does not keep Node alive. */
 	autoRenew?: boolean;
 }
+export interface TieOptions {
+	/** How long the lease holds after the run's end. Defaults to the pool's `keepMs`, else 15 minutes. */
+	keepMs?: number;
+}
 /** The sole use of a sandbox, among clients that also take leases. It gives no ownership. */
 export interface SandboxLease extends AsyncDisposable {
+	/** After a release or a takeover, every call with it rejects with `MicrosandboxLeaseLostError`. */
 	readonly handle: RuntimeHandle;
 	/** Rises with each holder of this sandbox. */
 	readonly token: number;
@@ -634,8 +647,8 @@ export interface SandboxLease extends AsyncDisposable {
 	renew(): Promise<void>;
 	/** Harmless if this is no longer the holder. */
 	release(): Promise<void>;
-	/** Renews the lease, which from now on also holds while this durable run lives, and for `ttlMs` after. */
-	tieToRun(sessionId: string): Promise<void>;
+	/** Renews the lease, which from now on also holds while this durable run lives, and for `keepMs` after. */
+	tieToRun(sessionId: string, options?: TieOptions): Promise<void>;
 }
 export interface LeaseInfo {
 	token: number;
@@ -643,8 +656,10 @@ export interface LeaseInfo {
 	expiresAt: string | null;
 }
 export interface PoolOptions {
-	/** Put on each sandbox. With the image or snapshot, the policy, `user`, `mounts` and `reuse`, they say which pool this is. */
+	/** Put on each sandbox. With `launch`, `reuse` and `version`, they say which pool this is. */
 	labels: Record<string, string>;
+	/** Change it when `setup` changes, so that no sandbox from the old one is lent. */
+	version?: string | number;
 	/** How many sandboxes to keep ready. */
 	size: number;
 	/** The most that there are, over all processes. Defaults to `size`, and is at most 1000. */
@@ -658,6 +673,19 @@ export interface PoolOptions {
 	reuse?: boolean;
 	/** How long a dead holder or maker keeps its sandbox. Defaults to 60,000. */
 	ttlMs?: number;
+	/** How long a lease that is tied to a run holds after the run's end. Defaults to 15 minutes. */
+	keepMs?: number;
+}
+/** What a sandbox is to the pool that made it. */
+export interface PoolMember {
+	/** It differs between versions of a pool, and is the value of the label `agent-relay.pool`. */
+	pool: string;
+	version: string | null;
+	/**
+	 * `"starting"` covers a boot, a set-up and a cleaning, and `"failed"` is one of those that was cut short.
+	 * `"abandoned"` has had a tenant, and waits for a pool to clean or remove it.
+	 */
+	stage: "starting" | "ready" | "leased" | "failed" | "abandoned" | "retiring" | "stopped";
 }
 export interface PoolAcquireOptions extends AbortOptions {
 	/** Unset, it waits without limit. */
@@ -685,6 +713,8 @@ export interface SandboxPool extends AsyncDisposable {
 export interface WaitForPortOptions extends AbortOptions {
 	/** Defaults to 60,000. 0 is no limit. */
 	timeoutMs?: number;
+	/** The server's durable run. If that ends first, the wait rejects with `code: "runEnded"` and the end of its log. */
+	sessionId?: string;
 }
 /** `signal` gives up the attempt to connect. It has no effect on an open socket. */
 export interface ConnectOptions extends AbortOptions {
@@ -705,6 +735,20 @@ export interface PortForward extends AsyncDisposable {
 	/** The port on this machine. */
 	readonly port: number;
 	/** Stops listening, and resets the connections that are open. */
+	close(): Promise<void>;
+}
+/** `signal` gives up the opening. It has no effect on an open route. */
+export interface ExposeHostPortOptions extends AbortOptions {
+	/** Defaults to a free one. */
+	guestPort?: number;
+}
+/** A port on one sandbox's loopback that leads to a port of this machine's. It keeps Node alive until it is closed. */
+export interface HostPortRoute extends AsyncDisposable {
+	/** As the guest uses it, such as `http://127.0.0.1:49152`. */
+	readonly url: string;
+	/** The port in the guest. */
+	readonly port: number;
+	/** Closes the guest's port, and resets the connections that are open. */
 	close(): Promise<void>;
 }
 export interface SpawnOptions {
@@ -883,6 +927,10 @@ export interface Diagnosis {
 	/** What was found and, for a failure, what to do. */
 	message: string;
 }
+export interface SandboxLifetime {
+	/** ISO 8601: the earlier of the lifetime's end and that of `maxDurationSeconds`. `null` if it has neither. */
+	endsAt: string | null;
+}
 /**
  * Runs commands in microsandbox microVMs, local or cloud.
  *
@@ -928,6 +976,8 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	resumeLease(handle: RuntimeHandle, token: number, options: LeaseOptions): Promise<SandboxLease>;
 	/** The lease that a running sandbox is under, whoever holds it. `null` if it is free. */
 	getLease(handle: RuntimeHandle, options?: AbortOptions): Promise<LeaseInfo | null>;
+	/** What a sandbox is to the pool that made it, of any version. `null` if none did. */
+	getPoolMember(handle: RuntimeHandle, options?: AbortOptions): Promise<PoolMember | null>;
 	/** Runs a shell command, and gives its streams byte for byte. */
 	exec(handle: RuntimeHandle, command: string, options: CommandOptions & {
 		encoding: "buffer";
@@ -968,6 +1018,8 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	connect(handle: RuntimeHandle, port: number, options?: ConnectOptions): Promise<Duplex>;
 	/** Listens on this machine, and passes each connection on to this sandbox's port. */
 	forwardPort(handle: RuntimeHandle, port: number, options?: ForwardPortOptions): Promise<PortForward>;
+	/** Opens a port on the sandbox's loopback that leads to this port of this machine's loopback, and to no other. */
+	exposeHostPort(handle: RuntimeHandle, port: number, options?: ExposeHostPortOptions): Promise<HostPortRoute>;
 	/** The sandbox's files, through the calls of `node:fs/promises`, as the user who runs its commands. This does no I/O. */
 	fs(handle: RuntimeHandle, options?: FileSystemOptions): SandboxFileSystem;
 	/** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
@@ -986,12 +1038,19 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	getLabels(handle: RuntimeHandle): Promise<Record<string, string>>;
 	/** Local only. */
 	getMetrics(handle: RuntimeHandle): Promise<SandboxMetrics>;
+	/** Has the guest stop itself this long from now. `Infinity` lifts the limit. Root in the guest can defeat it. */
+	setLifetime(handle: RuntimeHandle, lifetimeMs: number, options?: AbortOptions): Promise<SandboxLifetime>;
+	getLifetime(handle: RuntimeHandle, options?: AbortOptions): Promise<SandboxLifetime>;
+	/** Gives a local sandbox's secrets these values and hosts. One that is left out is removed, and none can be added. */
+	updateSecrets(handle: RuntimeHandle, secrets: readonly SandboxSecret[]): Promise<void>;
 	/** Boots an owned sandbox again. */
 	start(handle: RuntimeHandle): Promise<RuntimeHandle>;
 	/** Shuts an owned sandbox down, and keeps its disk. */
 	stop(handle: RuntimeHandle): Promise<void>;
 	/** Stops and removes an owned sandbox. If this fails the sandbox stays owned, so call it again. */
 	destroy(handle: RuntimeHandle): Promise<void>;
+	/** Destroys an owned sandbox, and gives `true`. If it is running under a lease, it is left, and the result is `false`. */
+	destroyUnlessLeased(handle: RuntimeHandle): Promise<boolean>;
 	/** Saves the disk of an owned, stopped, local sandbox. */
 	createSnapshot(handle: RuntimeHandle, name: string): Promise<SnapshotInfo>;
 	listSnapshots(): Promise<SnapshotInfo[]>;

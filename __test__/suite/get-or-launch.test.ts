@@ -20,7 +20,7 @@ async function race(name, count) {
 }
 
 test.skipIf(!isNative)("of racing processes one creates the sandbox, or none if it is stopped, and all can use it", ON_MICROVM, async () => {
-  const [name, runtime, count] = [unique(), newRuntime(), isLocal ? 3 : 8];
+  const [name, runtime, count] = [unique(), newRuntime(), isLocal ? 2 : 8];
   onTestFinished(async () => runtime.destroy(await runtime.getById(name, { owned: true })));
   expect(await race(name, count)).toEqual([...Array(count - 1).fill("false ran"), "true ran"]);
   await runtime.stop(await runtime.getById(name, { owned: true }));

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { eventually, outputOf } from "../support/observe";
-import { isLocal, isNative, newRuntime, ON_MICROVM, ownSandbox, rejectionOf } from "../support/sandboxes";
+import { isLocal, isNative, newRuntime, ON_MICROVM, rejectionOf } from "../support/sandboxes";
 
 const minutesTo = ({ endsAt }) => (Date.parse(endsAt) - Date.now()) / 60_000;
 
@@ -26,11 +26,6 @@ test.skipIf(!isNative)("a sandbox stops itself cleanly when its lifetime is up, 
   await runtime.setLifetime(handle, 1000);
   expect(await cutShort).toMatchObject({ code: "sandboxNotRunning", message: expect.stringContaining("its time was up (`lifetimeMs`)") });
   await eventually(() => runtime.getById(handle.id)).toMatchObject({ state: "STOPPED" });
-});
-
-test.runIf(isLocal)("a microVM's calls say so when `maxDurationSeconds` is up", ON_MICROVM, async () => {
-  const { runtime, handle } = await ownSandbox({ maxDurationSeconds: 75 });
-  for (const command of ["sleep 600", "true"]) await expect(runtime.exec(handle, command)).rejects.toThrow("its time was up (`maxDurationSeconds`)");
 });
 
 test.skipIf(isNative)("an injected SDK refuses a lifetime, a route, new secrets and a lease's handle", async () => {

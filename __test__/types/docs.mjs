@@ -16,7 +16,7 @@ const GIVEN = `
   declare global {
     const MicrosandboxRuntime: typeof ours.MicrosandboxRuntime;
     const runtime: ours.MicrosandboxRuntime, handle: ours.RuntimeHandle, pool: ours.SandboxPool, run: ours.DurableRun;
-    const apiKey: string, username: string, password: string, model: import("ai").LanguageModel;
+    const apiKey: string, username: string, password: string, saved: string, model: import("ai").LanguageModel;
   }`;
 
 // Each block is a module whose lines have the numbers that they have in its page.

@@ -78,7 +78,8 @@ fn shut_down() -> io::Result<()> {
     }
     kill(-1, libc::SIGKILL);
     rustix::fs::sync();
-    Ok(reboot(RebootCommand::PowerOff)?)
+    // A microVM ends when its kernel restarts. Told to power off, an x86 kernel only halts.
+    Ok(reboot(RebootCommand::Restart)?)
 }
 
 /// Every process but the agent, the helpers, this one and the kernel's own.
