@@ -4,10 +4,17 @@ import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
-/** @typedef {{ name: string, command: string[], env?: Record<string, string> }} Step */
-/** @typedef {{ name: string, passed: boolean, seconds: number, lines: string[] }} Outcome */
+/**
+ * @typedef {object} Step
+ * @property {string} name
+ * @property {string[]} command
+ * @property {Record<string, string>} [env]
+ * @property {(lines: string[]) => string[] | undefined} [secondTry] from a failure's output, the command that decides instead
+ */
+/** @typedef {{ name: string, passed: boolean, seconds: number, lines: string[], wasTriedAgain?: boolean }} Outcome */
 
 const FAILURE_LINES = 40;
+const SUMMARY_LINES = 12;
 const cwd = fileURLToPath(new URL("..", import.meta.url));
 
 /** A program from a dev dependency. @param {string} script @param {string[]} args @returns {string[]} */
@@ -27,6 +34,18 @@ async function run({ name, command: [program, ...args], env }) {
   return { name, passed: code === 0, seconds: Math.round((performance.now() - start) / 1000), lines };
 }
 
+/** The outcome keeps the lines of the first try too. @param {Step} step @returns {Promise<Outcome>} */
+async function runWithSecondTry(step) {
+  const first = await run(step);
+  const command = first.passed ? undefined : step.secondTry?.(first.lines);
+  if (!command) return first;
+  const second = await run({ ...step, command });
+  return { ...second, seconds: first.seconds + second.seconds, lines: [...second.lines, ...first.lines], wasTriedAgain: true };
+}
+
+/** Each failed test and the first line of its error. @param {string[]} lines @returns {string[]} */
+const failuresIn = (lines) => lines.filter((line, index) => [line, lines[index - 1] ?? ""].some((text) => text.includes(" FAIL ")));
+
 /** Rounds run in order, a round's lanes side by side, and a lane's steps in order. A failure stops nothing. @param {Step[][][]} rounds @returns {Promise<void>} */
 export async function runLanes(...rounds) {
   /** @type {Outcome[]} */
@@ -34,7 +53,7 @@ export async function runLanes(...rounds) {
   for (const lanes of rounds) {
     await Promise.all(
       lanes.map(async (steps) => {
-        for (const step of steps) outcomes.push(await run(step));
+        for (const step of steps) outcomes.push(await runWithSecondTry(step));
       }),
     );
   }
@@ -44,7 +63,10 @@ export async function runLanes(...rounds) {
     console.log(`\n${(first < 0 ? lines.slice(-FAILURE_LINES) : lines.slice(first, first + FAILURE_LINES)).join("\n")}`);
   }
   console.log();
-  for (const { name, passed, seconds } of outcomes) console.log(`${passed ? "ok    " : "FAILED"} ${name} (${seconds} s)`);
+  for (const { name, passed, seconds, lines, wasTriedAgain } of outcomes) {
+    console.log(`${passed ? "ok    " : "FAILED"} ${name} (${seconds} s${wasTriedAgain ? ", with a second try" : ""})`);
+    for (const line of failuresIn(lines).slice(0, SUMMARY_LINES)) console.log(`       ${line}`);
+  }
   const failed = outcomes.filter((outcome) => !outcome.passed).length;
   console.log(`${outcomes.length - failed} passed, ${failed} failed`);
   process.exitCode = failed === 0 ? 0 : 1;

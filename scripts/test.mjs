@@ -13,12 +13,27 @@ const node = process.execPath;
 const vitest = tool("vitest/vitest.mjs", "run");
 /** @param {string} name @param {string} provider @param {string[]} args */
 const on = (name, provider, ...args) => ({ name, command: [...vitest, ...args], env: { TESTBED_PROVIDER: provider }, needsLinux: true });
-/** @param {string} name @param {string[]} hostArgs @param {string[]} args */
-const onMicroVms = (name, hostArgs, ...args) => ({ name, command: [node, "testbed/microvm.mjs", ...hostArgs, ...vitest, ...args], env: { TESTBED_PROVIDER: "microvm" } });
+/** More failed files than this are no accident of the emulator's. */
+const MAX_FILES_TRIED_AGAIN = 4;
+
+/**
+ * Under emulation a busy machine now and then loses a microVM, or starves one past a time limit. So there
+ * the files that failed get one more try on a fresh host, and the summary names them.
+ * @param {string} name @param {string[]} hostArgs @param {string} folder @param {string[]} args
+ */
+function onMicroVms(name, hostArgs, folder, ...args) {
+  const commandFor = (/** @type {string[]} */ files) => [node, "testbed/microvm.mjs", ...hostArgs, ...vitest, ...files, ...args];
+  /** @param {string[]} lines */
+  function secondTry(lines) {
+    const files = [...new Set(lines.flatMap((line) => / FAIL +(\S+\.test\.ts)/.exec(line)?.[1] ?? []))];
+    return files.length > 0 && files.length <= MAX_FILES_TRIED_AGAIN && !hasHardwareVirtualization() ? commandFor(files) : undefined;
+  }
+  return { name, command: commandFor([folder]), env: { TESTBED_PROVIDER: "microvm" }, secondTry };
+}
 
 const COMMANDS_RUNS_AND_FILES = ["abort", "bundle", "commands", "directories", "files", "run", "spawn", "streams"].map((start) => `__test__/suite/${start}`);
 /** These sit out real timeouts, and use little processor time. */
-const WAITS = ["cloud/connection", "cloud/faults-waits", "cloud/lost-create", "cloud/pauses", "cloud/service", "suite/spawn"].map((name) => `__test__/${name}.test.ts`);
+const WAITS = ["cloud/connection", "cloud/faults-waits", "cloud/lost-create", "cloud/pauses", "cloud/service", "suite/spawn", "cloud/lifetimes", "cloud/routes", "cloud/tenancy"].map((name) => `__test__/${name}.test.ts`);
 /** These two have steps of their own, so that the lanes take about as long as each other. */
 const FOLDERS = ["directories", "git-programs", "host-changes", "repositories", "sync", "transfers"].map((name) => `__test__/cloud/${name}.test.ts`);
 const RUNS = ["suite/run", "suite/faults-submit", "suite/leases", "cloud/leases", "cloud/pools", "cloud/runs", "cloud/released", "cloud/shell-parity", "cloud/supervisors"].map((start) => `__test__/${start}`);

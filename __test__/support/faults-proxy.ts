@@ -53,10 +53,14 @@ class Connection {
   }
 }
 
+export function agentSocketOf(name) {
+  return join(process.env.MSB_HOME, "run/sandboxes", createHash("sha256").update(name).digest("hex").slice(0, 24), "agent.sock");
+}
+
 /** Takes the place of the microVM's socket, so every new connection to the sandbox passes through. */
 async function inFrontOfSocket(name, onConnection) {
-  const folder = join(process.env.MSB_HOME, "run/sandboxes", createHash("sha256").update(name).digest("hex").slice(0, 24));
-  const [path, moved] = [join(folder, "agent.sock"), join(folder, "real.sock")];
+  const path = agentSocketOf(name);
+  const moved = join(path, "../real.sock");
   renameSync(path, moved);
   const server = createServer((client) => onConnection(client, connect(moved))).listen(path);
   await once(server, "listening");
