@@ -1,4 +1,4 @@
-//! Builds the guest's helper, for each architecture that this toolchain can, and lists the builds in
+//! Builds the guest's helper and tools, for each architecture that this toolchain can, and lists the builds in
 //! `$OUT_DIR/helpers.rs`.
 
 use std::env;
@@ -9,10 +9,19 @@ use sha2::{Digest, Sha256};
 
 /// As `uname -m` names them.
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+/// Each program, and the constant that describes it.
+const PROGRAMS: [(&str, &str); 2] = [("msb-helper", "HELPER"), ("msb-tools", "TOOLS")];
 
 fn main() {
     napi_build::setup();
-    for path in ["Cargo.toml", "Cargo.lock", "helper", "protocol", "records"] {
+    for path in [
+        "Cargo.toml",
+        "Cargo.lock",
+        "helper",
+        "protocol",
+        "records",
+        "tools",
+    ] {
         println!("cargo::rerun-if-changed=guest/{path}");
     }
     // A release sets this, since a cloud's guests need not have the architecture of its client.
@@ -20,7 +29,7 @@ fn main() {
     let requires_all = env::var_os("REQUIRE_EVERY_HELPER").is_some();
 
     let out = PathBuf::from(variable("OUT_DIR"));
-    let (mut builds, mut digest) = (String::new(), Sha256::new());
+    let mut built = Vec::new();
     for architecture in ARCHITECTURES {
         let Some(target) = target_for(architecture) else {
             assert!(
@@ -29,15 +38,35 @@ fn main() {
             );
             continue;
         };
-        let helper = std::fs::read(build(&target, &out)).expect("cargo has built the helper");
-        digest.update(&helper);
-        std::fs::write(out.join(architecture), helper).expect("OUT_DIR can be written to");
-        builds += &format!("({architecture:?}, include_bytes!({architecture:?})),");
+        built.push((architecture, build(&target, &out)));
     }
-    let path = format!("/dev/.msb-helper-{}", hex::encode(&digest.finalize()[..8]));
-    let source =
-        format!("pub const PATH: &str = {path:?}; static BUILDS: &[(&str, &[u8])] = &[{builds}];");
-    std::fs::write(out.join("helpers.rs"), source).expect("OUT_DIR can be written to");
+    let source = PROGRAMS.map(|(name, constant)| {
+        format!(
+            "pub static {constant}: Program = {};",
+            embed(name, &built, &out)
+        )
+    });
+    std::fs::write(out.join("helpers.rs"), source.concat()).expect("OUT_DIR can be written to");
+}
+
+/// Gives a `Program` as source text. `built` has each architecture's folder.
+fn embed(name: &str, built: &[(&str, PathBuf)], out: &Path) -> String {
+    let level = if variable("PROFILE") == "release" {
+        19
+    } else {
+        1
+    };
+    let (mut builds, mut digest) = (String::new(), Sha256::new());
+    for (architecture, folder) in built {
+        let program = std::fs::read(folder.join(name)).expect("cargo has built the program");
+        digest.update(&program);
+        let file = format!("{name}-{architecture}.zst");
+        let packed = zstd::bulk::compress(&program, level).expect("any bytes can be compressed");
+        std::fs::write(out.join(&file), packed).expect("OUT_DIR can be written to");
+        builds += &format!("({architecture:?}, include_bytes!({file:?})),");
+    }
+    let path = format!("/dev/.{name}-{}", hex::encode(&digest.finalize()[..8]));
+    format!("Program {{ path: {path:?}, builds: &[{builds}] }}")
 }
 
 fn variable(name: &str) -> String {
@@ -66,8 +95,9 @@ fn build(target: &str, out: &Path) -> PathBuf {
     }
     let status = Command::new(variable("CARGO"))
         .args(["build", "--locked", "--release", "--target", target])
-        .args(["--manifest-path", "guest/helper/Cargo.toml", "--target-dir"])
+        .args(["--manifest-path", "guest/Cargo.toml", "--target-dir"])
         .arg(&folder)
+        .args(PROGRAMS.map(|(name, _)| format!("--package={name}")))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
@@ -77,5 +107,5 @@ fn build(target: &str, out: &Path) -> PathBuf {
         "The guest's helper could not be built for {target}. If the linker lacks `libc.a`, install \
          it (glibc-static on Fedora), or add the musl target with rustup"
     );
-    folder.join(target).join("release/msb-helper")
+    folder.join(target).join("release")
 }

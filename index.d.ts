@@ -4,7 +4,7 @@
 
 import { Buffer } from 'node:buffer';
 import { EventEmitter } from 'node:events';
-import { Mode, PathLike } from 'node:fs';
+import { Dirent, Mode, PathLike } from 'node:fs';
 import * as NodeFs from 'node:fs/promises';
 import { Duplex, Readable, Writable } from 'node:stream';
 
@@ -161,11 +161,23 @@ export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "st
 	/** The path holds the whole old file or the whole new one, even to a reader meanwhile or after a crash of the guest. */
 	atomic?: boolean;
 }
+/** Those of Node 22's `glob`, which the declarations for Node 20 lack. */
+export interface FileGlobOptions<Entry> {
+	cwd?: string | URL;
+	/** Globs, or a function. A folder is left out with all that is in it. */
+	exclude?: readonly string[] | ((entry: Entry) => boolean);
+}
 interface Closable {
 	close(callback?: () => void): void;
 }
 /** Stands in for `node:fs/promises`, and acts as the sandbox's user. A path is never a file handle. */
-export interface SandboxFileSystem extends Pick<typeof NodeFs, "access" | "appendFile" | "chmod" | "copyFile" | "lstat" | "mkdir" | "readdir" | "readFile" | "readlink" | "realpath" | "rename" | "rm" | "rmdir" | "stat" | "symlink" | "unlink" | "utimes"> {
+export interface SandboxFileSystem extends Pick<typeof NodeFs, "access" | "appendFile" | "chmod" | "copyFile" | "cp" | "lstat" | "mkdir" | "mkdtemp" | "readdir" | "readFile" | "readlink" | "realpath" | "rename" | "rm" | "rmdir" | "stat" | "symlink" | "unlink" | "utimes" | "watch"> {
+	glob(pattern: string | readonly string[], options: FileGlobOptions<Dirent> & {
+		withFileTypes: true;
+	}): AsyncIterableIterator<Dirent>;
+	glob(pattern: string | readonly string[], options?: FileGlobOptions<string> & {
+		withFileTypes?: false;
+	}): AsyncIterableIterator<string>;
 	writeFile: typeof NodeFs.writeFile & ((path: PathLike, data: Parameters<typeof NodeFs.writeFile>[1], options: WriteFileOptions) => Promise<void>);
 	createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable & Closable;
 	createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable & Closable;
@@ -596,6 +608,8 @@ export interface DirectoryOptions extends AbortOptions {
 export interface UploadDirectoryOptions extends DirectoryOptions {
 	/** The destination holds the whole old tree or the whole new one, whatever becomes of the call. */
 	atomic?: boolean;
+	/** Who gets the copy, in place of the sandbox's user: a name, a uid or `uid:gid`. */
+	owner?: string | number;
 }
 export interface DownloadDirectoryOptions extends DirectoryOptions {
 	/** Rejects rather than write more than this. Defaults to 4 GiB. */
@@ -931,6 +945,126 @@ export interface SandboxLifetime {
 	/** ISO 8601: the earlier of the lifetime's end and that of `maxDurationSeconds`. `null` if it has neither. */
 	endsAt: string | null;
 }
+export interface WorkspaceOptions extends FileSystemOptions {
+	/** Added to the sandbox's, for each command. */
+	env?: Record<string, string | undefined>;
+}
+export interface GrepOptions extends AbortOptions {
+	/** A folder or a file. Defaults to the workspace. */
+	path?: string;
+	/** As ripgrep's `--glob`: one with no slash matches a name at any depth, and a `!` at the start excludes. */
+	glob?: string | readonly string[];
+	/** Takes the pattern as one of ripgrep's regular expressions, and not as literal text. */
+	regex?: boolean;
+	ignoreCase?: boolean;
+	/** Searches the files and folders whose names start with a dot. */
+	includeHidden?: boolean;
+	/** Searches what `.gitignore`, `.ignore` and `.rgignore` leave out. */
+	includeIgnored?: boolean;
+	/** Searches the files that have a NUL byte. */
+	includeBinary?: boolean;
+	/** Gives each match up to this many lines as `before`, and as `after`. */
+	contextLines?: number;
+	/** Defaults to 10,000. */
+	maxMatches?: number;
+	maxMatchesPerFile?: number;
+}
+export interface GrepMatch {
+	path: string;
+	/** It counts from 1. */
+	line: number;
+	/** The whole line, without its end. */
+	text: string;
+	before?: string[];
+	after?: string[];
+}
+export interface GrepResult {
+	/** In the order of their paths. */
+	matches: GrepMatch[];
+	/** Whether there were more. */
+	truncated: boolean;
+	/** Up to 20 of the files and folders that could not be searched, if there were any. */
+	unreadable?: string[];
+}
+export interface GlobOptions extends AbortOptions {
+	/** The folder in which the pattern starts. Defaults to the workspace. */
+	path?: string;
+	/** Defaults to 100,000. */
+	maxMatches?: number;
+}
+/** For a link, `kind`, `size` and `mtimeMs` are those of its target. */
+export interface GlobMatch {
+	path: string;
+	kind: "file" | "directory" | "other";
+	isSymbolicLink: boolean;
+	/** In bytes. */
+	size: number;
+	mtimeMs: number;
+}
+export interface GlobResult {
+	/** In the order of their paths. */
+	matches: GlobMatch[];
+	/** Whether there were more. */
+	truncated: boolean;
+}
+export interface EditOptions extends AbortOptions {
+	oldText: string | Uint8Array;
+	newText: string | Uint8Array;
+	/** Replaces every place. Without it, the old text must be there exactly once. */
+	all?: boolean;
+}
+export interface WorkspaceCommandOptions extends AbortOptions {
+	/** The run's session id. The same command under the same key runs once, however often it is called. */
+	key?: string;
+	/** In place of the workspace's folder, from which a relative one starts. */
+	cwd?: string;
+	/** Added to the workspace's. */
+	env?: Record<string, string | undefined>;
+	/** The guest kills the command after this long. It defaults to 120,000 for `run`, and `Infinity` lifts it. */
+	timeoutMs?: number;
+}
+export interface WorkspaceRunOptions extends WorkspaceCommandOptions {
+	/** Of longer output, half of this is kept from each end. Defaults to 64,000. */
+	maxOutputBytes?: number;
+}
+export interface WorkspaceStartOptions extends WorkspaceCommandOptions {
+	/** Keeps stdin open, for the run's `write` and `endInput`. */
+	interactive?: boolean;
+	/** Keeps stderr in a log of its own. */
+	separateStderr?: boolean;
+}
+export interface WorkspaceRunResult {
+	/** Stdout and stderr in their order. A line in square brackets tells of a cut, or of why there is no exit code. */
+	output: string;
+	/** `null` if the command did not end by itself, as after a timeout. */
+	exitCode: number | null;
+	truncated: boolean;
+	/** A file in the sandbox that has the whole of output that was cut. */
+	outputPath?: string;
+}
+/** An agent's tools, for one user in one folder. A path starts at that folder, or with `~` at `homeDir`. Results have absolute ones. */
+export interface Workspace {
+	/** `runtime.fs`, for this user and folder. */
+	readonly fs: SandboxFileSystem;
+	/** The absolute path that this one means. Nothing need be there. */
+	resolve(path?: string): Promise<string>;
+	/** Makes the workspace's folder, for its user, if it is missing. The user need have no right to. */
+	create(): Promise<void>;
+	grep(pattern: string, options?: GrepOptions): Promise<GrepResult>;
+	/** Unlike in `fs.glob`, wildcards match hidden names too, and a `path` that cannot be listed is an error. */
+	glob(pattern: string, options?: GlobOptions): Promise<GlobResult>;
+	/** Rejects with the code `textNotFound` or `textNotUnique`, and then leaves the file as it was. */
+	edit(path: string, options: EditOptions): Promise<{
+		replaced: number;
+	}>;
+	/** Runs a command in bash, or else in the runtime's shell, until that shell exits. Aborting kills it. */
+	run(command: string, options?: WorkspaceRunOptions): Promise<WorkspaceRunResult>;
+	/** Starts a command as `run` does, and gives its durable run. The record stays until it is removed. */
+	start(command: string, options?: WorkspaceStartOptions): Promise<DurableRun>;
+	/** Starts a command in the same shell as a live process, which may have a terminal and ends with its connection. */
+	spawn(command: string, options: Omit<SpawnOptionsWithStdio, "shell" | "user">): SandboxProcess<Writable | null, Readable | null>;
+	spawn(command: string, options?: Omit<SpawnOptions, "shell" | "user">): SandboxProcess;
+}
 /**
  * Runs commands in microsandbox microVMs, local or cloud.
  *
@@ -1022,6 +1156,8 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	exposeHostPort(handle: RuntimeHandle, port: number, options?: ExposeHostPortOptions): Promise<HostPortRoute>;
 	/** The sandbox's files, through the calls of `node:fs/promises`, as the user who runs its commands. This does no I/O. */
 	fs(handle: RuntimeHandle, options?: FileSystemOptions): SandboxFileSystem;
+	/** An agent's tools for one user in one folder: searching, editing and a shell. This does no I/O. */
+	workspace(handle: RuntimeHandle, options?: WorkspaceOptions): Workspace;
 	/** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */
 	uploadFile(handle: RuntimeHandle, source: string | Buffer, destination: string, options?: UploadFileOptions): Promise<void>;
 	/** Has the effect of `uploadFile` on each file in turn, up to the first that fails. */

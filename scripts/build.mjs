@@ -16,7 +16,7 @@ import { ADDON_FILE, PLATFORMS } from "./platform.mjs";
 
 const manifest = readJson(root, "package.json");
 const ENTRIES = /** @type {const} */ (["index", "internal"]);
-const ADAPTERS = ["ai-sdk", "claude-agent-sdk", "deepagents"];
+const ADAPTERS = ["ai-sdk", "claude-agent-sdk", "deepagents", "mastra", "openai-agents"];
 /** @type {Partial<Record<NodeJS.Platform, string>>} */
 const LIBRARIES = { darwin: "librelay_core.dylib", win32: "relay_core.dll" };
 

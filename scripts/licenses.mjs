@@ -20,8 +20,8 @@ const PREAMBLE = `The addon contains these Rust crates, and the C libraries that
 published under its name and version. It also contains the Rust standard library (Apache-2.0 OR MIT,
 The Rust Project Contributors) and SQLite, which is in the public domain.
 
-The addon also carries a static program for sandboxes, whose crates are listed too. In a published
-package its C library is musl (MIT, Rich Felker and contributors). A build without Rust's musl targets
+The addon also carries two static programs for sandboxes, whose crates are listed too. In a published
+package their C library is musl (MIT, Rich Felker and contributors). A build without Rust's musl targets
 links the GNU C Library in its place (LGPL-2.1-or-later), whose terms apply to anyone who passes it on.`;
 
 /** @param {string[]} args */
@@ -61,7 +61,7 @@ function licenseFiles(crate) {
 
 /** @returns {string} a list of the crates, then each distinct text under the crates that use it */
 export function thirdPartyLicenses() {
-  const linked = [...linkedCrates("Cargo.toml", "host-tuple"), ...linkedCrates("guest/helper/Cargo.toml", "x86_64-unknown-linux-musl")];
+  const linked = [...linkedCrates("Cargo.toml", "host-tuple"), ...["helper", "tools"].flatMap((name) => linkedCrates(`guest/${name}/Cargo.toml`, "x86_64-unknown-linux-musl"))];
   const crates = [...new Map(linked.map((crate) => [crate.manifest_path, crate])).values()];
   /** @type {Map<string, string[]>} */
   const usersByText = new Map();

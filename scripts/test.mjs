@@ -37,7 +37,6 @@ const WAITS = ["cloud/connection", "cloud/faults-waits", "cloud/lost-create", "c
 /** These two have steps of their own, so that the lanes take about as long as each other. */
 const FOLDERS = ["directories", "git-programs", "host-changes", "repositories", "sync", "transfers"].map((name) => `__test__/cloud/${name}.test.ts`);
 const RUNS = ["suite/run", "suite/faults-submit", "suite/leases", "cloud/leases", "cloud/pools", "cloud/runs", "cloud/released", "cloud/shell-parity", "cloud/supervisors"].map((start) => `__test__/${start}`);
-const AI_SDK = "__test__/integrations/ai-sdk.test.ts";
 const oneProgram = on("one-program", "cloud", ...["spawn", "terminals", "files", "streams"].map((start) => `__test__/suite/${start}`));
 const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 
@@ -45,7 +44,7 @@ const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 const QUICK = [
   [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "rust-guest", command: ["cargo", "test", "--locked", "--quiet", "--manifest-path", "guest/Cargo.toml", "--target-dir", "target"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }, { name: "docs", command: [node, "__test__/types/docs.mjs"] }],
   [on("cloud-runs", "cloud", ...RUNS), on("cloud-folders", "cloud", ...FOLDERS)],
-  [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, ...RUNS.map((start) => `${start}*`), "__test__/integrations/**"].flatMap((file) => ["--exclude", file]))],
+  [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, ...RUNS.map((start) => `${start}*`), "__test__/integrations/**", "__test__/frameworks/**"].flatMap((file) => ["--exclude", file]))],
   [on("cloud-waits", "cloud", ...WAITS), onMicroVms("smoke", ["--images", BUSYBOX_NONROOT], "__test__/smoke/")],
 ];
 // The tests that boot most have a host of their own, since each of the suite's idle shared sandboxes would slow those boots.
@@ -54,8 +53,8 @@ const REST = [
   [
     onMicroVms("microvm-only", [], "__test__/microvm/"),
     on("emulated-host", "", "__test__/emulated-host/"),
-    on("integrations", "cloud", "__test__/integrations/", "--exclude", AI_SDK),
-    { ...on("ai-sdk", "cloud"), get command() { return [ensureNode22(), ...vitest.slice(1), AI_SDK]; } },
+    on("integrations", "cloud", "__test__/integrations/"),
+    { ...on("frameworks", "cloud"), get command() { return [ensureNode22(), ...vitest.slice(1), "__test__/frameworks/"]; } },
     { ...oneProgram, env: { ...oneProgram.env, TESTBED_IMAGE: ONE_PROGRAM } },
     { ...debian, env: { ...debian.env, TESTBED_IMAGE: DEBIAN } },
     { name: "soak", command: [node, "soak/run.mjs", "--calls", "2000", "--built"], needsLinux: true },
@@ -82,7 +81,7 @@ ensureMsb();
 /** @param {string[]} args */
 const prepare = (...args) => execFileSync(node, args, { cwd: checkout, stdio: "inherit" });
 if (isLinux) {
-  ensureDebianPackages(["bash", "busybox-static", "dash", "git", "iproute2", "openssl", "procps", "python3"]);
+  ensureDebianPackages(["bash", "busybox-static", "dash", "git", "iproute2", "openssl", "procps", "python3", "ripgrep"]);
   prepare("testbed/setup.mjs");
   prepare("testbed/cloud/agent-binary.mjs");
   // Several lanes need the images and the emulated host's kernel, and would fight over apt's lock.

@@ -22,3 +22,12 @@ pub fn drop_orphaned_start(bytes: &mut Vec<u8>) {
     let orphans = bytes.iter().take(3).take_while(is_continuation).count();
     bytes.drain(..orphans);
 }
+
+/// Drops the start of a character whose end has been cut off.
+pub fn drop_unfinished_end(bytes: &mut Vec<u8>) {
+    let unfinished = bytes
+        .utf8_chunks()
+        .last()
+        .map_or(0, |last| last.invalid().len());
+    bytes.truncate(bytes.len() - unfinished);
+}

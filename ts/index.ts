@@ -24,4 +24,5 @@ export type * from "./api/types/pools";
 export type * from "./api/types/ports";
 export type * from "./api/types/process";
 export type * from "./api/types/results";
+export type * from "./api/types/workspace";
 export type { MicrosandboxBackend, MicrosandboxSdk, MicrosandboxStatus } from "./api/types/sdk";

@@ -43,6 +43,27 @@ describe.concurrent("a lifetime", () => {
     const { runtime } = await privateCloud(context);
     const after = async (minutes) => minutesTo(await runtime.getLifetime((await runtime.getOrLaunch({ name: "box", lifetimeMs: minutes * 60_000 })).handle));
     expect([await after(10), await after(20), await after(5)]).toEqual([10, 20, 20]);
+    await runtime.setLifetime({ id: "box" }, Infinity);
+    await runtime.getOrLaunch({ name: "box", lifetimeMs: 60_000 });
+    expect(await runtime.getLifetime({ id: "box" })).toEqual({ endsAt: null });
+  });
+
+  test("begins at the first connection to a boot whose starter got no answer", async (context) => {
+    const { cloud, runtime, another } = await privateCloud(context);
+    const handle = await runtime.launchDetached({ lifetimeMs: 600_000 });
+    await runtime.stop(handle);
+    await cloud.fault({ route: "start", action: "drop", afterEffect: true });
+    await rejectionOf(runtime.start(handle));
+    await eventually(async () => minutesTo(await another().getLifetime(handle))).toBe(10);
+  });
+
+  test("that has just ended makes `getOrLaunch` wait for the stop, and start the sandbox again", async (context) => {
+    const { runtime, another } = await privateCloud(context);
+    const { handle } = await runtime.getOrLaunch({ name: "box" });
+    await runtime.startExec(handle, "trap '' TERM; sleep 600");
+    await runtime.setLifetime(handle, 1);
+    await rejectionOf(runtime.exec(handle, "sleep 600"));
+    await outputOf({ runtime, handle: (await another().getOrLaunch({ name: "box" })).handle }, "true");
   });
 
   test.for([0, -1, Number.NaN, "1000", undefined])("of %s is refused", async (lifetimeMs, context) => {

@@ -46,12 +46,12 @@ describe.concurrent("a record", () => {
 describe.concurrent("a status that we do not know", () => {
   test("is not taken for the end of a run or a lease", async (context) => {
     const { cloud, runtime, handle } = await privateSandbox(context);
-    const lease = await runtime.acquireLease({}, { ttlMs: 600_000 });
+    await runtime.acquireLease({}, { ttlMs: 600_000 });
     await runtime.startExec(handle, "until [ -e /go ]; do sleep 0.1; done", { sessionId: "job" });
     const waited = runtime.getRun(handle, "job").wait();
     await cloud.show(handle.id, { status: "saving_state" });
     await cloud.cutConnections();
-    await expect(lease.release()).rejects.toMatchObject({ code: "sandboxNotRunning" });
+    await expect(runtime.getLease(handle)).rejects.toMatchObject({ code: "sandboxNotRunning" });
     await cloud.show(handle.id, {});
     // A call may still join a dial of the waiter's that has seen the other status.
     await eventually(() => outputOf({ runtime, handle }, ": >/go")).toBe("");
@@ -96,7 +96,10 @@ describe.concurrent("an error", () => {
     await cloud.cutConnections();
     await cloud.fault({ route: "get", action: "status", status: 500, message, times: Infinity });
     await expect(another().acquireLease(labels, { ttlMs: 1000 })).rejects.toMatchObject({ code: "cloudHttp" });
-    await expect(lease.release()).rejects.toMatchObject({ code: "cloudHttp" });
+    // The release does without the lookup, and must not take the lease for gone.
+    await lease.release();
+    await cloud.clearFaults();
+    expect(await runtime.getLease(lease.handle)).toBeNull();
   });
 
   test("that quotes the record shows no secret", async (context) => {

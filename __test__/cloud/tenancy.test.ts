@@ -40,6 +40,10 @@ function callsWith(runtime, handle, folder) {
     writeFile: () => fs.writeFile("/tmp/trespass", "x"),
     stat: () => fs.stat("/tmp/secret"),
     createReadStream: () => text(fs.createReadStream("/tmp/secret")),
+    grep: () => runtime.workspace(handle).grep("", { path: "/tmp/secret" }),
+    edit: () => runtime.workspace(handle).edit("/tmp/secret", { oldText: "B", newText: "A" }),
+    run: () => runtime.workspace(handle).run("touch /tmp/trespass"),
+    watch: () => fs.watch("/tmp").next(),
     waitForPort: () => runtime.waitForPort(handle, 80),
     connect: () => runtime.connect(handle, 80),
     forwardPort: () => runtime.forwardPort(handle, 80),
@@ -155,6 +159,37 @@ describe.concurrent("a lease's handle", () => {
     await first.release();
     await using _second = await pool.acquire();
     await expect(runtime.exec(handles[0], "true")).rejects.toMatchObject({ code: "leaseLost" });
+  });
+
+  test("cannot resume the next tenant's lease, or destroy its sandbox while the guest is out of reach", async (context) => {
+    const { cloud, runtime, handle, another } = await privateSandbox(context);
+    const stale = await runtime.acquireLeaseById(handle.id, A_MINUTE);
+    await stale.release();
+    const next = await runtime.acquireLeaseById(handle.id, A_MINUTE);
+    await expect(runtime.resumeLease(stale.handle, next.token, A_MINUTE)).rejects.toMatchObject(lost(stale));
+    const owner = another({ connectTimeoutMs: 1000 });
+    await owner.getById(handle.id, { owned: true });
+    await cloud.fault({ route: "agent", action: "status", status: 503, times: Infinity });
+    await expect(owner.destroy(stale.handle)).rejects.toThrow("did not say whether this handle's lease holds");
+    await outputOf({ runtime, handle: next.handle }, "true");
+  });
+
+  test("is not called released while its guest has not heard of that", async (context) => {
+    const { cloud, runtime, pool } = await poolOn(context, { reuse: true }, { connectTimeoutMs: 2000 });
+    const lease = await pool.acquire();
+    await cloud.stallConnections(lease.handle.id);
+    await expect(lease.release()).rejects.toThrow("Release it again");
+    await cloud.cutConnections(lease.handle.id);
+    await lease.release();
+    await expect(runtime.exec(lease.handle, "true")).rejects.toMatchObject(lost(lease));
+  });
+
+  test("that is resumed and released after its pool has closed takes its sandbox with it", async (context) => {
+    const { runtime, pool } = await poolOn(context);
+    const { handle, token } = await pool.acquire();
+    await pool.close();
+    await (await runtime.resumeLease(handle, token, A_MINUTE)).release();
+    expect(await runtime.getById(handle.id)).toBeNull();
   });
 
   test("holds up the next tenant while one of its calls has yet to end", async (context) => {

@@ -145,7 +145,7 @@ describe.concurrent("relay-sandbox", () => {
     const { cloud, cli } = await operator(context);
     await cloud.fault({ route: "agent", action: "status", status: 403, times: Infinity });
     const listed = await cli("ls");
-    expect([listed.code, rowsOf(listed)[1].slice(3, 5), listed.stderr]).toEqual([1, ["?", "?"], expect.stringContaining("box: ")]);
+    expect([listed.code, rowsOf(listed)[1].slice(3, 9), listed.stderr]).toEqual([1, ["?", "-", "-", "-", "?", "?"], expect.stringContaining("box: ")]);
   });
 
   test("runs, logs and kill", async (context) => {

@@ -80,8 +80,8 @@ impl Handle {
     pub async fn unleased_name(&self, runtime: &Runtime) -> Result<&str> {
         let name = &self.sandbox.name;
         match runtime.leases.check_pass(&self.sandbox).await {
-            Err(lost) if !runtime.leases.is_known_free(name).await => Err(lost),
-            _ => Ok(name),
+            Err(Error::LeaseLost { .. }) if runtime.leases.is_known_free(name).await => Ok(name),
+            checked => checked.map(|()| name.as_str()),
         }
     }
 

@@ -163,10 +163,11 @@ impl<'js> Input<'js> {
         read(&self.get(key)?)
     }
 
-    /// A bag of options. The fields of a call's own go by their bare names.
+    /// A bag of options. The fields of a call's own, and of its workspace's, go by their bare names.
     pub fn options<T: FromJs>(&self) -> Result<T> {
         optional(Self::object)(self)?;
-        let path = Some(&self.path).filter(|path| *path != "options");
+        let path =
+            Some(&self.path).filter(|path| !matches!(path.as_str(), "options" | "workspace"));
         let options = self.at(self.value, path.cloned().unwrap_or_default());
         unknown_options::check(&options, &T::keys())?;
         T::read_fields(&options)

@@ -23,8 +23,11 @@ pub const POOL_LABEL: &str = "agent-relay.pool";
 pub const POOL_VERSION_LABEL: &str = "agent-relay.pool-version";
 /// Holds a launch's `lifetimeMs`, which each later start gives the sandbox again.
 pub const LIFETIME_LABEL: &str = "agent-relay.lifetime";
-pub const OWN_LABELS: [&str; 7] = [
+/// Says that the sandbox's pool cleans it for the next tenant, and does not destroy it.
+pub const POOL_REUSE_LABEL: &str = "agent-relay.pool-reuse";
+pub const OWN_LABELS: [&str; 8] = [
     LIFETIME_LABEL,
+    POOL_REUSE_LABEL,
     POOL_VERSION_LABEL,
     CREATE_LABEL,
     DETACHED_LABEL,
@@ -62,6 +65,7 @@ pub enum Purpose {
     Pool {
         identity: String,
         version: Option<String>,
+        reuses: bool,
     },
 }
 
@@ -169,9 +173,13 @@ impl CreateSpec {
     /// The labels that this package keeps.
     pub fn own_labels(&self) -> Pairs {
         let egress = &self.machine.egress;
-        let (pool, version) = match self.purpose.clone() {
-            Purpose::Pool { identity, version } => (Some(identity), version),
-            Purpose::Caller | Purpose::Shared => (None, None),
+        let (pool, version, reuses) = match self.purpose.clone() {
+            Purpose::Pool {
+                identity,
+                version,
+                reuses,
+            } => (Some(identity), version, reuses),
+            Purpose::Caller | Purpose::Shared => (None, None, false),
         };
         let lifetime_ms = (self.machine.lifetime).map(|time| time.as_millis().to_string());
         let labels = [
@@ -181,6 +189,7 @@ impl CreateSpec {
             (SECRETS_LABEL, egress.checksum_of_values(&self.create_id)),
             (POOL_LABEL, pool),
             (POOL_VERSION_LABEL, version),
+            (POOL_REUSE_LABEL, reuses.then(|| "true".to_owned())),
             (LIFETIME_LABEL, lifetime_ms),
         ];
         Vec::from_iter(

@@ -110,7 +110,7 @@ impl Commands {
         if let Some(feature) = feature {
             context.provider.require_agent(feature)?;
         }
-        let connection = connections.reach(sandbox).await?;
+        let connection = connections.reach_after_watches(sandbox).await?;
         let max_output_bytes = command
             .max_output_bytes
             .or(context.settings.max_output_bytes);

@@ -10,7 +10,7 @@ use crate::budget::{Budget, FOR_EVER};
 use crate::error::Result;
 use crate::provider::helper::records::{ask, record_error};
 use crate::provider::helper::unfitting;
-use crate::provider::{Address, Connection};
+use crate::provider::{Address, Connection, LIFETIME_LABEL, Sandbox, label};
 
 #[derive(Clone)]
 pub struct Lifetimes(pub(super) Arc<Connections>);
@@ -35,6 +35,17 @@ impl Lifetimes {
             async |connection: Arc<dyn Connection>| change_over(&*connection, change).await;
         self.0.retrying(sandbox, Retry::Briefly, request).await
     }
+}
+
+/// Gives a boot the lifetime of its launch, unless it has had one. The client that began the boot may
+/// have died before it could.
+pub(super) async fn begin(sandbox: &dyn Sandbox, connection: &dyn Connection) -> Result<()> {
+    let labels = sandbox.labels().await.unwrap_or_default();
+    let ms = label(&labels, LIFETIME_LABEL).and_then(|ms| ms.parse().ok());
+    if let Some(Lifetime::Exactly(ms)) = ms.map(Duration::from_millis).map(lasting) {
+        change_over(connection, Lifetime::UnlessSet(ms)).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn change_over(

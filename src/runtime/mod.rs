@@ -17,6 +17,7 @@ pub mod sandboxes;
 mod task;
 #[cfg(test)]
 mod tests;
+pub mod workspaces;
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ use self::ports::Ports;
 use self::processes::Processes;
 use self::runs::Runs;
 use self::sandboxes::{Launcher, Sandboxes};
+use self::workspaces::Workspaces;
 use crate::provider::{Provider, Spawner};
 
 pub struct Runtime {
@@ -44,6 +46,7 @@ pub struct Runtime {
     pub ports: Ports,
     pub files: Arc<Files>,
     pub runs: Arc<Runs>,
+    pub workspaces: Workspaces,
     pub leases: Arc<Leases>,
     pub lifetimes: Lifetimes,
 }
@@ -60,14 +63,20 @@ impl Runtime {
         let ownership = Arc::<Ownership>::default();
         let connections = Connections::new(&context, &ownership);
         let sandboxes = Sandboxes::new(&connections, &ownership);
+        let (files, runs) = (Files::new(&connections), Runs::new(&connections));
         Arc::new(Self {
             launcher: Launcher::new(&sandboxes),
             commands: Commands(connections.clone()),
             processes: Processes(connections.clone()),
             ports: Ports(connections.clone()),
             lifetimes: Lifetimes(connections.clone()),
-            files: Files::new(&connections),
-            runs: Runs::new(&connections),
+            workspaces: Workspaces {
+                connections: connections.clone(),
+                files: files.clone(),
+                runs: runs.clone(),
+            },
+            files,
+            runs,
             leases: Leases::new(&connections, &sandboxes),
             context,
             connections,

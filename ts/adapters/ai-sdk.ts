@@ -2,16 +2,16 @@
 
 import { once } from "node:events";
 import type { Dirent, Stats } from "node:fs";
-import { posix } from "node:path";
 import { type Readable, Writable } from "node:stream";
 import type { ReadableStream as WebReadable } from "node:stream/web";
-import type { CommandOptions, FileSystemOptions, MicrosandboxRuntime, RuntimeHandle, SandboxProcess } from "@agent-relay/microsandbox";
+import { TextDecoder } from "node:util";
+import type { MicrosandboxRuntime, RuntimeHandle, SandboxProcess, WorkspaceCommandOptions, WorkspaceOptions } from "@agent-relay/microsandbox";
 import type { Experimental_SandboxProcess as Process, Experimental_SandboxSession as Session } from "ai";
-import { placeOf } from "./place";
+import { encode } from "./shared/encodings";
+import { ifMissing, writeWithFolders } from "./shared/files";
+import { discard, follow, LogReader } from "./shared/runs";
 
-export interface SandboxSessionOptions extends FileSystemOptions {
-  /** Added to the sandbox's, for each command. */
-  env?: Record<string, string>;
+export interface SandboxSessionOptions extends WorkspaceOptions {
   /** What the model is told of the sandbox. */
   description?: string;
 }
@@ -44,13 +44,6 @@ function toWeb(stream: Readable, signal: AbortSignal | undefined, { isDrained = 
 }
 
 const typeOf = (node: Stats | Dirent): "file" | "directory" | "other" => (node.isFile() ? "file" : node.isDirectory() ? "directory" : "other");
-
-function ifMissing<T>(value: T, codes = ["ENOENT", "ENOTDIR"]): (error: NodeJS.ErrnoException) => T {
-  return (error) => {
-    if (!codes.includes(error.code ?? "")) throw error;
-    return value;
-  };
-}
 
 /** Keeps the start of a stream, and counts all of it. */
 function headOf(limit: number): { text: string; length: number; add: (text: string) => void } {
@@ -85,45 +78,45 @@ function processOf(child: SandboxProcess, signal: AbortSignal | undefined): Proc
 
 /** Files and commands are those of one user. It neither launches nor destroys the sandbox. */
 export function createSandboxSession(runtime: MicrosandboxRuntime, handle: RuntimeHandle, options: SandboxSessionOptions = {}): Session {
-  const { env: sessionEnv, description: _description, ...shared } = options;
-  const place = placeOf(runtime, handle, shared);
-  const { fs } = place;
+  const { description, ...place } = options;
+  const workspace = runtime.workspace(handle, place);
+  const { fs } = workspace;
 
-  async function settingsOf({ workingDirectory, env, abortSignal: signal }: Command): Promise<Pick<CommandOptions, "user" | "signal" | "cwd" | "env">> {
-    return { ...shared, signal, cwd: await place.cwd(workingDirectory), env: { ...sessionEnv, ...env } };
-  }
+  const settingsOf = ({ workingDirectory: cwd, env, abortSignal: signal }: Command): WorkspaceCommandOptions => ({ cwd, env, signal });
 
   function pathOf({ path, abortSignal }: PathOptions): Promise<string> {
     abortSignal?.throwIfAborted();
-    return place.path(path);
+    return workspace.resolve(path);
   }
 
-  async function write(file: PathOptions, content: Parameters<typeof fs.writeFile>[1], encoding?: string): Promise<void> {
-    const path = await pathOf(file);
-    await fs.mkdir(posix.dirname(path), { recursive: true });
-    await fs.writeFile(path, content, { signal: file.abortSignal, encoding: encoding as BufferEncoding });
-  }
+  const write = ({ path, abortSignal: signal }: PathOptions, content: Parameters<typeof fs.writeFile>[1]): Promise<void> => writeWithFolders(workspace, path, content, { signal });
 
   const read = async (file: PathOptions): Promise<Buffer | null> => await fs.readFile(await pathOf(file), { signal: file.abortSignal }).catch(ifMissing(null));
 
   function spawn(command: Command & { stdin: true }): Promise<Process & { stdin: WritableStream<Uint8Array> }>;
   function spawn(command: Command & { stdin?: boolean }): Promise<Process>;
   async function spawn(command: Command & { stdin?: boolean }): Promise<Process> {
-    const child = runtime.spawn(handle, command.command, { ...(await settingsOf(command)), shell: true, stdio: [command.stdin ? "pipe" : "ignore"] }) as SandboxProcess;
+    const child = workspace.spawn(command.command, { ...settingsOf(command), stdio: [command.stdin ? "pipe" : "ignore"] }) as SandboxProcess;
     await Promise.race([child.wait(), once(child, "spawn")]);
     return { ...processOf(child, command.abortSignal), ...(command.stdin && { stdin: Writable.toWeb(child.stdin) }) };
   }
 
   const folder = options.cwd ?? handle.workdir;
   return {
-    description: options.description ?? `A Linux sandbox. Commands run in a POSIX shell${folder ? `, in ${folder}` : ""}.`,
+    description: description ?? `A Linux sandbox. Commands run in bash, if it has that${folder ? `, in ${folder}` : ""}.`,
     spawn,
 
     async run(command) {
       const { maxOutputLength: limit = MAX_OUTPUT_LENGTH } = command;
       if (!Number.isSafeInteger(limit) || limit < 1) throw new RangeError("`maxOutputLength` must be a whole number, 1 or more");
       const [out, err] = [headOf(limit), headOf(limit)];
-      const { exitCode } = await runtime.exec(handle, command.command, { ...(await settingsOf(command)), onStdout: out.add, onStderr: err.add, maxOutputBytes: 1 });
+      const run = await workspace.start(command.command, { ...settingsOf(command), separateStderr: true });
+      const readers = [new LogReader(run, "stdout", out.add), new LogReader(run, "stderr", err.add)];
+      const { exitCode } = await follow(run, readers, command.abortSignal).catch(async (error: unknown) => {
+        await discard(run, { kill: true });
+        throw error;
+      });
+      await discard(run);
       const hasLengths = command.maxOutputLength !== undefined || Math.max(out.length, err.length) > limit;
       return { exitCode, stdout: out.text, stderr: err.text, ...(hasLengths && { stdoutLength: out.length, stderrLength: err.length }) };
     },
@@ -138,7 +131,8 @@ export function createSandboxSession(runtime: MicrosandboxRuntime, handle: Runti
     readBinaryFile: read,
 
     async readTextFile({ encoding = "utf-8", startLine, endLine, ...file }) {
-      const text = (await read(file))?.toString(encoding as BufferEncoding) ?? null;
+      const [decoder, bytes] = [new TextDecoder(encoding), await read(file)];
+      const text = bytes && decoder.decode(bytes);
       if (text === null || (startLine === undefined && endLine === undefined)) return text;
       const lines = text.split(/(?<=\n)/);
       const range = lines.slice(Math.max(startLine ?? 1, 1) - 1, Math.max(endLine ?? Infinity, 0)).join("");
@@ -147,7 +141,7 @@ export function createSandboxSession(runtime: MicrosandboxRuntime, handle: Runti
 
     writeFile: (file) => write(file, file.content as WebReadable<Uint8Array>),
     writeBinaryFile: (file) => write(file, file.content),
-    writeTextFile: (file) => write(file, file.content, file.encoding),
+    writeTextFile: async (file) => await write(file, encode(file.content, file.encoding ?? "utf-8")),
 
     stat: async (file) => await fs.stat(await pathOf(file)).then((node) => ({ type: typeOf(node), size: node.size }), ifMissing(null)),
 

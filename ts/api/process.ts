@@ -11,6 +11,7 @@ import { type Pipe, readableFrom, type Source, writableTo } from "./streams";
 import { errnoOf } from "./system-errors";
 import type { RuntimeHandle } from "./types/original";
 import type { ProcessExit, SandboxProcess, SpawnOptionsWithStdio } from "./types/process";
+import type { WorkspaceOptions } from "./types/workspace";
 
 /** How long `exit` waits for the last output, which a background child or a paused reader may hold up for ever. */
 const LAST_OUTPUT_MS = 1000;
@@ -20,10 +21,10 @@ type Opened = Resource<ProcessEnd>;
 const ignore = (): void => {};
 
 /** The core checks the arguments, and a bad one is an `error` event. So nothing here may throw on one. */
-export function spawn(core: Core, handle: RuntimeHandle, command: string, args: readonly string[] | undefined, options: Partial<SpawnOptionsWithStdio> | undefined): GuestProcess {
+export function spawn(core: Core, handle: RuntimeHandle, command: string, args: readonly string[] | undefined, options: Partial<SpawnOptionsWithStdio> | undefined, workspace?: WorkspaceOptions): GuestProcess {
   const { killSignal: signal, shell, stdio } = options ?? {};
   const killSignal = signal === undefined || signal === null ? undefined : signalNumber(signal);
-  const open = (onSpawn: (pid: number) => void): Promise<Opened> => core.runtime.spawn({ handle, command, args, killSignal, onSpawn, options });
+  const open = (onSpawn: (pid: number) => void): Promise<Opened> => core.runtime.spawn({ handle, command, args, killSignal, onSpawn, options, workspace });
   const words = [command, ...(Array.isArray(args) ? args : [])].filter((word) => typeof word === "string");
   const spawnargs = shell ? [typeof shell === "string" ? shell : (core.shell ?? "/bin/sh"), "-c", words.join(" ")] : words;
   const isPipe = (descriptor: number): boolean => (Array.isArray(stdio) ? stdio[descriptor] : stdio) !== "ignore";

@@ -47,6 +47,8 @@ import type { ConnectOptions, ExposeHostPortOptions, ForwardPortOptions, HostPor
 import type { SandboxProcess, SpawnOptions, SpawnOptionsWithStdio } from "./types/process";
 import type { Diagnosis, DurableRun, ExecBytesResult, RunInfo, SandboxLifetime, SandboxMetrics, SnapshotInfo, VolumeInfo } from "./types/results";
 import type { SdkModule } from "./types/sdk";
+import type { Workspace, WorkspaceOptions } from "./types/workspace";
+import type * as Workspaces from "./workspace";
 
 const core = new HiddenField<Core>();
 
@@ -259,6 +261,11 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   fs(handle: RuntimeHandle, options?: FileSystemOptions): SandboxFileSystem {
     const { guestFileSystem } = require("./fs") as typeof Files;
     return guestFileSystem(core.of(this).fs, handle, options);
+  }
+
+  /** An agent's tools for one user in one folder: searching, editing and a shell. This does no I/O. */
+  workspace(handle: RuntimeHandle, options?: WorkspaceOptions): Workspace {
+    return (require("./workspace") as typeof Workspaces).openWorkspace(core.of(this), handle, options);
   }
 
   /** A string `source` is a path on the host, and a Buffer is the content. Missing folders are made. */

@@ -18,6 +18,7 @@ export interface Methods {
   forward: Native.forward;
   route: Native.route;
   fs: Native.fs;
+  workspace: Native.workspace;
   resource: Native.resource;
 }
 

@@ -59,6 +59,7 @@ export class Core {
   readonly forward = this.#methodsOf("forward");
   readonly route = this.#methodsOf("route");
   readonly fs = this.#methodsOf("fs");
+  readonly workspace = this.#methodsOf("workspace");
   readonly #options: MicrosandboxRuntimeOptions;
   #owner: CallOwner | undefined;
   #isClosed = false;

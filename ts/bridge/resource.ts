@@ -26,8 +26,8 @@ export class Resource<Item> {
   }
 
   /** Like `next`, but the wait does not keep Node alive. */
-  watch(): Promise<Item | undefined> {
-    return this.#next(true);
+  watch(signal?: AbortSignal): Promise<Item | undefined> {
+    return this.#next(true, signal);
   }
 
   #next(isBackground: boolean, signal?: AbortSignal): Promise<Item | undefined> {

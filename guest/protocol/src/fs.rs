@@ -10,6 +10,8 @@ use crate::{Failure, Owner};
 pub const MAX_LISTING_BYTES: usize = 64 << 20;
 /// The helper moves a file up to this size itself. It may lend a larger one to the agent.
 pub const SMALL_FILE_BYTES: u64 = 512 * 1024;
+/// An edit holds the file in memory, before and after.
+pub const MAX_EDITED_BYTES: usize = 64 << 20;
 
 /// Whose permissions decide a call.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,6 +58,13 @@ pub enum Call {
         mode: u32,
         is_recursive: bool,
     },
+    /// Makes the folder for this owner, with those above it that are missing. One that exists is left.
+    MakeFolderFor {
+        path: String,
+        owner: Owner,
+    },
+    /// The reply is [`Edited`].
+    Edit(Edit),
     RemoveFolder {
         path: String,
     },
@@ -101,6 +110,22 @@ pub enum Call {
         start: u64,
         chunk: Batch,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Edit {
+    pub path: String,
+    pub old: Bytes,
+    pub new: Bytes,
+    pub replaces_all: bool,
+}
+
+/// The numbers count the places that have the old text.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edited {
+    Replaced(u64),
+    Absent,
+    Ambiguous(u64),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,6 +13,7 @@ pub mod percent;
 pub mod process;
 pub mod record;
 pub mod run;
+pub mod tools;
 pub mod tree;
 
 use serde::{Deserialize, Serialize};

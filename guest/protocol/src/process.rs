@@ -28,6 +28,8 @@ pub struct Spawn {
     pub stdio: Stdio,
     /// A command that is too long for an argument. Until the call ends, the user can read it in a file.
     pub script: Option<String>,
+    /// Whether bash takes the place of `program`, if there is one.
+    pub prefers_bash: bool,
     /// Whether to send [`Event::Started`], which costs a short command a frame.
     pub reports_start: bool,
 }

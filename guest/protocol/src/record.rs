@@ -38,8 +38,10 @@ pub enum Lifetime {
     Unchanged,
     Unlimited,
     Exactly(u64),
-    /// A later end that has been set stays.
+    /// A later end stays, and so does having none.
     AtLeast(u64),
+    /// It changes nothing if a lifetime has been set or lifted in this boot.
+    UnlessSet(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +49,7 @@ pub enum Answer {
     Admission(run::Admission),
     Seen(run::Observation),
     Command(Option<Bytes>),
+    Path(String),
     Killed(run::Killed),
     Removed(run::State),
     Written(run::Written),

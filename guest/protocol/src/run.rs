@@ -37,6 +37,10 @@ pub enum Action {
     },
     /// The answer is the state of the run that was there. One that is not over is left alone.
     Remove,
+    /// The answer is a path at which the run's user can read its log.
+    KeepLog {
+        removes_record: bool,
+    },
     /// With no message, it ends the input. A run younger than `age_ms` is not the one that was meant.
     /// The answer is a [`Written`].
     Write {
@@ -66,6 +70,8 @@ pub struct Job {
     pub max_log_bytes: Option<u64>,
     pub is_interactive: bool,
     pub separates_stderr: bool,
+    /// It is run by bash if there is one, and with no working directory if its own has gone.
+    pub is_for_model: bool,
 }
 
 /// A pid is text, since that is how callers get it, and another client may have recorded any.

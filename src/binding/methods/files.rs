@@ -88,6 +88,8 @@ struct UploadDirectoryOptions {
     #[js(flatten)]
     rest: DirectoryOptions,
     atomic: bool,
+    #[js(read = optional(user), ts = USER)]
+    owner: Option<String>,
 }
 
 #[derive(Options)]
@@ -175,8 +177,13 @@ fn upload_directory(
     let arrival = call.files.arrive(&target);
     Ok(async move {
         let copy = |transfer| {
-            call.files
-                .upload_directory(&target, &folders.host_dir, &to, transfer, arrival)
+            call.files.upload_directory(
+                &target,
+                &folders.host_dir,
+                (&to, options.owner.as_deref()),
+                transfer,
+                arrival,
+            )
         };
         let folders = spellings(&folders.host_dir, &to, &handle, &call).await?;
         options.rest.transfer(&folders, options.atomic, copy).await

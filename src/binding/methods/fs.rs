@@ -13,7 +13,7 @@ use crate::provider::helper::FileReader;
 use crate::runtime::files::fs::{UserCall, View};
 
 #[derive(FromJs)]
-struct Place {
+pub(super) struct Place {
     handle: Handle,
     options: FsOptions,
 }
@@ -60,13 +60,13 @@ struct FileStatus {
 }
 
 #[derive(ToJs)]
-struct FolderEntry {
-    path: Bytes,
-    kind: u32,
+pub(super) struct FolderEntry {
+    pub path: Bytes,
+    pub kind: u32,
 }
 
 impl Place {
-    fn view(self, call: &Call) -> Result<View> {
+    pub(super) fn view(self, call: &Call) -> Result<View> {
         let cwd = self.options.cwd.map(|cwd| self.handle.resolve(call, cwd));
         Ok(View {
             target: target(call, &self.handle),
@@ -237,6 +237,12 @@ async fn mkdir(
         is_recursive: recursive,
     };
     place.ask(&call, &path, make).await
+}
+
+/// Gives the characters that it has added to the path.
+#[method(of = "fs")]
+async fn mkdtemp(call: Call, #[js(flatten)] place: Place, path: String) -> Result<String> {
+    place.open(&call).await?.make_temporary_folder(&path).await
 }
 
 #[method(of = "fs")]

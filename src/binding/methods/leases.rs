@@ -9,6 +9,7 @@ use super::prelude::*;
 use super::sandboxes::RuntimeHandle;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
+use crate::provider::Address;
 use crate::provider::Pairs;
 use crate::provider::native::iso_time;
 use crate::runtime::leases::{Expiry, Grant, Held, PoolMember};
@@ -30,7 +31,8 @@ struct TieOptions {
 
 #[derive(FromJs)]
 struct LeasedHandle {
-    id: String,
+    #[js(flatten)]
+    sandbox: Address,
     created_at: Option<String>,
 }
 
@@ -99,10 +101,15 @@ async fn resume_lease(
     token: u64,
     options: LeaseOptions,
 ) -> Result<Resource<LeaseState>> {
-    let resuming = (call.leases).resume(&handle.id, handle.created_at, token, options.ttl_ms);
+    let Address { name, pass } = &handle.sandbox;
+    // An earlier tenant's handle must not lead into this one's lease.
+    if let Some(pass) = pass.as_ref().filter(|pass| pass.token != token) {
+        return Err(pass.lost(name));
+    }
+    let resuming = (call.leases).resume(name, handle.created_at, token, options.ttl_ms);
     let grant = call.context.until_closed(resuming).await?;
     let handle = grant.holder.sandbox.clone().into();
-    let held = call.leases.hold(grant, options.auto_renew, None);
+    let held = call.leases.hold_resumed(grant, options.auto_renew).await?;
     Ok(open(&call, Arc::new(held), handle))
 }
 

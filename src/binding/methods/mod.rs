@@ -12,6 +12,8 @@ mod processes;
 mod resources;
 mod runs;
 mod sandboxes;
+mod trees;
+mod workspaces;
 
 /// What nearly every method needs.
 mod prelude {

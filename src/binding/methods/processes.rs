@@ -9,6 +9,7 @@ use guest_protocol::process::{self, Stdio, signal};
 use napi::ValueType;
 
 use super::prelude::*;
+use super::workspaces::WorkspaceOptions;
 use crate::binding::call::Callback;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
@@ -70,6 +71,7 @@ async fn spawn(
     kill_signal: Option<u8>,
     on_spawn: Callback<u32>,
     options: SpawnOptions,
+    #[js(read = optional(Input::options))] workspace: Option<WorkspaceOptions>,
 ) -> Result<Resource<ProcessEnd>> {
     let (mut program, mut args) = (command, args.unwrap_or_default());
     if let Some(shell) = options.shell {
@@ -86,7 +88,12 @@ async fn spawn(
         (Some(size), [true, true, true]) => Stdio::Terminal(size.into()),
         _ => return Err(Error::invalid("stdio", "must be \"pipe\" with a `tty`")),
     };
-    let spawn = Spawn {
+    let own_cwd = options
+        .cwd
+        .clone()
+        .map(|cwd| handle.resolve(&call, cwd))
+        .transpose()?;
+    let mut spawn = Spawn {
         program,
         args,
         cwd: handle.cwd(&call, options.cwd)?,
@@ -95,7 +102,14 @@ async fn spawn(
         timeout: options.timeout_ms.or(options.timeout),
         kill_signal: kill_signal.unwrap_or(signal::TERM),
         stdio,
+        prefers_bash: false,
     };
+    if let Some(workspace) = workspace {
+        let workspace = workspace.of(&call, &handle)?;
+        call.workspaces
+            .place(workspace, own_cwd, &mut spawn)
+            .await?;
+    }
     let process = Arc::new(
         call.context
             .until_closed(call.processes.spawn(&handle.sandbox, spawn))

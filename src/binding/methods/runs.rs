@@ -164,6 +164,7 @@ async fn start_exec(
         keep_awake: options.keep_awake,
         interactive: options.interactive,
         separate_stderr: options.separate_stderr,
+        is_for_model: false,
     };
     call.runs.submit(&handle.sandbox, submission).await
 }

@@ -254,7 +254,7 @@ fn no_answer() -> Error {
         .error("The helper in the sandbox stopped answering a write, so the outcome is unknown")
 }
 
-fn os_error(path: &str, name: &'static str) -> Error {
+pub(super) fn os_error(path: &str, name: &'static str) -> Error {
     Error::guest_file(path, Some(name), errno::meaning(name))
 }
 

@@ -6,6 +6,7 @@ mod process;
 pub mod records;
 mod socket;
 mod supervisor;
+mod tools;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +16,14 @@ use futures::FutureExt;
 use guest_protocol::channel::{Broken, Channel, Receiver, Revocation, Stream};
 use guest_protocol::{Errno, Failure, Reply, Request};
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 pub use self::files::{FileReader, FileWriter};
 pub use self::folder::Folder;
 pub use self::process::{Events, Output, Process, ProcessInput, Program, Screen, shell_refusal};
 pub use self::socket::{Listener, Socket};
 pub use self::supervisor::HelperSupervisor;
+pub use self::tools::Tool;
 
 use super::{Owner, Pass, REQUEST_TIMEOUT};
 use crate::budget::within;
@@ -49,6 +52,11 @@ pub trait Session: Send + Sync {
     async fn user(&self) -> Result<String>;
     async fn workdir(&self) -> Result<String>;
     fn home(&self) -> Option<String>;
+
+    fn tools_path(&self) -> &'static str;
+
+    /// Does nothing if they have been installed since that time.
+    async fn install_tools(&self, missing_at: Instant) -> Result<()>;
 }
 
 pub struct Helper {

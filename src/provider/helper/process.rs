@@ -23,6 +23,7 @@ pub struct Program {
     pub tag: u64,
     pub stdio: Stdio,
     pub script: Option<String>,
+    pub prefers_bash: bool,
     /// Whether [`Events::started`] will be asked.
     pub reports_start: bool,
     /// Makes the error for a program that the kernel would not load, from its name and the errno's.
@@ -56,6 +57,7 @@ impl Helper {
             tag: program.tag,
             stdio: program.stdio,
             script: program.script,
+            prefers_bash: program.prefers_bash,
             reports_start: program.reports_start,
         };
         check_surroundings(&spawn.env, [&spawn.cwd, &spawn.user, &spawn.program])?;

@@ -2,6 +2,7 @@
 
 mod retry;
 mod tenants;
+mod watches;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,10 +12,12 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, WeakShared};
 use parking_lot::Mutex;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 pub use retry::{Retry, has_gone, is_out_of_reach};
 
 use super::context::Context;
+use super::lifetimes;
 use super::ownership::Ownership;
 use crate::error::{Error, Result};
 use crate::provider::{Connection, Identity};
@@ -30,6 +33,8 @@ pub struct Connections {
     ownership: Arc<Ownership>,
     cache: Mutex<Cache>,
     dials: Mutex<HashMap<String, Dial>>,
+    /// By sandbox. Each token is cancelled once its watch has begun.
+    beginning_watches: Mutex<Vec<(String, CancellationToken)>>,
 }
 
 #[derive(Default)]
@@ -45,6 +50,7 @@ impl Connections {
             ownership: ownership.clone(),
             cache: Mutex::default(),
             dials: Mutex::default(),
+            beginning_watches: Mutex::default(),
         })
     }
 
@@ -87,6 +93,10 @@ impl Connections {
         let connection = sandbox
             .connect(context.settings.connect_timeout, launched_with)
             .await?;
+        if connection.agent().is_some() {
+            // The call that is waiting for this connection meets the same fault, and reports it.
+            let _ = lifetimes::begin(&*sandbox, &*connection).await;
+        }
         // What a launch or a start has cached meanwhile may be all that keeps its sandbox running.
         if self.cached(name).is_none() {
             self.keep(name, connection.clone());

@@ -11,6 +11,7 @@ use crate::provider::{
 use crate::runtime::connections::Connections;
 
 /// The sandbox of a file call.
+#[derive(Clone)]
 pub struct Target {
     pub sandbox: Address,
     /// The handle's.
@@ -47,13 +48,20 @@ impl FileCall {
         feature.map(require).transpose()?;
         let as_user = context.settings.files_as_user.then_some("filesAsUser");
         let as_user = as_user.map(require).transpose()?;
-        let connection = connections.reach(&target.sandbox).await?;
+        let connection = connections.reach_after_watches(&target.sandbox).await?;
         Ok(Self {
-            workdir: target.workdir.clone(),
             as_user,
+            ..Self::over(connection, target)
+        })
+    }
+
+    pub fn over(connection: Arc<dyn Connection>, target: &Target) -> Self {
+        Self {
+            workdir: target.workdir.clone(),
+            as_user: None,
             _hold: connection.hold(),
             connection,
-        })
+        }
     }
 
     /// The path as the agent must be given it, which starts a relative one at `/`.
@@ -88,7 +96,7 @@ impl FileCall {
         }
     }
 
-    async fn ids_of(&self, owner: &str) -> Result<Owner> {
+    pub async fn ids_of(&self, owner: &str) -> Result<Owner> {
         match self.connection.ids_of(Some(owner)).await {
             Err(error) if error.never_started() => Err(Error::invalid(
                 "owner",

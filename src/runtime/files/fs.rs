@@ -4,18 +4,25 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use guest_protocol::fs::{
-    Actor, Call, Destination, Entry, Extent, MAX_LISTING_BYTES, Opening, Read, SMALL_FILE_BYTES,
+    Actor, Call, Destination, Edit, Edited, Entry, Extent, MAX_LISTING_BYTES, Opening, Read,
+    SMALL_FILE_BYTES,
 };
+use guest_protocol::tools;
 use serde::de::DeserializeOwned;
 use tokio::sync::SemaphorePermit;
+use uuid::Uuid;
 
 use super::call::FileCall;
 use super::{Files, Target, normalize};
 use crate::error::{Error, Result, SdkClass};
-use crate::provider::helper::{FileReader, FileWriter, Helper};
-use crate::provider::{AgentAccess, MAX_PATH_BYTES, join};
+use crate::provider::helper::{FileReader, FileWriter, Helper, Tool};
+use crate::provider::{AgentAccess, Connection, MAX_PATH_BYTES, join};
+use crate::runtime::queue::Ticket;
+
+const MAX_NAME_TRIES: u32 = 100;
 
 /// Whose view of which sandbox.
+#[derive(Clone)]
 pub struct View {
     pub target: Target,
     pub user: Option<String>,
@@ -27,17 +34,33 @@ pub struct UserCall {
     call: FileCall,
     access: AgentAccess,
     helper: Arc<Helper>,
-    user: Actor,
+    user: String,
+    actor: Actor,
     cwd: String,
 }
 
 impl Files {
     pub async fn as_user(&self, view: View) -> Result<UserCall> {
+        self.connections.context.provider.require_agent("fs")?;
+        let connection = self
+            .connections
+            .reach_after_watches(&view.target.sandbox)
+            .await?;
+        self.as_user_over(view, connection).await
+    }
+
+    pub(super) async fn as_user_over(
+        &self,
+        view: View,
+        connection: Arc<dyn Connection>,
+    ) -> Result<UserCall> {
         let access = self.connections.context.provider.require_agent("fs")?;
-        let call = FileCall::open(&self.connections, &view.target, None).await?;
+        let call = FileCall::over(connection, &view.target);
         let helper = call.connection.helper().await?;
+        let user = helper.user(view.user.as_deref()).await?;
         Ok(UserCall {
-            user: Actor::User(helper.user(view.user.as_deref()).await?),
+            actor: Actor::User(user.clone()),
+            user,
             cwd: view.cwd.unwrap_or_default(),
             call,
             access,
@@ -45,7 +68,6 @@ impl Files {
         })
     }
 
-    /// It takes its turn with the uploads to its path.
     pub fn write_as_user(
         self: Arc<Self>,
         view: View,
@@ -53,14 +75,40 @@ impl Files {
         data: Bytes,
         opening: Opening,
     ) -> impl Future<Output = Result<()>> {
+        let turn = self.turn_to_write(view, path);
+        async move {
+            let (call, path, _ticket) = turn.await?;
+            let _turn = call.turn().await;
+            call.write_file(path, &data, opening).await
+        }
+    }
+
+    pub fn edit_as_user(
+        self: Arc<Self>,
+        view: View,
+        edit: Edit,
+    ) -> impl Future<Output = Result<Edited>> {
+        let turn = self.turn_to_write(view, edit.path.clone());
+        async move {
+            let (call, path, _ticket) = turn.await?;
+            call.ask(&path, |path| Call::Edit(Edit { path, ..edit }))
+                .await
+        }
+    }
+
+    /// Waits for the writes and uploads to this path that were called earlier. Gives the whole path.
+    fn turn_to_write(
+        self: Arc<Self>,
+        view: View,
+        path: String,
+    ) -> impl Future<Output = Result<(UserCall, String, Ticket<(String, String)>)>> {
         let name = view.target.sandbox.name.clone();
         let arrival = self.arrive(&view.target);
         async move {
             let call = self.as_user(view).await?;
             let path = call.resolve(&path).await?;
-            let _ticket = self.in_turn(arrival, vec![(name, normalize(&path))]).await;
-            let _turn = call.turn().await;
-            call.write_file(path, &data, opening).await
+            let ticket = self.in_turn(arrival, vec![(name, normalize(&path))]).await;
+            Ok((call, path, ticket))
         }
     }
 }
@@ -75,7 +123,7 @@ impl UserCall {
         let path = self.resolve(path).await?;
         let _turn = self.turn().await;
         let call = call(path.clone());
-        self.helper.file_call(&self.user, &path, call).await
+        self.helper.file_call(&self.actor, &path, call).await
     }
 
     pub async fn list(
@@ -101,6 +149,42 @@ impl UserCall {
             })
     }
 
+    /// Gives what follows `prefix` in the new folder's path.
+    pub async fn make_temporary_folder(&self, prefix: &str) -> Result<String> {
+        let mut tries = 0;
+        loop {
+            let suffix = Uuid::new_v4().simple().to_string()[..6].to_owned();
+            let make = |path| Call::MakeFolder {
+                path,
+                mode: 0o700,
+                is_recursive: false,
+            };
+            match self
+                .ask::<Option<String>>(&format!("{prefix}{suffix}"), make)
+                .await
+            {
+                Err(error) if error.errno() == Some("EEXIST") && tries < MAX_NAME_TRIES => {
+                    tries += 1
+                }
+                made => return made.map(|_| suffix),
+            }
+        }
+    }
+
+    /// Makes a folder that belongs to the user, where they may have no right to.
+    pub async fn make_own_folder(&self, path: String) -> Result<()> {
+        let owner = self.helper.ids_of(Some(&self.user)).await?;
+        let make = Call::MakeFolderFor {
+            path: path.clone(),
+            owner,
+        };
+        self.helper.file_call(&Actor::Transfer, &path, make).await
+    }
+
+    pub(super) async fn start_tool(&self, request: &tools::Request) -> Result<Tool> {
+        self.helper.start_tool(&self.user, request).await
+    }
+
     pub async fn link(&self, target: String, path: &str) -> Result<()> {
         check_path(&target)?;
         self.ask(path, |path| Call::Symlink { target, path }).await
@@ -110,7 +194,7 @@ impl UserCall {
         let path = self.resolve(path).await?;
         let _turn = self.turn().await;
         let files = self.call.connection.files();
-        let content = files.read_file_as(&self.user, &path, follows_link).await;
+        let content = files.read_file_as(&self.actor, &path, follows_link).await;
         content.map_err(|error| match error.errno() {
             Some("EFBIG") => SdkClass::TOO_LARGE_TO_READ.error(
                 "The file is over 2 GiB, or has no size and did not end within 256 MiB. Use createReadStream",
@@ -131,21 +215,21 @@ impl UserCall {
             follows_link,
             extent,
         };
-        self.helper.open_reader(&self.user, read).await
+        self.helper.open_reader(&self.actor, read).await
     }
 
     /// Ends once the file is open.
     pub async fn open_writer(&self, path: &str, opening: Opening) -> Result<FileWriter> {
         let destination = destination(self.resolve(path).await?, opening);
         let mut writer =
-            (self.helper).open_writer(&self.user, |writer| writer.open(destination))?;
+            (self.helper).open_writer(&self.actor, |writer| writer.open(destination))?;
         writer.confirm().await.map(|()| writer)
     }
 
     async fn write_file(&self, path: String, data: &[u8], opening: Opening) -> Result<()> {
         let is_small = data.len() as u64 <= SMALL_FILE_BYTES;
         // A small file's steps leave as one frame.
-        let mut writer = self.helper.open_writer(&self.user, |writer| {
+        let mut writer = self.helper.open_writer(&self.actor, |writer| {
             writer.open(destination(path, opening))?;
             if is_small {
                 writer.push(data);
@@ -170,7 +254,14 @@ impl UserCall {
         check_path(&path).map(|()| path)
     }
 
-    async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+    /// Like `resolve`, in the form that results have. A `..` stays, since a link may come before it.
+    pub async fn whole_path(&self, path: &str) -> Result<String> {
+        let path = self.resolve(path).await?;
+        let names = path.split('/').filter(|name| !matches!(*name, "" | "."));
+        Ok(format!("/{}", Vec::from_iter(names).join("/")))
+    }
+
+    pub(super) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
         let turns = &self.access.to(&*self.call.connection).file_calls.0;
         turns.acquire().await.ok()
     }

@@ -3,6 +3,7 @@
 mod call;
 pub mod directories;
 pub mod fs;
+mod trees;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -112,15 +113,20 @@ impl Files {
         &self,
         target: &Target,
         host_dir: &Path,
-        guest_dir: &str,
+        (guest_dir, owner): (&str, Option<&str>),
         transfer: Transfer,
         arrival: Arrival,
     ) -> Result<Report> {
         let access = (self.connections.context.provider).require_agent("uploadDirectory")?;
         let call = FileCall::open(&self.connections, target, None).await?;
         let connection = call.connection.clone();
-        let (guest_dir, owner) =
-            tokio::try_join!(call.resolve(guest_dir), access.command_user(&*connection))?;
+        let owner = async {
+            match owner {
+                Some(owner) => call.ids_of(owner).await,
+                None => access.command_user(&*connection).await,
+            }
+        };
+        let (guest_dir, owner) = tokio::try_join!(call.resolve(guest_dir), owner)?;
         // Two copies to one folder at once would leave a mixture of both.
         let key = (target.sandbox.name.clone(), normalize(&guest_dir));
         let _ticket = self.in_turn(arrival, vec![key]).await;

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::{self, FuturesUnordered};
-use futures::{Stream, StreamExt};
-use guest_protocol::lease::Tie;
+use futures::{FutureExt, Stream, StreamExt};
+use guest_protocol::lease::{Stage, Tie};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -14,6 +14,7 @@ use super::Leases;
 use super::requests::{Expiry, Grant};
 use crate::error::{Error, Result};
 use crate::guest::session::directory_name;
+use crate::provider::{POOL_LABEL, POOL_REUSE_LABEL, is_pool_member_name, label};
 use crate::runtime::runs::check_session_id;
 use crate::runtime::task::Task;
 
@@ -73,6 +74,32 @@ impl Leases {
             on_release,
             shared,
         }
+    }
+
+    /// The pool that lent the sandbox may be gone with its deploy, so the release destroys it in that
+    /// pool's place.
+    pub async fn hold_resumed(self: &Arc<Self>, grant: Grant, renews_itself: bool) -> Result<Held> {
+        let name = &grant.holder.sandbox.name;
+        let labels = match is_pool_member_name(name) {
+            true => self.sandboxes.meant_by(name).await?.labels().await?,
+            false => Vec::new(),
+        };
+        if label(&labels, POOL_LABEL).is_none() || label(&labels, POOL_REUSE_LABEL).is_some() {
+            return Ok(self.hold(grant, renews_itself, None));
+        }
+        let leases = self.clone();
+        let destroy = move |Grant { holder, .. }| {
+            let leases = leases.clone();
+            async move {
+                leases.release(&holder, Some(Stage::Dead)).await?;
+                // The lease has ended, and what this leaves stops itself.
+                let (name, ours) = (&holder.sandbox.name, [holder.sandbox.identity.clone()]);
+                let _ = leases.sandboxes.tear_down(name, &ours).await;
+                Ok(())
+            }
+            .boxed()
+        };
+        Ok(self.hold(grant, renews_itself, Some(Box::new(destroy))))
     }
 }
 

@@ -102,7 +102,8 @@ impl Leases {
         }
     }
 
-    /// For a call that does not go through the guest. It fails if the address's lease is known to be lost.
+    /// For a call that does not go through the guest. A guest that runs and does not answer may have
+    /// another tenant by now, so that fails too.
     pub async fn check_pass(&self, sandbox: &Address) -> Result<()> {
         if sandbox.pass.is_none() {
             return Ok(());
@@ -112,7 +113,12 @@ impl Leases {
         // It is the cheapest of calls, and any would do.
         match within(limit, lifetimes.change(sandbox, Lifetime::Unchanged)).await {
             Some(Err(lost @ Error::LeaseLost { .. })) => Err(lost),
-            _ => Ok(()),
+            Some(Ok(_)) => Ok(()),
+            Some(Err(error)) if is_out_of_reach(&error) => Ok(()),
+            Some(Err(_)) | None => Err(SdkClass::RUNTIME.error(format!(
+                "runtime error: sandbox \"{}\" did not say whether this handle's lease holds. To act whoever holds it, use a handle without `leaseKey`",
+                sandbox.name
+            ))),
         }
     }
 
@@ -124,7 +130,8 @@ impl Leases {
     ) -> Result<T> {
         match call.await {
             Err(error) if error.is_connection_lost() => {
-                self.check_pass(sandbox).await.and(Err(error))
+                let lost = self.check_pass(sandbox).await.err();
+                Err(lost.filter(Error::is_revocation).unwrap_or(error))
             }
             outcome => outcome,
         }

@@ -105,6 +105,7 @@ impl Members {
         spec.launch.purpose = Purpose::Pool {
             identity: identity.clone(),
             version: spec.version.clone(),
+            reuses: spec.reuses,
         };
         Ok(Self {
             context: runtime.context.clone(),
@@ -380,11 +381,13 @@ impl Members {
         let sandbox = &holder.sandbox;
         let release = |to, limit| within(limit, self.leases.release(holder, to));
         if self.spec.reuses {
-            // If it does not answer, the lease expires and the pool sees to it.
-            let Some(released) = release(None, self.patience()).await else {
-                return Ok(State::Silent);
-            };
-            let was_holder = released?;
+            let released = release(None, self.patience()).await;
+            let was_holder = released.ok_or_else(|| {
+                SdkClass::RUNTIME.error(format!(
+                    "runtime error: sandbox \"{}\" did not answer the release, so its lease may still hold. Release it again",
+                    sandbox.name
+                ))
+            })??;
             let recycled = self.recycle(sandbox, was_holder).await;
             return Ok(recycled.unwrap_or(State::Unknown));
         }

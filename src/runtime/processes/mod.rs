@@ -32,6 +32,8 @@ pub struct Spawn {
     /// What a timeout or an abort sends first.
     pub kill_signal: u8,
     pub stdio: Stdio,
+    /// Whether bash takes the place of the program, if the image has one.
+    pub prefers_bash: bool,
 }
 
 /// Dropping it kills the process's tree, unless the process has exited and its outputs have ended.
@@ -67,10 +69,12 @@ impl Processes {
             user: spawn.user,
             tag,
             stdio: spawn.stdio,
+            prefers_bash: spawn.prefers_bash,
             reports_start: true,
             refusal,
         };
-        let (name, helper) = (&sandbox.name, self.0.reach(sandbox).await?.helper().await?);
+        let connection = self.0.reach_after_watches(sandbox).await?;
+        let (name, helper) = (&sandbox.name, connection.helper().await?);
         let Process {
             mut events,
             stdin,

@@ -1,6 +1,7 @@
 //! Durable runs: commands that the guest records, so that any process can find them again.
 
 mod control;
+mod ends;
 mod input;
 mod output;
 mod poll;

@@ -15,7 +15,7 @@ use crate::guest::session::{MAX_ID_BYTES, is_hashed};
 use crate::provider::{Address, Pairs, new_tag};
 use crate::runtime::commands::check_command_size;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Submission {
     pub command: String,
     pub session_id: Option<String>,
@@ -30,6 +30,8 @@ pub struct Submission {
     pub keep_awake: bool,
     pub interactive: bool,
     pub separate_stderr: bool,
+    /// As [`Job::is_for_model`].
+    pub is_for_model: bool,
 }
 
 #[derive(Debug, ToJs)]
@@ -71,8 +73,9 @@ impl Runs {
             max_log_bytes: max_log_bytes.filter(|bytes| *bytes < u64::MAX),
             is_interactive: submission.interactive,
             separates_stderr: submission.separate_stderr,
+            is_for_model: submission.is_for_model,
         };
-        let connection = self.connections.reach(sandbox).await?;
+        let connection = self.connections.reach_after_watches(sandbox).await?;
         let admitted = self
             .context
             .supervisor(connection)

@@ -107,9 +107,8 @@ impl Launcher {
             let entry = sandbox.entry().clone();
             match Phase::of(&entry.status) {
                 Phase::Running => {
-                    if self.is_up(&entry).await? {
+                    if self.is_up(&entry).await? && self.prolong(spec).await? {
                         sandboxes.observe(name, &entry, owned);
-                        self.prolong(spec).await?;
                         let (name, workdir) = (name.clone(), spec.machine.workdir.clone());
                         let identity = entry.identity;
                         return Ok((
@@ -140,13 +139,19 @@ impl Launcher {
         }
     }
 
-    /// The caller counts on its lifetime, and another may count on a longer one.
-    async fn prolong(&self, spec: &CreateSpec) -> Result<()> {
-        if let Some(Lifetime::Exactly(ms)) = spec.machine.lifetime.map(lasting) {
-            let lifetimes = Lifetimes(self.sandboxes.connections.clone());
-            (lifetimes.change(&spec.name.as_str().into(), Lifetime::AtLeast(ms))).await?;
+    /// The caller counts on its lifetime, and another may count on a longer one. This gives `false` if
+    /// the time is up, and the guest is stopping itself.
+    async fn prolong(&self, spec: &CreateSpec) -> Result<bool> {
+        let change = match spec.machine.lifetime.map(lasting) {
+            Some(Lifetime::Exactly(ms)) => Lifetime::AtLeast(ms),
+            _ => Lifetime::Unchanged,
+        };
+        let lifetimes = Lifetimes(self.sandboxes.connections.clone());
+        match lifetimes.change(&spec.name.as_str().into(), change).await {
+            Err(error) if is_out_of_reach(&error) => Ok(false),
+            Err(error) if matches!(change, Lifetime::AtLeast(_)) => Err(error),
+            _ => Ok(true),
         }
-        Ok(())
     }
 
     /// A status may be stale, and a connection is what the caller needs next.

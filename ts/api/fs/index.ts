@@ -1,6 +1,6 @@
 // `runtime.fs`. Its methods need no `this`, and reject rather than throw, as Node's do.
 
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
 import { constants } from "node:fs";
 import { addAbortSignal, finished, type Readable, type Writable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -11,7 +11,8 @@ import { type Pipe, readableFrom, writableTo, writeInPieces } from "../streams";
 import type { FileSystemOptions, SandboxFileSystem } from "../types/fs";
 import type { RuntimeHandle } from "../types/original";
 import { bytesOf, followsLink, integerOf, modeOf, openingOf, type Options, optionsOf, pathOf, secondsOf, streamSettingsOf, switchOf, wrongValue } from "./arguments";
-import { direntOf, nodeError, type Site, statsOf, textOf } from "./results";
+import { direntOf, nodeError, type Place, type Site, statsOf, textOf } from "./results";
+import { treeMethods } from "./trees";
 
 /** Errors that come from the call after `open`. */
 const LATE_ERRORS: Record<string, string[]> = { read: ["EISDIR", "EIO"], write: ["ENOSPC", "EDQUOT", "EFBIG", "EIO"] };
@@ -20,12 +21,6 @@ const LATE_ERRORS: Record<string, string[]> = { read: ["EISDIR", "EIO"], write: 
 const PASSING_ERRORS: unknown[] = ["EBUSY", "EMFILE", "ENFILE", "ENOTEMPTY", "EPERM"];
 /** As for a file stream of Node's. */
 const CHUNK_BYTES = 64 * 1024;
-
-interface Place {
-  handle: RuntimeHandle;
-  options: { user: string | number | undefined; cwd: string | undefined; signal: AbortSignal | undefined };
-  path: string;
-}
 
 const codeOf = (error: unknown): unknown => (error as { code?: unknown }).code;
 
@@ -112,6 +107,7 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
   }
 
   const methods = {
+    ...treeMethods(core, attempt, (): SandboxFileSystem => methods as unknown as SandboxFileSystem),
     async readFile(path: unknown, rawOptions?: unknown) {
       const { encoding, flag, signal } = optionsOf(rawOptions);
       const read = async (place: Place): Promise<Buffer> => await core.readFile({ ...place, followsLink: followsLink(flag) });
@@ -137,6 +133,11 @@ export function guestFileSystem(core: Core["fs"], handle: RuntimeHandle, view: F
       const options = typeof rawOptions === "object" ? optionsOf(rawOptions) : { mode: rawOptions };
       const [mode, recursive] = [modeOf(options.mode ?? 0o777), switchOf(options, "recursive")];
       return await call("mkdir", path, async (place): Promise<string | undefined> => await core.mkdir({ ...place, mode, recursive }));
+    },
+    async mkdtemp(rawPrefix: unknown, options?: unknown) {
+      const [prefix, { encoding }] = [pathOf(rawPrefix, "prefix"), optionsOf(options)];
+      const suffix = await attempt({ syscall: "mkdtemp", path: `${prefix}XXXXXX` }, async (place): Promise<string> => await core.mkdtemp({ ...place, path: prefix }));
+      return textOf(Buffer.from(prefix + suffix), encoding);
     },
     rm,
     async rmdir(path: unknown, rawOptions?: unknown) {

@@ -5,6 +5,7 @@ import { type BigIntStats, constants, Dirent, Stats, statSync } from "node:fs";
 import { posix } from "node:path";
 import type { FileStatus, FolderEntry } from "../../bridge/generated";
 import { errnoOf } from "../system-errors";
+import type { RuntimeHandle } from "../types/original";
 import type { Encoding } from "./arguments";
 
 /** What an error says of its call. */
@@ -14,6 +15,16 @@ export interface Site {
   dest?: string;
   signal?: AbortSignal | undefined;
 }
+
+/** What the core is told of every call. */
+export interface Place {
+  handle: RuntimeHandle;
+  options: { user: string | number | undefined; cwd: string | undefined; signal: AbortSignal | undefined };
+  path: string;
+}
+
+/** Makes a call, and gives its failure Node's shape. */
+export type Attempt = <Result>(site: Site, work: (place: Place) => Promise<Result>) => Promise<Result>;
 
 /** By the type's bits of a mode. Node's names for these numbers are not in its declarations. */
 const DIRENT_TYPES: Record<number, string> = { 0o10: "FILE", 0o4: "DIR", 0o12: "LINK", 0o1: "FIFO", 0o14: "SOCKET", 0o2: "CHAR", 0o6: "BLOCK" };

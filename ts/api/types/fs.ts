@@ -1,4 +1,4 @@
-import type { Mode, PathLike } from "node:fs";
+import type { Dirent, Mode, PathLike } from "node:fs";
 import type * as NodeFs from "node:fs/promises";
 import type { Readable, Writable } from "node:stream";
 
@@ -40,6 +40,13 @@ export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "st
   atomic?: boolean;
 }
 
+/** Those of Node 22's `glob`, which the declarations for Node 20 lack. */
+export interface FileGlobOptions<Entry> {
+  cwd?: string | URL;
+  /** Globs, or a function. A folder is left out with all that is in it. */
+  exclude?: readonly string[] | ((entry: Entry) => boolean);
+}
+
 interface Closable {
   close(callback?: () => void): void;
 }
@@ -52,8 +59,10 @@ export interface SandboxFileSystem
     | "appendFile"
     | "chmod"
     | "copyFile"
+    | "cp"
     | "lstat"
     | "mkdir"
+    | "mkdtemp"
     | "readdir"
     | "readFile"
     | "readlink"
@@ -65,7 +74,10 @@ export interface SandboxFileSystem
     | "symlink"
     | "unlink"
     | "utimes"
+    | "watch"
   > {
+  glob(pattern: string | readonly string[], options: FileGlobOptions<Dirent> & { withFileTypes: true }): AsyncIterableIterator<Dirent>;
+  glob(pattern: string | readonly string[], options?: FileGlobOptions<string> & { withFileTypes?: false }): AsyncIterableIterator<string>;
   writeFile: typeof NodeFs.writeFile & ((path: PathLike, data: Parameters<typeof NodeFs.writeFile>[1], options: WriteFileOptions) => Promise<void>);
   createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable & Closable;
   createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable & Closable;

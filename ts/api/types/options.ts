@@ -190,6 +190,8 @@ export interface DirectoryOptions extends AbortOptions {
 export interface UploadDirectoryOptions extends DirectoryOptions {
   /** The destination holds the whole old tree or the whole new one, whatever becomes of the call. */
   atomic?: boolean;
+  /** Who gets the copy, in place of the sandbox's user: a name, a uid or `uid:gid`. */
+  owner?: string | number;
 }
 
 export interface DownloadDirectoryOptions extends DirectoryOptions {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod draft;
+mod edit;
 mod list;
 mod loan;
 mod place;
@@ -46,6 +47,8 @@ pub fn run(actor: &Actor, call: Call, stream: Stream) {
             mode,
             is_recursive,
         } => return reply(sender, &calls::make_folder(&path, mode, is_recursive)),
+        Call::MakeFolderFor { path, owner } => find_folder(&path, Some(owner)).map(drop),
+        Call::Edit(edit) => return reply(sender, &edit::run(actor, &edit)),
         Call::Access { path, mode } => {
             let access = Access::from_bits_truncate(mode.into());
             rustix::fs::accessat(CWD, path, access, AtFlags::EACCESS).or_failure()

@@ -12,7 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use guest_protocol::process::{Spawn, Status, Stdio, script_path};
 use guest_protocol::{Failure, Reply, errno_of};
-use rustix::fs::fchown;
+use rustix::fs::{Access, AtFlags, CWD, accessat, fchown};
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Resource, Rlimit, WaitId, WaitIdOptions, chdir, ioctl_tiocsctty, setrlimit, setsid, waitid,
@@ -82,11 +82,12 @@ struct Plan<'a> {
 
 pub fn launch(spawn: &Spawn) -> Reply<(Child, Ends)> {
     let user = User::find(&spawn.user)?;
+    let env = environment(&spawn.env, &user);
+    let file = (spawn.prefers_bash.then(|| find_bash(&env)).flatten()).unwrap_or(&spawn.program);
     let args = Vec::from_iter(
-        [&spawn.program]
+        [file]
             .into_iter()
-            .chain(&spawn.args)
-            .map(String::as_str),
+            .chain(spawn.args.iter().map(String::as_str)),
     );
     let (ends, stdio) = open_for(&user, spawn.stdio)?;
     if let Some(script) = &spawn.script {
@@ -97,9 +98,9 @@ pub fn launch(spawn: &Spawn) -> Reply<(Child, Ends)> {
         fchown(file, Some(user.uid()), Some(user.gid())).or_failure()?;
     }
     let (pid, pidfd) = start(&Program {
-        file: &spawn.program,
+        file,
         args: &args,
-        env: &environment(&spawn.env, &user),
+        env: &env,
         cwd: &spawn.cwd,
         user: Some(&user),
         tag: spawn.tag,
@@ -164,7 +165,27 @@ fn folders_of(path: &OsString) -> impl Iterator<Item = &[u8]> {
     path.as_bytes().split(|byte| *byte == b':')
 }
 
-pub fn candidates(program: &str, env: &Environment) -> Vec<Vec<u8>> {
+pub fn is_runnable(program: &str, env: &Environment) -> bool {
+    let runs = |path: &Vec<u8>| {
+        accessat(
+            CWD,
+            OsStr::from_bytes(path),
+            Access::EXEC_OK,
+            AtFlags::EACCESS,
+        )
+    };
+    candidates(program, env)
+        .iter()
+        .any(|path| runs(path).is_ok())
+}
+
+pub fn find_bash(env: &Environment) -> Option<&'static str> {
+    ["bash", "/bin/bash"]
+        .into_iter()
+        .find(|bash| is_runnable(bash, env))
+}
+
+fn candidates(program: &str, env: &Environment) -> Vec<Vec<u8>> {
     if program.contains('/') {
         return vec![program.into()];
     }

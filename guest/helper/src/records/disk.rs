@@ -305,7 +305,7 @@ pub fn try_lock(file: File) -> io::Result<Option<File>> {
     }
 }
 
-fn wait_for(limit: Duration, lock: impl Fn() -> io::Result<Option<File>>) -> io::Result<File> {
+pub fn wait_for(limit: Duration, lock: impl Fn() -> io::Result<Option<File>>) -> io::Result<File> {
     let began = Instant::now();
     loop {
         match lock()? {

@@ -15,12 +15,13 @@ use guest_protocol::record::{Action, Answer};
 use guest_protocol::run::{self, State, Status, Written};
 use guest_records::names::pool_home;
 use guest_records::{Folder, Record, System, found, input, lease};
+use rustix::io::Errno;
 use tokio::task::spawn_blocking;
 
 use self::disk::Linux;
 use self::state_dir::Site;
-use crate::run::{kill, submit, watch};
-use crate::timer;
+use crate::run::{kept_logs, kill, submit, watch};
+use crate::{failure, timer};
 
 /// A command is at most 8 MiB, unless a run has changed its own record.
 const MAX_COMMAND_BYTES: u64 = 12 << 20;
@@ -51,6 +52,10 @@ pub async fn blocking<T: Send + 'static>(
 
 fn answer_now(site: &Site, action: Action) -> Reply<Answer> {
     Ok(match action {
+        Action::Run(name, run::Action::KeepLog { removes_record }) => {
+            let state = site.state_dir()?.ok_or(failure(Errno::NOENT))?;
+            Answer::Path(kept_logs::keep(&state, &name, removes_record)?)
+        }
         Action::Run(name, action) => about_run(site, &name, action)?,
         Action::List(only) => Answer::Listing(match site.state_dir()? {
             Some(state) => guest_records::list(&Linux, &state.folder, only.as_deref())?,
@@ -84,7 +89,7 @@ fn answer_now(site: &Site, action: Action) -> Reply<Answer> {
 }
 
 fn about_run(site: &Site, name: &str, action: run::Action) -> Reply<Answer> {
-    use run::Action::{Await, Command, Kill, Observe, Read, Remove, Submit, Write};
+    use run::Action::{Await, Command, KeepLog, Kill, Observe, Read, Remove, Submit, Write};
     let Some(state) = site.state_dir()?.map(|state| state.folder) else {
         return Ok(match action {
             Command => Answer::Command(None),
@@ -116,6 +121,6 @@ fn about_run(site: &Site, name: &str, action: run::Action) -> Reply<Answer> {
             message.as_ref(),
             age_ms,
         )?),
-        Submit(_) | Await { .. } => unreachable!("`answer` takes these"),
+        Submit(_) | Await { .. } | KeepLog { .. } => unreachable!("the callers take these"),
     })
 }

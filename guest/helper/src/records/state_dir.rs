@@ -17,6 +17,7 @@ use super::disk::{Dir, Linux, PASSABLE};
 use super::inherited::{CHOSEN_PREFIX, OWNER_PREFIX, is_own_disk};
 use crate::failure;
 use crate::fs::find_folder;
+use crate::run::kept_logs::KEPT_PREFIX;
 use crate::user::User;
 
 pub struct Site {
@@ -207,11 +208,13 @@ impl StateDir {
     }
 }
 
-/// A chosen folder may hold other things too.
+/// A chosen folder may hold other things too. These include the records whose logs have been kept.
 pub fn records_in(state: &Dir) -> io::Result<Vec<String>> {
     let is_run = |run: Dir| ["cmd", "boot"].iter().all(|file| run.about(file).is_ok());
     let mut names = state.names()?;
-    names.retain(|name| is_record(name) && state.open(name).is_ok_and(is_run));
+    names.retain(|name| {
+        is_record(name.trim_start_matches(KEPT_PREFIX)) && state.open(name).is_ok_and(is_run)
+    });
     Ok(names)
 }
 

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 
 use guest_protocol::Owner;
 use guest_protocol::run::{Gap, Log};
@@ -84,7 +85,9 @@ impl Copier {
         let (kept, rest) = data.split_at(room.unwrap_or(usize::MAX).min(data.len()));
         self.room = self.room.map(|room| room - kept.len() as u64);
         self.has_written = true;
-        if self.file.write_all(kept).is_err() {
+        // A server may outlive its run's record, and must not fill the disk with a log that has no name.
+        let is_removed = self.file.metadata().is_ok_and(|log| log.nlink() == 0);
+        if !is_removed && self.file.write_all(kept).is_err() {
             self.gap = Some(Gap::Unwritten);
             self.lost_bytes += kept.len();
             self.pipe.take_if(|_| self.lost_bytes > MAX_LOST_BYTES);

@@ -1,6 +1,7 @@
 //! What a durable run needs of processes: a supervisor, a way to end it, and a way to wait for it.
 
 mod feed;
+pub mod kept_logs;
 pub mod kill;
 mod log;
 pub mod submit;

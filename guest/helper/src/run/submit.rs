@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 
 use guest_protocol::channel::Sender;
@@ -18,7 +19,7 @@ use rustix::process::{WaitId, WaitIdOptions, waitid};
 
 use super::supervisor::{Order, SUPERVISE, Verdict};
 use crate::descriptor::{Descriptor, check_spare};
-use crate::process::launch::{self, Program, environment};
+use crate::process::launch::{self, Program, environment, find_bash};
 use crate::process::start;
 use crate::records::blocking;
 use crate::records::disk::Linux;
@@ -98,11 +99,20 @@ fn begin(site: &Site, name: &str, job: &Job) -> Reply<Begun> {
         Ok(state) => state,
         Err(cause) => return Ok(Begun::Unusable(cause)),
     };
+    let home = (site.defaults.home.iter()).map(|home| ("HOME".to_owned(), home.clone()));
+    let env = environment(&Vec::from_iter(home.chain(job.env.clone())), &user);
+    let cwd = job.cwd.as_ref().unwrap_or(&site.defaults.workdir);
+    let is_cwd_missing = job.is_for_model && !Path::new(cwd).is_dir();
+    let bash = job.is_for_model.then(|| find_bash(&env)).flatten();
     let order = Order {
         name: name.to_owned(),
         script: script_for(&state, name, job)?,
         user: spec.clone(),
-        job: job.clone(),
+        missing_cwd: is_cwd_missing.then(|| cwd.clone()),
+        job: Job {
+            shell: bash.unwrap_or(&job.shell).to_owned(),
+            ..job.clone()
+        },
     };
     let mut orders = File::from(memfd_create("order", MemfdFlags::CLOEXEC).or_failure()?);
     orders.write_all(&postcard::to_stdvec(&order).map_err(io::Error::other)?)?;
@@ -111,12 +121,11 @@ fn begin(site: &Site, name: &str, job: &Job) -> Reply<Begun> {
     check_spare(&speaker)?;
 
     // It starts in the command's surroundings, so what is wrong with those shows before any claim.
-    let home = (site.defaults.home.iter()).map(|home| ("HOME".to_owned(), home.clone()));
     let (_, pidfd) = launch::start(&Program {
         file: "/proc/self/exe",
         args: &["msb-helper", SUPERVISE],
-        env: &environment(&Vec::from_iter(home.chain(job.env.clone())), &user),
-        cwd: job.cwd.as_ref().unwrap_or(&site.defaults.workdir),
+        env: &env,
+        cwd: if is_cwd_missing { "/" } else { cwd },
         user: None,
         tag: job.tag,
         stdio: [orders.as_fd(), speaker.as_fd(), state.folder.as_fd()],

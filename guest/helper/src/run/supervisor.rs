@@ -3,10 +3,8 @@
 //!
 //! It is a subreaper, so all that the command starts stays its descendant. It lives as long as any does.
 
-use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use guest_protocol::run::{Admission, Ending, Gap, Job};
@@ -14,7 +12,7 @@ use guest_protocol::{Failure, Reply, errno_of};
 use guest_records::admission::{claim, logs_of};
 use guest_records::{Record, Stop, System};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, accessat, open};
+use rustix::fs::{Mode, OFlags, mkdir, open, rmdir};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, chdir, getpid, set_child_subreaper, wait};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
@@ -24,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::feed::Feed;
 use super::kill::{self, KILL_TIMEOUT};
 use super::log::Copier;
-use crate::process::launch::{self, Environment, Program, candidates, is_shortage};
+use crate::process::launch::{self, Environment, Program, is_runnable, is_shortage};
 use crate::process::{TURN_PAUSE, TURN_TIMEOUT, table};
 use crate::records::disk::{Dir, Linux};
 use crate::startup::set_signal_mask;
@@ -46,6 +44,8 @@ pub struct Order {
     /// What the shell is given in place of a command that is too long.
     pub script: Option<String>,
     pub user: String,
+    /// The working directory that it should have had.
+    pub missing_cwd: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,19 +135,11 @@ fn admit(
     signals: &libc::sigset_t,
 ) -> Result<Option<(Supervisor, Ends)>, Refusal> {
     let (job, user) = (&order.job, User::find(&order.user)?);
-    let runs = |path: &Vec<u8>| {
-        accessat(
-            CWD,
-            OsStr::from_bytes(path),
-            Access::EXEC_OK,
-            AtFlags::EACCESS,
-        )
-    };
-    if !candidates(&job.shell, env)
-        .iter()
-        .any(|path| runs(path).is_ok())
-    {
+    if !is_runnable(&job.shell, env) {
         return Err(Failure::Shell(errno_of(&Errno::NOENT.into())).into());
+    }
+    if order.missing_cwd.is_some() {
+        enter_nowhere().map_err(io::Error::from)?;
     }
     // The original asks `kill -0` whether a run lives, as the run's user. The effective user stays root.
     set_thread_res_uid(user.uid(), None, None).map_err(io::Error::from)?;
@@ -195,11 +187,25 @@ fn admit(
     Ok(Some((run, (user, stdio))))
 }
 
+/// Leaves the process as a shell is whose folder has been removed. In any folder that exists, a command
+/// such as `rm -rf *` would hit files that it was not meant for.
+fn enter_nowhere() -> rustix::io::Result<()> {
+    let path = format!("/dev/.msb-nowhere-{}", std::process::id());
+    mkdir(&path, Mode::from_raw_mode(0o555))?;
+    chdir(&path).and(rmdir(&path))
+}
+
 /// From here on no failure may end it, since its run would be lost. A command can fill the disk, or
 /// remove its own record.
 impl Supervisor {
     fn start(&mut self, order: &Order, env: &Environment, (user, stdio): Ends) {
         let (job, began) = (&order.job, Instant::now());
+        if let Some(cwd) = &order.missing_cwd {
+            let note = format!(
+                "[The working directory {cwd} does not exist, so this command runs without one. `mkdir -p` with that path makes it]\n"
+            );
+            let _ = rustix::io::write(&stdio[2], note.as_bytes());
+        }
         let program = Program {
             file: &job.shell,
             args: &[

@@ -72,8 +72,8 @@ pub async fn listen(fingerprint: &'static str) -> Reply<()> {
 /// Gives the milliseconds that are then left.
 pub fn change(fingerprint: &str, change: Lifetime) -> Reply<Option<u64>> {
     let folder = match change {
-        Lifetime::Exactly(_) | Lifetime::AtLeast(_) => Some(Linux.make(FOLDER)?),
-        Lifetime::Unchanged | Lifetime::Unlimited => found(Linux.open(FOLDER))?,
+        Lifetime::Unchanged | Lifetime::AtLeast(_) => found(Linux.open(FOLDER))?,
+        _ => Some(Linux.make(FOLDER)?),
     };
     let Some(folder) = folder else {
         return Ok(None);
@@ -84,13 +84,14 @@ pub fn change(fingerprint: &str, change: Lifetime) -> Reply<Option<u64>> {
     let ends = match change {
         Lifetime::Unchanged => before,
         Lifetime::Unlimited => None,
-        Lifetime::Exactly(ms) => after(ms),
-        Lifetime::AtLeast(ms) => after(ms).max(before),
+        Lifetime::UnlessSet(_) if folder.has(ENDS)? => before,
+        Lifetime::Exactly(ms) | Lifetime::UnlessSet(ms) => after(ms),
+        Lifetime::AtLeast(ms) => before.and(after(ms).max(before)),
     };
     if ends.is_some() {
         start(&folder, fingerprint)?;
     }
-    if ends != before {
+    if ends != before || matches!(change, Lifetime::Unlimited) {
         write(&folder, ENDS, ends)?;
     }
     Ok(ends.map(|ends| ends.saturating_sub(now) * 10))

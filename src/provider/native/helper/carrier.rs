@@ -79,7 +79,7 @@ impl Carrier {
             }),
         });
         let args = vec![SERVE.to_owned(), guest.fingerprint.clone()];
-        let request = (guest.commands).merged(&ExecRequest::as_root(install::PATH, args));
+        let request = (guest.commands).merged(&ExecRequest::as_root(install::HELPER.path, args));
         let token: Token = Uuid::new_v4().into_bytes();
         let frames = |frames: Frames| {
             let data = token.into();

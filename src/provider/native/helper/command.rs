@@ -31,6 +31,7 @@ pub async fn run(
         user: request.user.clone(),
         tag,
         stdio: Stdio::Pipes([request.stdin.is_some(), true, true]),
+        prefers_bash: false,
         reports_start: false,
         refusal: shell_refusal,
         script: request.script.clone(),

@@ -14,6 +14,7 @@ use guest_protocol::DESCRIBE;
 use guest_protocol::channel::Channel;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::command::run;
@@ -44,6 +45,8 @@ struct Guest {
     /// its image chose.
     user: OnceCell<String>,
     workdir: OnceCell<String>,
+    /// When the tools were last installed. Calls that all found them missing share one copy.
+    tools_installed: tokio::sync::Mutex<Option<Instant>>,
 }
 
 impl Helpers {
@@ -60,6 +63,7 @@ impl Helpers {
         let guest = Guest {
             user: given(&commands.defaults.user, "0"),
             workdir: given(&commands.defaults.workdir, "/"),
+            tools_installed: Default::default(),
             client,
             commands,
             files,
@@ -111,7 +115,7 @@ impl Guest {
                 carrier,
             }));
         }
-        match install::install(&self, self.launch()).await?? {
+        match install::install(&self, &install::HELPER, self.launch()).await?? {
             Ok(carrier) => Ok(Helper::new(Running {
                 guest: self,
                 carrier,
@@ -139,7 +143,7 @@ impl Guest {
             user: user.map(str::to_owned),
             cwd: cwd.map(str::to_owned),
             max_output_bytes: Some(8192),
-            ..ExecRequest::as_root(install::PATH, vec![DESCRIBE.to_owned()])
+            ..ExecRequest::as_root(install::HELPER.path, vec![DESCRIBE.to_owned()])
         };
         let output = self.commands.run(request).await?;
         if output.code != Some(0) || output.truncated {
@@ -184,6 +188,19 @@ impl Session for Running {
     async fn workdir(&self) -> Result<String> {
         let ask = async || Ok(self.guest.describe(Some("0"), None).await?.1);
         self.guest.workdir.get_or_try_init(ask).await.cloned()
+    }
+
+    fn tools_path(&self) -> &'static str {
+        install::TOOLS.path
+    }
+
+    async fn install_tools(&self, missing_at: Instant) -> Result<()> {
+        let mut installed = self.guest.tools_installed.lock().await;
+        if installed.is_none_or(|time| time < missing_at) {
+            install::install(&self.guest, &install::TOOLS, async {}).await?;
+            *installed = Some(Instant::now());
+        }
+        Ok(())
     }
 
     fn home(&self) -> Option<String> {

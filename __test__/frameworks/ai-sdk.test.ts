@@ -1,11 +1,7 @@
-// The AI SDK needs Node 22: `npm test -- ai-sdk`.
-
 import { text } from "node:stream/consumers";
 import { createSandboxSession } from "@agent-relay/microsandbox/ai-sdk";
-import { generateText, stepCountIs, tool } from "ai";
-import { MockLanguageModelV4 } from "ai/test";
 import { expect, test } from "vitest";
-import { z } from "zod";
+import { playAiSdk } from "../support/agents";
 import { eventually, hangNoting, outputOf, processesNotedIn } from "../support/observe";
 import { DEBIAN, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
 
@@ -21,31 +17,22 @@ test("a model's tool calls write, run, spawn and read", async () => {
   const calls = [
     ["write", { path: "src/main.py", content: "import os\nprint(os.getuid(), os.getcwd(), os.environ['A'], os.environ['B'])\n" }],
     ["run", { command: "python3 main.py; echo warned >&2; exit 3", workingDirectory: "src", env: { B: "call" } }],
-    ["spawn", { command: "cat; python3 src/main.py | tee out" }],
+    ["spawn", { command: "cat; tee out < <(python3 src/main.py)" }],
     ["read", { path: "out" }],
     ["read", { path: "absent" }],
   ];
-  const usage = { inputTokens: {}, outputTokens: {} };
-  const turns = calls.map(([toolName, input], index) => ({ content: [{ type: "tool-call", toolCallId: `${index}`, toolName, input: JSON.stringify(input) }], finishReason: { unified: "tool-calls" }, usage, warnings: [] }));
-  const toolOf = (use) => tool({ inputSchema: z.looseObject({}), execute: (input, { experimental_sandbox, abortSignal }) => use(experimental_sandbox, { ...input, abortSignal }) });
-  const { steps } = await generateText({
-    model: new MockLanguageModelV4({ doGenerate: async () => turns.shift() }),
-    experimental_sandbox: box,
-    prompt: "go",
-    stopWhen: stepCountIs(calls.length),
-    tools: {
-      write: toolOf((sandbox, input) => sandbox.writeTextFile(input)),
-      read: toolOf((sandbox, input) => sandbox.readTextFile(input)),
-      run: toolOf((sandbox, input) => sandbox.run(input)),
-      spawn: toolOf(async (sandbox, input) => {
-        const child = await sandbox.spawn(input);
-        return ["stdin" in child, await text(child.stdout), await child.wait()];
-      }),
+  const uses = {
+    write: (sandbox, input) => sandbox.writeTextFile(input),
+    read: (sandbox, input) => sandbox.readTextFile(input),
+    run: (sandbox, input) => sandbox.run(input),
+    async spawn(sandbox, input) {
+      const child = await sandbox.spawn(input);
+      return ["stdin" in child, await text(child.stdout), await child.wait()];
     },
-  });
+  };
   const printed = `1000 ${cwd} session session\n`;
-  expect(steps.map(({ content }) => content.at(-1)).map(({ output, error }) => error ?? output)).toEqual([
-    undefined,
+  expect(await playAiSdk(box, uses, calls)).toEqual([
+    null,
     { exitCode: 3, stdout: `1000 ${cwd}/src session call\n`, stderr: "warned\n" },
     [false, printed, { exitCode: 0 }],
     printed,
@@ -71,6 +58,13 @@ test("files: streams, bytes, encodings, line ranges, facts and removal", async (
   const refusals = [[box.readFile, "a"], [box.readFile, "/etc/shadow"], [box.writeTextFile, "a"], [box.listDirectory, "latin"], [box.deleteFile, "a"]];
   const codes = await Promise.all(refusals.map(([call, path]) => rejectionOf(call({ path, content: "" })).then(({ code }) => code)));
   expect(codes).toEqual(["EISDIR", "EACCES", "EISDIR", "ENOTDIR", "EISDIR"]);
+});
+
+test.for([["utf-16be", "é😀", "00e9d83dde00"], ["koi8-r", "да", "c4c1"], ["shift_jis", "a日", "6193fa"]])("text is written and read as %s", async ([encoding, content, hex]) => {
+  const { box } = await session();
+  await box.writeTextFile({ path: "a", content, encoding });
+  expect([(await box.readBinaryFile({ path: "a" })).toString("hex"), await box.readTextFile({ path: "a", encoding })]).toEqual([hex, content]);
+  await expect(box.writeTextFile({ path: "a", content, encoding: "iso-8859-7" })).rejects.toThrow(RangeError);
 });
 
 test("`maxOutputLength` keeps the start, and the command runs to its end", async () => {

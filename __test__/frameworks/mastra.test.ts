@@ -1,0 +1,76 @@
+import { createMastraProviders } from "@agent-relay/microsandbox/mastra";
+import { LocalFilesystem } from "@mastra/core/workspace";
+import { expect, test } from "vitest";
+import { having, playMastra } from "../support/agents";
+import { eventually } from "../support/observe";
+import { DEBIAN, newRuntime } from "../support/sandboxes";
+import { folderWith } from "../support/trees";
+import { workspaceWith } from "../support/workspaces";
+
+async function providersWith(files?, options?) {
+  const sandbox = await workspaceWith(files, { image: DEBIAN });
+  return { ...sandbox, ...createMastraProviders(sandbox.runtime, sandbox.handle, { ...sandbox.place, ...options }) };
+}
+
+test("the file system answers as Mastra's own does", async () => {
+  const files = { "a.txt": "one", "src/b.ts": "two", "src/deep/c.md": "three" };
+  const both = [new LocalFilesystem({ basePath: folderWith(files) }), (await providersWith(files)).filesystem];
+  const calls = [
+    ...["a.txt", "src", "absent"].flatMap((path) => ["readFile", "readdir", "stat", "exists"].map((name) => [name, path])),
+    ["writeFile", "new/d.txt", "four"],
+    ["writeFile", "a.txt", "", { overwrite: false }],
+    ["writeFile", "absent/e", "", { recursive: false }],
+    ["writeFile", "a.txt", "", { expectedMtime: new Date(0) }],
+    ["appendFile", "logs/f", "five"],
+    ["copyFile", "src", "copy"],
+    ["copyFile", "src", "copy", { recursive: true }],
+    ["copyFile", "a.txt", "src/b.ts", { overwrite: false }],
+    ["moveFile", "new/d.txt", "moved/d.txt"],
+    ["moveFile", "a.txt", "src/b.ts", { overwrite: false }],
+    ["moveFile", "absent", "other"],
+    ["mkdir", "a.txt"],
+    ["mkdir", "x/y", { recursive: false }],
+    ["mkdir", "src", { recursive: false }],
+    ...["src", "absent", "logs/f"].map((path) => ["deleteFile", path]),
+    ...["src", "absent", "a.txt", "new"].map((path) => ["rmdir", path]),
+    ["rmdir", "copy/deep", { recursive: true }],
+    ...[{}, { maxDepth: 1 }, { extension: ["ts"] }].map((options) => ["readdir", ".", { recursive: true, ...options }]),
+  ];
+  // Times differ, and so does the size of a folder.
+  const comparable = (value) => (value?.modifiedAt ? [value.name, value.path, value.type] : Array.isArray(value) ? value.toSorted((a, b) => a.name.localeCompare(b.name)) : value);
+  for (const [name, ...args] of calls) {
+    const [theirs, ours] = await Promise.all(both.map((filesystem) => filesystem[name](...args).then(comparable, (error) => error.name)));
+    expect.soft(ours, JSON.stringify([name, ...args])).toEqual(theirs);
+  }
+});
+
+test("a model is told of its mistakes, and cannot destroy bytes that it could not read", async () => {
+  const { sandbox, filesystem, fs } = await providersWith({ "old.txt": Buffer.from("caf\xe9 x\n", "latin1"), "a.txt": "one\ntwo\nthree\n" }, { timeoutMs: 1500 });
+  const steps = [
+    [["edit_file", { path: "old.txt", old_string: "x", new_string: "y" }], "not UTF-8"],
+    [["read_file", { path: "/etc/shadow" }], "ermission"],
+    [["grep", { pattern: "(?<=t)wo", contextLines: 1 }], "a.txt:2:2: two"],
+    [["grep", { pattern: "wo", contextLines: 1 }], /1- one\n.*:2:2: two\n.*3- three/],
+    [["execute_command", { command: "echo so far; sleep 600" }], /so far.*124/s],
+    [["execute_command", { command: "ls calc.py", cwd: "absent" }], "absent does not exist"],
+  ];
+  expect(await playMastra({ sandbox, filesystem }, steps.map(([turn]) => turn))).toEqual(having(steps.map(([, told]) => told)));
+  expect(await fs.readFile("old.txt", "latin1")).toBe("caf\xe9 x\n");
+});
+
+test("a background process outlives its sandbox object, and another reads it, writes to it and kills it", async () => {
+  const { sandbox, runtime, handle, place } = await providersWith();
+  const command = 'echo ready; read -r line; echo "got $line" >&2; sleep 600';
+  const { pid } = await sandbox.processes.spawn(command);
+  expect(await sandbox.executeCommand("printf", ["%s", "it's $HOME"])).toMatchObject({ success: true, stdout: "it's $HOME" });
+  await sandbox._stop();
+
+  const { processes } = createMastraProviders(newRuntime(), handle, place).sandbox;
+  expect(await processes.list()).toEqual([{ pid, command, running: true }]);
+  const found = await processes.get(pid);
+  expect(found.stdout).toBe("ready\n");
+  await found.sendStdin("this\n");
+  await eventually(() => found.stderr).toBe("got this\n");
+  expect([await processes.kill(pid), await processes.get(pid)]).toEqual([true, undefined]);
+  await eventually(async () => (await runtime.listRuns(handle)).filter(({ sessionId }) => sessionId.startsWith("mastra-"))).toEqual([]);
+});
