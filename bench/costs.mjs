@@ -13,6 +13,7 @@ import { LIVE_MEASURES } from "./live.mjs";
 import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./measuring.mjs";
 import { POOL_MEASURES } from "./pools.mjs";
 import { RTT_MS } from "./report.mjs";
+import { grep } from "./search.mjs";
 import { SOCKET_MEASURES } from "./sockets.mjs";
 import { median, quantile, rounded } from "./stats.mjs";
 import { bundleOf, ROUNDS, timed } from "./work.mjs";
@@ -137,6 +138,7 @@ const MEASURES = {
   }),
 
   ...FILE_MEASURES,
+  grep,
 };
 
 console.log(JSON.stringify(await MEASURES[process.argv[2]]()));

@@ -53,7 +53,7 @@ const FRAMEWORKS = {
     command: (cmd) => ["exec_command", { cmd, yield_time_ms: 120_000 }],
     // It explores and searches with commands.
     commands: [["grep -rn 'a - b' .", "src/calc.py"]],
-    files: [[patchOf("src/calc.py", BUG, FIX), "applied"]],
+    files: [[patchOf("src/calc.py", BUG, FIX), "completed"]],
   }),
   mastra: ({ runtime, handle, place }) => ({
     play: (turns) => playMastra(createMastraProviders(runtime, handle, place), turns),

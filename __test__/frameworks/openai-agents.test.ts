@@ -52,9 +52,11 @@ test("patches of one turn are all kept, and a model is told of its mistakes", as
     ["apply_patch", { operation: { type: "create_file", path: "a", diff: "+new\n" } }],
     ["view_image", { path: "absent.png" }],
     ["exec_command", { cmd: "echo \0" }],
+    ["exec_command", { cmd: "true", workdir: "/etc" }],
+    ["exec_command", { cmd: "echo last words; sleep 0.5; kill -9 $PPID" }],
     ["write_stdin", { session_id: 7 }],
   ]);
-  expect(told).toEqual(having(["applied", "applied", "Failed", "escape", "EEXIST", "absent.png", "NUL", "not found"]));
+  expect(told).toEqual(having(["completed", "completed", "Invalid Context", "escape", "EEXIST", "absent.png", "NUL", "/etc", /last words.*process is gone/s, "not found"]));
   expect(await fs.readFile("a", "utf8")).toBe("\ufeff1\r\ntwo\r\n3\r\n");
 });
 

@@ -52,14 +52,15 @@ export async function playMastra(providers, turns) {
 }
 
 export function openAiAgent(turns, options = {}) {
-  const steps = turns.map((turn) => callsOf(turn).map(([name, input]) => functionCall(name, input, { callId: crypto.randomUUID() })));
+  const itemOf = ([name, input], callId) => (name === "apply_patch" ? { type: "apply_patch_call", callId, status: "completed", ...input } : functionCall(name, input, { callId }));
+  const steps = turns.map((turn) => callsOf(turn).map((call) => itemOf(call, crypto.randomUUID())));
   const model = new ScriptedModel([...steps, [assistantMessage("done")]]);
   return new SandboxAgent({ name: "Coder", model, capabilities: [filesystem(), shell()], ...options });
 }
 
 export async function runOpenAi(agent, input, sandbox) {
   const result = await new Runner({ tracingDisabled: true }).run(agent, input, { sandbox, maxTurns: 50 });
-  return { result, told: result.newItems.filter(({ type }) => type === "tool_call_output_item").map(({ output }) => output) };
+  return { result, told: result.newItems.filter(({ type }) => type === "tool_call_output_item").map(({ output, rawItem }) => output || rawItem.status) };
 }
 
 export const playOpenAi = async (sandbox, turns, options?) => (await runOpenAi(openAiAgent(turns, options), "go", sandbox)).told;

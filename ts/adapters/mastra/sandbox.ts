@@ -4,7 +4,6 @@ import { randomUUID } from "node:crypto";
 import type { DurableRun } from "@agent-relay/microsandbox";
 import { MastraSandbox, ProcessHandle, SandboxProcessManager } from "@mastra/core/workspace";
 import type { CommandResult, ExecuteCommandOptions, ProcessInfo, ProviderStatus, SpawnProcessOptions } from "@mastra/core/workspace";
-import { codeOf } from "../shared/files";
 import { discard, follow, LogReader, quoted } from "../shared/runs";
 import type { Site } from "./site";
 
@@ -43,11 +42,7 @@ class RunHandle extends ProcessHandle {
   }
 
   async #follow(): Promise<CommandResult> {
-    const { exitCode, reason } = await follow(this.run, this.#readers, this.#detached.signal).catch((error: unknown) => {
-      if (!["runLost", "runNotFound"].includes(codeOf(error))) throw error;
-      this.emitStderr(`\n${(error as Error).message}`);
-      return { exitCode: -1, reason: "killed" };
-    });
+    const { exitCode, reason } = await follow(this.run, this.#readers, this.#detached.signal);
     const timedOut = reason === "timed-out";
     if (timedOut) this.emitStderr("\nThe process timed out, and was killed");
     this.exitCode = timedOut ? TIMED_OUT : exitCode;

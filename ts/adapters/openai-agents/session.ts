@@ -3,12 +3,12 @@
 import { posix } from "node:path";
 import { buffer } from "node:stream/consumers";
 import type { MicrosandboxRuntime, PortForward, RuntimeHandle, Workspace, WorkspaceOptions } from "@agent-relay/microsandbox";
-import type { Editor } from "@openai/agents-core";
+import { type Editor, UserError } from "@openai/agents-core";
 import { Manifest, normalizeExposedPort, recordExposedPortEndpoint, WorkspacePathPolicy } from "@openai/agents-core/sandbox";
 import type { ExecCommandArgs, ExposedPortEndpoint, ListDirectoryArgs, MaterializeEntryArgs, ReadFileArgs, SandboxDirectoryEntry, SandboxExecResult, ViewImageArgs, WriteStdinArgs } from "@openai/agents-core/sandbox";
 import { assertViewImageByteLength, formatExecResponse, imageOutputFromBytes, MAX_VIEW_IMAGE_BYTES, mergeManifestDelta } from "@openai/agents-core/sandbox/internal";
 import type { MicrosandboxSession, MicrosandboxSessionState } from "../openai-agents";
-import { ifMissing } from "../shared/files";
+import { codeOf, ifMissing } from "../shared/files";
 import { Commands } from "./commands";
 import { editorOf } from "./editor";
 import { addAccounts, materialize } from "./manifest";
@@ -40,8 +40,13 @@ export class GuestSession implements MicrosandboxSession {
     return await this.#commands.start(this.#workspaceOf(args.runAs), { ...args, workdir: this.#resolve(args.workdir) });
   }
 
+  /** The SDK hides the message of an error from the model, so a mistake of its own is given as output. */
   async execCommand(args: ExecCommandArgs): Promise<string> {
-    return formatExecResponse(await this.exec(args));
+    const result = await this.exec(args).catch((error: Error & { field?: string }) => {
+      if (!(error instanceof UserError) && error.field !== "command" && error.field !== "cwd" && codeOf(error) !== "GenericFailure") throw error;
+      return { output: error.message, wallTimeSeconds: 0, exitCode: 1 };
+    });
+    return formatExecResponse(result);
   }
 
   async writeStdin(args: WriteStdinArgs): Promise<string> {

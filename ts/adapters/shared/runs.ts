@@ -1,6 +1,7 @@
 // What several frameworks ask of commands.
 
 import type { DurableRun, RunOutcome, RunOutputOptions } from "@agent-relay/microsandbox";
+import { codeOf } from "./files";
 
 export const quoted = (word: string): string => `'${word.replaceAll("'", String.raw`'\''`)}'`;
 
@@ -23,8 +24,17 @@ export class LogReader {
 
 /** Resolves once the run has ended, and the readers have all of its output. */
 export async function follow(run: DurableRun, readers: LogReader[], signal: AbortSignal | undefined): Promise<RunOutcome> {
-  const [outcome] = await Promise.all([run.wait({ signal }), ...readers.map((reader) => reader.read({ follow: true, signal }))]);
-  return outcome;
+  const reads = readers.map((reader) => reader.read({ follow: true, signal }));
+  const [outcome, ...ends] = await Promise.allSettled([run.wait({ signal }), ...reads]);
+  // A command can kill its own supervisor, or fill the disk under its log. Its caller is then told so.
+  const failure = [outcome, ...ends].find((end) => end.status === "rejected");
+  if (failure && !isCommandsDoing(failure.reason)) throw failure.reason;
+  if (failure) readers.at(-1)?.onText(`\n[${(failure.reason as Error).message}]\n`);
+  return outcome.status === "fulfilled" ? outcome.value : { exitCode: -1, reason: "killed" };
+}
+
+function isCommandsDoing(error: unknown): boolean {
+  return ["runLost", "runNotFound"].includes(codeOf(error)) || (codeOf(error) === "logRead" && !(error as Error).cause);
 }
 
 /** The caller has its result by now, and must not lose that to a failure here. */
