@@ -45,12 +45,13 @@ test("the file system answers as Mastra's own does", async () => {
 });
 
 test("a model is told of its mistakes, and cannot destroy bytes that it could not read", async () => {
-  const { sandbox, filesystem, fs } = await providersWith({ "old.txt": Buffer.from("caf\xe9 x\n", "latin1"), "a.txt": "one\ntwo\nthree\n" }, { timeoutMs: 1500 });
+  const { sandbox, filesystem, fs } = await providersWith({ "old.txt": Buffer.from("caf\xe9 x\n", "latin1"), "a.txt": "one\ntwo\nthree\n", "docs/many.md": "import\n".repeat(1200), "src/z.py": "import os\n" }, { timeoutMs: 1500 });
   const steps = [
     [["edit_file", { path: "old.txt", old_string: "x", new_string: "y" }], "not UTF-8"],
     [["read_file", { path: "/etc/shadow" }], "ermission"],
     [["grep", { pattern: "(?<=t)wo", contextLines: 1 }], "a.txt:2:2: two"],
     [["grep", { pattern: "wo", contextLines: 1 }], /1- one\n.*:2:2: two\n.*3- three/],
+    [["grep", { pattern: "import", path: "**/*.py" }], "src/z.py:1"],
     [["execute_command", { command: "echo so far; sleep 600" }], /so far.*124/s],
     [["execute_command", { command: "ls calc.py", cwd: "absent" }], "absent does not exist"],
   ];

@@ -44,19 +44,20 @@ test("a repository is cloned at its ref, and a part of one can be taken", async 
 });
 
 test("patches of one turn are all kept, and a model is told of its mistakes", async () => {
-  const { runtime, handle, fs, cwd } = await workspaceWith({ a: "\ufeffone\r\ntwo\r\nthree\r\n" }, { image: DEBIAN });
+  const { runtime, handle, fs, cwd } = await workspaceWith({ a: "\ufeffone\r\ntwo\r\nthree\r\n", "folder/b": "" }, { image: DEBIAN });
   const told = await playOpenAi({ client: new MicrosandboxSandboxClient(runtime, { handle }), manifest: { root: cwd } }, [
     [patchOf("a", "one", "1"), patchOf("a", "three", "3")],
     patchOf("a", "absent", ""),
     patchOf("../outside", "", ""),
     ["apply_patch", { operation: { type: "create_file", path: "a", diff: "+new\n" } }],
+    ["apply_patch", { operation: { ...patchOf("a", "two", "2")[1].operation, moveTo: "folder" } }],
     ["view_image", { path: "absent.png" }],
     ["exec_command", { cmd: "echo \0" }],
     ["exec_command", { cmd: "true", workdir: "/etc" }],
     ["exec_command", { cmd: "echo last words; sleep 0.5; kill -9 $PPID" }],
     ["write_stdin", { session_id: 7 }],
   ]);
-  expect(told).toEqual(having(["completed", "completed", "Invalid Context", "escape", "EEXIST", "absent.png", "NUL", "/etc", /last words.*process is gone/s, "not found"]));
+  expect(told).toEqual(having(["completed", "completed", "Invalid Context", "escape", "EEXIST", "EISDIR", "absent.png", "NUL", "/etc", /last words.*process is gone/s, "not found"]));
   expect(await fs.readFile("a", "utf8")).toBe("\ufeff1\r\ntwo\r\n3\r\n");
 });
 

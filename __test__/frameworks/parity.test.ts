@@ -61,6 +61,11 @@ test("grep finds what ripgrep finds", async () => {
   }
 });
 
+test("grep, like ripgrep, keeps the matches that come long before a NUL", async () => {
+  const { workspace } = await workspaceWith({ "crash.log": `needle\n${"line\n".repeat(100_000)}\0` });
+  expect((await workspace.grep("needle")).matches).toMatchObject([{ line: 1 }]);
+});
+
 test("glob finds what Node finds", async () => {
   const { fs, top } = await twins();
   const patterns = ["*", "**", "**/*.py", "**/*.{ts,tsx}", "src/**", "*/", "**/", ".*", "**/.*", "?.txt", "[a-c]*", "[!a-k]*", "[", "{src/deep,build}/*", "src/deep/v{1..3}.py", "./src/*.ts", "src/../a.py", "app/[[]id]/(group)/*", "a.py", "absent/*", ["*.py", "a.*"]];

@@ -113,7 +113,7 @@ describe.skipIf(!isNative)("run", () => {
   test("tells of a folder that has gone, touches no other in its place, and can make it again", ON_MICROVM, async () => {
     const { workspace, fs, cwd } = await workspaceWith({ "../sibling": "" });
     await workspace.run(`rm -r ${cwd}`);
-    expect(await workspace.run("rm -rf *; touch stray")).toMatchObject({ output: expect.stringContaining(`${cwd} does not exist`), exitCode: 1 });
+    expect(await workspace.run("rm -rf *; touch stray || test -e ../null")).toMatchObject({ output: expect.stringContaining(`${cwd} does not exist`), exitCode: 1 });
     await workspace.run(`mkdir -p ${cwd}`);
     expect([(await workspace.run("pwd")).output, await fs.readdir("..")]).toEqual([`${cwd}\n`, ["project", "sibling"]]);
   });

@@ -29,7 +29,7 @@ const FILE_ERRORS: Record<string, FileOperationError> = {
 };
 /** The arguments that a model chooses. */
 const MODELS_FIELDS: unknown[] = ["command", "glob", "maxMatches", "newText", "oldText", "path", "pattern"];
-const MODELS_CODES = ["textNotFound", "textNotUnique", "limitExceeded", "GenericFailure", "ERR_FS_FILE_TOO_LARGE"];
+const MODELS_CODES = ["textNotFound", "textNotUnique", "limitExceeded", "diskFull", "GenericFailure", "ERR_FS_FILE_TOO_LARGE"];
 /** The framework saves long results in these, where only root could make a folder. */
 const FRAMEWORKS_FOLDERS = /^\/(large_tool_results|conversation_history)(?=\/)/;
 const MAX_READ_BYTES = 256 * 1024 * 1024;

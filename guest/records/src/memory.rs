@@ -42,8 +42,10 @@ pub struct Machine {
     pub evictions: usize,
     pub has_stuck_call: bool,
     /// What another process does just before a file of this name is next read.
-    pub meanwhile: Option<(&'static str, Box<dyn FnOnce() + Send>)>,
+    pub meanwhile: Option<(&'static str, Interference)>,
 }
+
+pub type Interference = Box<dyn FnOnce() + Send>;
 
 #[derive(Clone)]
 struct Node {

@@ -247,9 +247,4 @@ impl Sink for FileSearch<'_> {
         let is_needless = self.is_full() && *line.kind() == SinkContextKind::Before;
         Ok(!is_needless && self.push(line.line_number(), line.bytes(), false))
     }
-
-    fn binary_data(&mut self, _: &Searcher, _offset: u64) -> io::Result<bool> {
-        self.lines.clear();
-        Ok(false)
-    }
 }

@@ -45,6 +45,13 @@ struct SpawnOptions {
 }
 
 #[derive(FromJs)]
+struct CommandLine {
+    #[js(read = Input::filled_string)]
+    command: String,
+    args: Option<Vec<String>>,
+}
+
+#[derive(FromJs)]
 struct Size {
     #[js(read = cells, ts = "number")]
     cols: u16,
@@ -66,14 +73,13 @@ struct ProcessEnd {
 async fn spawn(
     call: Call,
     handle: Handle,
-    #[js(read = Input::filled_string)] command: String,
-    args: Option<Vec<String>>,
+    #[js(flatten)] line: CommandLine,
     kill_signal: Option<u8>,
     on_spawn: Callback<u32>,
     options: SpawnOptions,
     #[js(read = optional(Input::options))] workspace: Option<WorkspaceOptions>,
 ) -> Result<Resource<ProcessEnd>> {
-    let (mut program, mut args) = (command, args.unwrap_or_default());
+    let (mut program, mut args) = (line.command, line.args.unwrap_or_default());
     if let Some(shell) = options.shell {
         args.insert(0, program);
         args = vec!["-c".to_owned(), args.join(" ")];

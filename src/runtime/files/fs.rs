@@ -13,11 +13,10 @@ use tokio::sync::SemaphorePermit;
 use uuid::Uuid;
 
 use super::call::FileCall;
-use super::{Files, Target, normalize};
+use super::{Files, PathTicket, Target, normalize};
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::helper::{FileReader, FileWriter, Helper, Tool};
 use crate::provider::{AgentAccess, Connection, MAX_PATH_BYTES, join};
-use crate::runtime::queue::Ticket;
 
 const MAX_NAME_TRIES: u32 = 100;
 
@@ -101,7 +100,7 @@ impl Files {
         self: Arc<Self>,
         view: View,
         path: String,
-    ) -> impl Future<Output = Result<(UserCall, String, Ticket<(String, String)>)>> {
+    ) -> impl Future<Output = Result<(UserCall, String, PathTicket)>> {
         let name = view.target.sandbox.name.clone();
         let arrival = self.arrive(&view.target);
         async move {

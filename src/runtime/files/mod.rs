@@ -25,6 +25,8 @@ pub struct Files {
     paths: Queue<(String, String)>,
 }
 
+type PathTicket = Ticket<(String, String)>;
+
 /// A call's place among those for its sandbox.
 pub struct Arrival(Ticket<String>);
 
@@ -72,11 +74,7 @@ impl Files {
         written.map_err(|error| error.blame("destination"))
     }
 
-    async fn in_turn(
-        &self,
-        arrival: Arrival,
-        paths: Vec<(String, String)>,
-    ) -> Ticket<(String, String)> {
+    async fn in_turn(&self, arrival: Arrival, paths: Vec<(String, String)>) -> PathTicket {
         arrival.0.turn().await;
         let ticket = self.paths.join(paths);
         drop(arrival);

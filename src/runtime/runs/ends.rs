@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use guest_protocol::record::{self, Answer, Call};
-use guest_protocol::run::{Action, Log, LogFile, MAX_READ_BYTES};
+use guest_protocol::run::{Action, Gap, Log, LogFile, MAX_READ_BYTES};
 
 use super::{RunRef, Runs};
 use crate::error::Result;
@@ -20,8 +20,8 @@ pub struct LogEnds {
     pub head: Vec<u8>,
     pub omitted_bytes: u64,
     pub tail: Vec<u8>,
-    /// Whether the log itself lacks some of the output.
-    pub has_gap: bool,
+    /// What the log itself lacks of the output.
+    pub gap: Option<Gap>,
 }
 
 impl Runs {
@@ -51,7 +51,7 @@ impl Runs {
                 head,
                 omitted_bytes,
                 tail,
-                has_gap: seen.gap.is_some(),
+                gap: seen.gap,
             })
         };
         self.ask(run, Retry::Persistently, read).await

@@ -148,7 +148,7 @@ async fn a_hung_sandbox_holds_up_a_release_or_a_destroy_only_for_the_connect_tim
     let held = pool.acquire(None).await.unwrap();
     let began = Instant::now();
     backend.state().vms[0].hung_until = Some(began + seconds(600));
-    held.release().await.unwrap();
+    assert!(held.release().await.is_err());
     assert!(pool.destroy().await.is_err());
     assert!(began.elapsed() < seconds(21) && size_of(&backend) == 1);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use guest_protocol::run::{Ending, Loss};
+use guest_protocol::run::{Ending, Gap, Loss};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -20,6 +20,8 @@ use crate::text::lossy;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// About 16,000 tokens.
 const DEFAULT_OUTPUT_BYTES: usize = 64_000;
+/// A print loop writes a gigabyte in seconds. The runtime's `maxLogBytes` takes its place.
+const DEFAULT_LOG_BYTES: u64 = 256 << 20;
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct ShellCommand {
@@ -50,7 +52,7 @@ impl Workspaces {
         let (sender, started) = oneshot::channel();
         let (workspaces, has_key) = (self.clone(), command.key.is_some());
         let start = async move {
-            if let Err(Ok(run)) = sender.send(workspaces.submit(&workspace, command).await)
+            if let Err(Ok(run)) = sender.send(workspaces.submit(&workspace, command, None).await)
                 && !has_key
             {
                 let _ = workspaces.runs.kill_and_remove(&run, GRACE).await;
@@ -73,7 +75,10 @@ impl Workspaces {
         let timeout = *command.timeout.get_or_insert(DEFAULT_TIMEOUT);
         let max_bytes = max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES);
         let attend = async move {
-            let run = match workspaces.submit(&workspace, command).await {
+            let run = match workspaces
+                .submit(&workspace, command, Some(DEFAULT_LOG_BYTES))
+                .await
+            {
                 Ok(run) => run,
                 Err(error) => return drop(sender.send(Err(error))),
             };
@@ -92,7 +97,12 @@ impl Workspaces {
     }
 
     /// The session id makes it safe to send again.
-    async fn submit(&self, workspace: &Workspace, command: ShellCommand) -> Result<RunRef> {
+    async fn submit(
+        &self,
+        workspace: &Workspace,
+        command: ShellCommand,
+        default_log_bytes: Option<u64>,
+    ) -> Result<RunRef> {
         let sandbox = &workspace.view.target.sandbox;
         let submission = Submission {
             command: command.text,
@@ -107,6 +117,7 @@ impl Workspaces {
             kill_after: command.timeout.filter(|time| *time < FOR_EVER),
             interactive: command.interactive,
             separate_stderr: command.separate_stderr,
+            max_log_bytes: (self.connections.context.settings.max_log_bytes).or(default_log_bytes),
             is_for_model: true,
             ..Submission::default()
         };
@@ -139,31 +150,36 @@ impl Workspaces {
         let (exit_code, ending) = ending_of(outcome, timeout)?;
         let log = self.runs.ends_of_log(run, max_bytes).await?;
         let mut output = lossy(log.head);
-        let output_path = match log.omitted_bytes {
-            0 => None,
-            omitted => {
-                let path = self.runs.keep_log(run, !has_key).await?;
-                add_note(
-                    &mut output,
-                    &format!("{omitted} bytes are left out here. The whole output is in {path}"),
-                );
-                output += &lossy(log.tail);
-                Some(path)
-            }
+        // A log that has filled the disk must make room for the next command.
+        let has_filled_disk = log.gap == Some(Gap::Unwritten);
+        let output_path = match log.omitted_bytes > 0 && (has_key || !has_filled_disk) {
+            true => Some(self.runs.keep_log(run, !has_key).await?),
+            false => None,
         };
+        if log.omitted_bytes > 0 {
+            let place = output_path
+                .iter()
+                .map(|path| format!(". The whole output is in {path}"));
+            let note = format!(
+                "{} bytes are left out here{}",
+                log.omitted_bytes,
+                String::from_iter(place)
+            );
+            add_note(&mut output, &note);
+            output += &lossy(log.tail);
+        }
         if !has_key && output_path.is_none() {
             self.runs.discard(run).await;
         }
-        let gap = log
-            .has_gap
-            .then(|| "Some of the output could not be recorded".to_owned());
+        let gap =
+            has_filled_disk.then(|| "The disk was full, so some of the output is lost".to_owned());
         for note in gap.iter().chain(&ending) {
             add_note(&mut output, note);
         }
         Ok(RunResult {
             output,
             exit_code: OrNull(exit_code),
-            truncated: output_path.is_some() || log.has_gap,
+            truncated: log.omitted_bytes > 0 || log.gap.is_some(),
             output_path,
         })
     }

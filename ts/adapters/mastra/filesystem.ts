@@ -126,13 +126,15 @@ export class GuestFilesystem extends MastraFilesystem {
     });
   }
 
-  grep({ pattern, path, caseSensitive, includeHidden, maxCountPerFile, maxTotalMatches, contextLines }: Parameters<Grep>[0]): Promise<GrepResults> {
-    const options = { regex: true, glob: "!.git", ignoreCase: !caseSensitive, includeHidden, contextLines, maxMatches: maxTotalMatches, maxMatchesPerFile: maxCountPerFile };
+  /** Mastra applies its glob and its ignore rules afterwards. Matches that it will drop must not use up `maxTotalMatches`. */
+  grep({ pattern, path, caseSensitive, includeHidden, maxCountPerFile, contextLines }: Parameters<Grep>[0]): Promise<GrepResults> {
+    const options = { regex: true, glob: "!.git", ignoreCase: !caseSensitive, includeHidden, contextLines, maxMatches: Infinity, maxMatchesPerFile: maxCountPerFile };
     return this.#at(path, DirectoryNotFoundError, async (folder) => {
-      const { matches } = await this.#workspace.grep(pattern, { ...options, path: folder }).catch((error: Error & { field?: string }) => {
+      const { matches, truncated } = await this.#workspace.grep(pattern, { ...options, path: folder }).catch((error: Error & { field?: string }) => {
         // Mastra then searches by itself, as it must for a look-behind.
         throw error.field === "pattern" ? new UnsupportedGrepPatternError(pattern, error.message) : error;
       });
+      if (truncated) throw new UnsupportedGrepPatternError(pattern, "It matches too much");
       return byFile(matches, folder, new RegExp(pattern, caseSensitive ? "" : "i"));
     });
   }

@@ -37,9 +37,13 @@ export function editorOf(workspace: Workspace, resolve: (path: string) => string
     },
     async updateFile({ path, diff, moveTo }) {
       const [file, destination] = [resolve(path), resolve(moveTo || path)];
-      if (destination !== file) await fs.mkdir(posix.dirname(destination), { recursive: true });
-      await update(workspace, file, diff);
-      if (destination !== file) await fs.rename(file, destination);
+      if (destination !== file) {
+        // Neither a patch that does not fit nor a move that fails may leave half of the change.
+        patched(await fs.readFile(file), diff);
+        await fs.mkdir(posix.dirname(destination), { recursive: true });
+        await fs.rename(file, destination);
+      }
+      await update(workspace, destination, diff);
     },
     async deleteFile({ path }) {
       await fs.unlink(resolve(path));

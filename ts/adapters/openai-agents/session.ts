@@ -43,7 +43,7 @@ export class GuestSession implements MicrosandboxSession {
   /** The SDK hides the message of an error from the model, so a mistake of its own is given as output. */
   async execCommand(args: ExecCommandArgs): Promise<string> {
     const result = await this.exec(args).catch((error: Error & { field?: string }) => {
-      if (!(error instanceof UserError) && error.field !== "command" && error.field !== "cwd" && codeOf(error) !== "GenericFailure") throw error;
+      if (!(error instanceof UserError) && error.field !== "command" && error.field !== "cwd" && !["GenericFailure", "diskFull"].includes(codeOf(error))) throw error;
       return { output: error.message, wallTimeSeconds: 0, exitCode: 1 };
     });
     return formatExecResponse(result);

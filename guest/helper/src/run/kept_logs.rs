@@ -9,6 +9,8 @@ use crate::records::state_dir::StateDir;
 /// A record with this before its name is no run's any more.
 pub const KEPT_PREFIX: &str = "output.";
 const MAX_KEPT: usize = 20;
+/// For all but the latest.
+const MAX_KEPT_BYTES: u64 = 256 << 20;
 
 /// Gives the log's path.
 pub fn keep(state: &StateDir, name: &str, removes_record: bool) -> io::Result<String> {
@@ -24,8 +26,12 @@ pub fn keep(state: &StateDir, name: &str, removes_record: bool) -> io::Result<St
             .and_then(|it| it.modified())
             .ok()
     });
-    for name in earlier.iter().rev().skip(MAX_KEPT - 1) {
-        found(folder.remove(name))?;
+    let mut bytes = 0;
+    for (index, name) in earlier.iter().rev().enumerate() {
+        bytes += fs::symlink_metadata(folder.path(name).join("out")).map_or(0, |log| log.len());
+        if index + 1 >= MAX_KEPT || bytes > MAX_KEPT_BYTES {
+            found(folder.remove(name))?;
+        }
     }
     // A request that is sent again finds the record gone.
     found(folder.publish(name, &new_name))?;

@@ -81,13 +81,15 @@ impl Copier {
     }
 
     fn append(&mut self, data: &[u8]) {
+        // A server may outlive its run's record, and must not fill the disk with a log that has no name.
+        if self.file.metadata().is_ok_and(|log| log.nlink() == 0) {
+            return;
+        }
         let room = self.room.and_then(|room| room.try_into().ok());
         let (kept, rest) = data.split_at(room.unwrap_or(usize::MAX).min(data.len()));
         self.room = self.room.map(|room| room - kept.len() as u64);
         self.has_written = true;
-        // A server may outlive its run's record, and must not fill the disk with a log that has no name.
-        let is_removed = self.file.metadata().is_ok_and(|log| log.nlink() == 0);
-        if !is_removed && self.file.write_all(kept).is_err() {
+        if self.file.write_all(kept).is_err() {
             self.gap = Some(Gap::Unwritten);
             self.lost_bytes += kept.len();
             self.pipe.take_if(|_| self.lost_bytes > MAX_LOST_BYTES);

@@ -4,6 +4,7 @@ mod feed;
 pub mod kept_logs;
 pub mod kill;
 mod log;
+mod reserve;
 pub mod submit;
 pub mod supervisor;
 pub mod watch;

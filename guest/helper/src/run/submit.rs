@@ -17,6 +17,7 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 
+use super::reserve;
 use super::supervisor::{Order, SUPERVISE, Verdict};
 use crate::descriptor::{Descriptor, check_spare};
 use crate::process::launch::{self, Program, environment, find_bash};
@@ -99,6 +100,10 @@ fn begin(site: &Site, name: &str, job: &Job) -> Reply<Begun> {
         Ok(state) => state,
         Err(cause) => return Ok(Begun::Unusable(cause)),
     };
+    if job.is_for_model {
+        // The run needs no reserve to go on.
+        let _ = reserve::adjust(&state.folder);
+    }
     let home = (site.defaults.home.iter()).map(|home| ("HOME".to_owned(), home.clone()));
     let env = environment(&Vec::from_iter(home.chain(job.env.clone())), &user);
     let cwd = job.cwd.as_ref().unwrap_or(&site.defaults.workdir);

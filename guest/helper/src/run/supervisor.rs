@@ -12,7 +12,7 @@ use guest_protocol::{Failure, Reply, errno_of};
 use guest_records::admission::{claim, logs_of};
 use guest_records::{Record, Stop, System};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags, mkdir, open, rmdir};
+use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, chdir, getpid, set_child_subreaper, wait};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
@@ -139,7 +139,7 @@ fn admit(
         return Err(Failure::Shell(errno_of(&Errno::NOENT.into())).into());
     }
     if order.missing_cwd.is_some() {
-        enter_nowhere().map_err(io::Error::from)?;
+        enter_nowhere()?;
     }
     // The original asks `kill -0` whether a run lives, as the run's user. The effective user stays root.
     set_thread_res_uid(user.uid(), None, None).map_err(io::Error::from)?;
@@ -189,10 +189,12 @@ fn admit(
 
 /// Leaves the process as a shell is whose folder has been removed. In any folder that exists, a command
 /// such as `rm -rf *` would hit files that it was not meant for.
-fn enter_nowhere() -> rustix::io::Result<()> {
-    let path = format!("/dev/.msb-nowhere-{}", std::process::id());
-    mkdir(&path, Mode::from_raw_mode(0o555))?;
-    chdir(&path).and(rmdir(&path))
+fn enter_nowhere() -> io::Result<()> {
+    let top = format!("/dev/.msb-nowhere-{}", std::process::id());
+    // The folders above it go too, so that `..` leads nowhere either.
+    let path = top.clone() + &"/gone".repeat(8);
+    std::fs::create_dir_all(&path)?;
+    std::env::set_current_dir(path).and(std::fs::remove_dir_all(top))
 }
 
 /// From here on no failure may end it, since its run would be lost. A command can fill the disk, or
@@ -202,7 +204,7 @@ impl Supervisor {
         let (job, began) = (&order.job, Instant::now());
         if let Some(cwd) = &order.missing_cwd {
             let note = format!(
-                "[The working directory {cwd} does not exist, so this command runs without one. `mkdir -p` with that path makes it]\n"
+                "[The working directory {cwd} does not exist as a folder, so this command runs without one. `mkdir -p` with that path makes it]\n"
             );
             let _ = rustix::io::write(&stdio[2], note.as_bytes());
         }

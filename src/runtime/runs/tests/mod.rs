@@ -3,7 +3,6 @@
 mod input;
 mod scripted;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -236,7 +235,7 @@ async fn one_watcher_keeps_a_run_awake_until_the_runtime_closes() {
     }
     runtime.clone().close().await;
     sleep(MINUTE).await;
-    assert_eq!(Arc::strong_count(&runtime.runs), 1);
+    assert!(runtime.is_idle());
 }
 
 #[tokio::test(start_paused = true)]
