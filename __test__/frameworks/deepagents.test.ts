@@ -36,6 +36,8 @@ test("it answers as the framework's own backend does on the same folder", async 
   const comparable = (result, folder) => JSON.stringify(result, (key, value) => (value && ALIKE[key]) || (value?.type === "Buffer" ? { ...value.data } : value)).replaceAll(folder, "");
   for (const [name, ...args] of calls) {
     const [theirs, ours] = await Promise.all(both.map(async ([backend, folder]) => JSON.parse(comparable(await backend[name](...args), folder))));
+    // ripgrep gives its files in any order.
+    theirs.matches?.sort((one, other) => one.path.localeCompare(other.path));
     expect.soft(ours, JSON.stringify([name, ...args])).toEqual(theirs);
   }
 });
