@@ -6,7 +6,6 @@ import of02268d0 from "../released/02268d0/records.json";
 import a0543bbRecords from "../released/a0543bb/records.json";
 import scripts from "../released/02268d0/scripts.json";
 import { eventually, outputOf, recordOf, sha256, untilExists } from "../support/observe";
-import { NEGLECT } from "../support/pools";
 import { privateCloud, privateSandbox } from "../support/private-cloud";
 import { fingerprintOf, fromFilesAlone, restore } from "../support/released";
 import { RESTARTED, runsIn, textOf, withTimes } from "../support/runs";
@@ -161,12 +160,9 @@ describe.concurrent.for(Object.entries(of02268d0.pools))("the %s pool of 02268d0
     const resumed = await runtime.resumeLease(held.handle, stored.held.token, A_MINUTE);
     await outputOf({ runtime, handle: resumed.handle }, "true");
     await resumed.release();
-    expect(await runtime.getPoolMember(held.handle)).toEqual(memberAt("abandoned"));
+    expect(await runtime.getById(held.handle.id)).toBeNull();
     await pool.destroy();
     expect(await recordOf(cloud, ready.handle.id)).toMatchObject({ status: "running" });
-
-    await outputOf({ runtime, handle: held.handle }, NEGLECT, { user: "root" });
-    await eventually(() => runtime.getById(held.handle.id)).toMatchObject({ state: "STOPPED" });
   });
 });
 

@@ -50,7 +50,7 @@ test("a slip in an option is refused before anything is done, and the error says
     ["folow", "`follow`", () => run.text({ folow: true }).next()],
     ["network", "belongs to MicrosandboxRuntime, getOrLaunch, launch, launchDetached", () => runtime.exec(handle, "true", { network: "none" })],
     ["killAfterMs", "belongs to startExec, startScript", () => runtime.exec(handle, "true", { killAfterMs: 5 })],
-    ["maxDurationSeconds", "belongs to MicrosandboxRuntime", () => runtime.launch({ maxDurationSeconds: 5 })],
+    ["namePrefix", "belongs to MicrosandboxRuntime", () => runtime.launch({ namePrefix: "a" })],
     ["timeoutMs", "belongs to", () => run.wait({ timeoutMs: 5 })],
     ["states[1]", '"STARTED" or "STOPPED"', () => runtime.findByLabels({}, { states: ["Stopped", "paused"] })],
     ["runStateDir", "./~", () => newRuntime({ runStateDir: "~/runs" }).countByLabels({})],

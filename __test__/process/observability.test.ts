@@ -82,8 +82,8 @@ test("every method reports under its own name", async () => {
     channel.start.subscribe(({ operation }) => reported.push(operation));
     const runtime = newRuntime();
     await runtime.close();
-    // fs and getRun do no work.
-    const methods = Object.getOwnPropertyNames(Object.getPrototypeOf(runtime)).filter((name) => !["constructor", "fs", "getRun"].includes(name));
+    // fs, getRun and workspace do no work.
+    const methods = Object.getOwnPropertyNames(Object.getPrototypeOf(runtime)).filter((name) => !["constructor", "fs", "getRun", "workspace"].includes(name));
     for (const method of methods) await (method === "spawn" ? runtime.spawn().wait() : method === "createPool" ? runtime.createPool().stats() : runtime[method]()).catch(() => {});
     [methods, reported].forEach(report);`);
   expect(methods).toContain("exec");

@@ -96,9 +96,9 @@ pub struct MachineOptions {
     memory_mib: Option<u32>,
     disk_mib: Option<u32>,
     #[js(read = seconds)]
-    idle_timeout_seconds: Option<u32>,
+    idle_timeout_seconds: Option<u64>,
     #[js(read = seconds)]
-    max_duration_seconds: Option<u32>,
+    max_duration_seconds: Option<u64>,
     #[js(read = optional(positive_time))]
     lifetime_ms: Option<Duration>,
     workdir: Option<GuestPath>,
@@ -322,10 +322,10 @@ fn host_folder(folder: &Input) -> Result<PathBuf> {
 }
 
 /// A time that no sandbox will see the end of is no limit, and lifts the runtime's.
-fn seconds(seconds: &Input) -> Result<Option<u32>> {
+fn seconds(seconds: &Input) -> Result<Option<u64>> {
     match seconds.number() {
-        Ok(seconds) if seconds > f64::from(u32::MAX) => Ok(Some(u32::MAX)),
-        _ => FromJs::read(seconds),
+        Ok(seconds) if seconds > f64::from(u32::MAX) => Ok(Some(u64::MAX)),
+        _ => Ok(Option::<u32>::read(seconds)?.map(u64::from)),
     }
 }
 

@@ -81,8 +81,8 @@ pub struct Machine {
     pub cpus: Option<u8>,
     pub memory_mib: Option<u32>,
     pub disk_mib: Option<u32>,
-    pub idle_timeout_seconds: Option<u32>,
-    pub max_duration_seconds: Option<u32>,
+    pub idle_timeout_seconds: Option<u64>,
+    pub max_duration_seconds: Option<u64>,
     pub lifetime: Option<Duration>,
     pub workdir: Option<String>,
     pub user: Option<String>,
@@ -108,7 +108,7 @@ impl Machine {
     /// Each setting here replaces the default whole. A limit that is never reached is left out.
     pub fn or(self, defaults: &Self) -> Self {
         let defaults = defaults.clone();
-        let finite = |seconds: Option<u32>| seconds.filter(|seconds| *seconds < u32::MAX);
+        let finite = |seconds: Option<u64>| seconds.filter(|seconds| *seconds < u64::MAX);
         Self {
             cpus: self.cpus.or(defaults.cpus),
             memory_mib: self.memory_mib.or(defaults.memory_mib),

@@ -30,7 +30,7 @@ requests! {
     NextTurn {} -> ();
     Create {
         name: String, source: String, is_snapshot: bool, cpus: Option<u8>, memory_mib: Option<u32>,
-        idle_timeout_seconds: Option<u32>, max_duration_seconds: Option<u32>,
+        idle_timeout_seconds: Option<u64>, max_duration_seconds: Option<u64>,
         workdir: Option<String>, env: Pairs, labels: Pairs, detached: bool, replace: bool
     } -> Kept;
     Get { name: String } -> Option<FoundReply>;

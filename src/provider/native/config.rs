@@ -138,19 +138,12 @@ fn builder_for(is_local: bool, spec: &CreateSpec) -> Result<SandboxBuilder> {
         Source::Image(image) => builder.image(image.as_str()),
         Source::Snapshot(snapshot) => builder.from_snapshot(snapshot),
     };
-    let seconds = |seconds: Option<u32>| seconds.map(u64::from);
     let builder = builder
         .with(machine.cpus, SandboxBuilder::cpus)
         .with(machine.memory_mib, SandboxBuilder::memory)
         .with(disk_mib, SandboxBuilder::root_disk)
-        .with(
-            seconds(machine.idle_timeout_seconds),
-            SandboxBuilder::idle_timeout,
-        )
-        .with(
-            seconds(machine.max_duration_seconds),
-            SandboxBuilder::max_duration,
-        )
+        .with(machine.idle_timeout_seconds, SandboxBuilder::idle_timeout)
+        .with(machine.max_duration_seconds, SandboxBuilder::max_duration)
         .with(machine.workdir.clone(), SandboxBuilder::workdir)
         .with(machine.user.clone(), SandboxBuilder::user)
         .with(registry_auth(spec), |builder, auth| {

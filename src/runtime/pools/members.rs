@@ -226,7 +226,7 @@ impl Members {
     fn is_spent(&self, sandbox_end: Option<SystemTime>) -> bool {
         let limit = sandbox_end.zip(self.machine.max_duration_seconds);
         limit.is_some_and(|(end, seconds)| {
-            end < SystemTime::now() + Duration::from_secs(seconds.into()) / 2
+            end < SystemTime::now() + Duration::from_secs(seconds) / 2
         })
     }
 
