@@ -5,7 +5,7 @@ import { commandLine, DEFAULT_STATE_DIR, originalClient } from "../guest/origina
 import of02268d0 from "../released/02268d0/records.json";
 import a0543bbRecords from "../released/a0543bb/records.json";
 import scripts from "../released/02268d0/scripts.json";
-import { eventually, outputOf, recordOf, sha256, untilExists } from "../support/observe";
+import { outputOf, recordOf, sha256, untilExists } from "../support/observe";
 import { privateCloud, privateSandbox } from "../support/private-cloud";
 import { fingerprintOf, fromFilesAlone, restore } from "../support/released";
 import { RESTARTED, runsIn, textOf, withTimes } from "../support/runs";
