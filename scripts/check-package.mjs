@@ -95,7 +95,7 @@ await check("are the types wrong", () => runTool("@arethetypeswrong/cli", "--no-
 
 if (process.platform === "linux") {
   const addon = join(platformFolder, ADDON_FILE);
-  await check("the addon is smaller than the npm SDK's", () => {
+  await check("the addon is within its size limit", () => {
     const { size } = statSync(addon);
     assert.ok(size < MAX_ADDON_BYTES, `it has ${size} bytes, and the limit is ${MAX_ADDON_BYTES}`);
     return `${(size / 1e6).toFixed(1)} MB`;
