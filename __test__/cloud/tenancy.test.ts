@@ -198,6 +198,7 @@ describe.concurrent("a lease's handle", () => {
     const lease = await holder.acquireLeaseById(handle.id, { ttlMs: 1 });
     const helper = (await outputOf({ runtime: holder, handle: lease.handle }, "echo $PPID")).trim();
     await outputOf({ runtime, handle }, `kill -STOP ${helper}`);
+    await eventually(() => runtime.getLease(handle)).toBeNull();
     const next = runtime.acquireLeaseById(handle.id, A_MINUTE);
     expect(await Promise.race([next, sleep(1000, "waiting")])).toBe("waiting");
     await outputOf({ runtime, handle }, `kill -CONT ${helper}`);
