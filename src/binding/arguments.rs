@@ -153,6 +153,8 @@ pub struct ExecOptions {
 
 pub const STRINGS: &str = "Record<string, string> | undefined";
 
+pub const SPARSE_STRINGS: &str = "Record<string, string | undefined> | undefined";
+
 pub const USER: &str = "number | string | undefined";
 
 pub fn command(input: &Input) -> Result<String> {

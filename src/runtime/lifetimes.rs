@@ -37,12 +37,16 @@ impl Lifetimes {
     }
 }
 
+pub(super) async fn given_at_launch(sandbox: &dyn Sandbox) -> Option<Lifetime> {
+    let labels = sandbox.labels().await.ok()?;
+    let ms = label(&labels, LIFETIME_LABEL)?.parse().ok()?;
+    Some(lasting(Duration::from_millis(ms)))
+}
+
 /// Gives a boot the lifetime of its launch, unless it has had one. The client that began the boot may
 /// have died before it could.
 pub(super) async fn begin(sandbox: &dyn Sandbox, connection: &dyn Connection) -> Result<()> {
-    let labels = sandbox.labels().await.unwrap_or_default();
-    let ms = label(&labels, LIFETIME_LABEL).and_then(|ms| ms.parse().ok());
-    if let Some(Lifetime::Exactly(ms)) = ms.map(Duration::from_millis).map(lasting) {
+    if let Some(Lifetime::Exactly(ms)) = given_at_launch(sandbox).await {
         change_over(connection, Lifetime::UnlessSet(ms)).await?;
     }
     Ok(())

@@ -26,7 +26,7 @@ const STDIO: &str =
 #[derive(Options)]
 struct SpawnOptions {
     cwd: Option<GuestPath>,
-    #[js(read = Input::sparse_env, ts = "Record<string, string | undefined> | undefined")]
+    #[js(read = Input::sparse_env, ts = SPARSE_STRINGS)]
     env: Pairs,
     #[js(read = optional(user), ts = USER)]
     user: Option<String>,

@@ -12,11 +12,10 @@ use super::prelude::*;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
 use crate::runtime::runs::{
-    Chunk, ListedRun, Message, Outcome, Reading, RunRef, Submission, Submitted,
+    Chunk, DEFAULT_GRACE, ListedRun, Message, Outcome, Reading, RunRef, Submission, Submitted,
 };
 use crate::text::lossy;
 
-const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 #[derive(Options)]

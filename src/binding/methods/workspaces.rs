@@ -19,7 +19,6 @@ const MAX_TEXT_BYTES: usize = 8 << 20;
 const MAX_CONTEXT_LINES: u32 = 1000;
 const DEFAULT_GREP_MATCHES: u64 = 10_000;
 const DEFAULT_GLOB_MATCHES: u64 = 100_000;
-const ENV: &str = "Record<string, string | undefined> | undefined";
 const TEXT: &str = "string | Uint8Array";
 
 #[derive(FromJs)]
@@ -34,7 +33,7 @@ pub(super) struct WorkspaceOptions {
     cwd: Option<GuestPath>,
     #[js(read = optional(user), ts = USER)]
     user: Option<String>,
-    #[js(read = Input::sparse_env, ts = ENV)]
+    #[js(read = Input::sparse_env, ts = SPARSE_STRINGS)]
     env: Pairs,
 }
 
@@ -79,7 +78,7 @@ struct ShellOptions {
     #[js(read = optional(Input::filled_string))]
     key: Option<String>,
     cwd: Option<GuestPath>,
-    #[js(read = Input::sparse_env, ts = ENV)]
+    #[js(read = Input::sparse_env, ts = SPARSE_STRINGS)]
     env: Pairs,
     #[js(read = optional(timeout))]
     timeout_ms: Option<Duration>,

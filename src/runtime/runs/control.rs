@@ -13,6 +13,8 @@ use crate::error::{Error, Result, SdkClass};
 use crate::provider::{AnySupervisor, QUESTION_TIMEOUT};
 use crate::runtime::connections::{Retry, is_out_of_reach};
 
+/// Between TERM and KILL, unless the caller says otherwise.
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 const AWAKE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq, Eq, ToJs)]

@@ -17,7 +17,7 @@ use guest_protocol::run::{LogFile, LogSize, Observation, Stamp, Status};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-pub use self::control::Outcome;
+pub use self::control::{DEFAULT_GRACE, Outcome};
 pub use self::input::Message;
 pub use self::output::{Chunk, Reading};
 pub use self::poll::ListedRun;

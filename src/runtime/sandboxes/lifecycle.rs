@@ -1,12 +1,10 @@
 //! Start, stop and destroy, which touch only the sandboxes that this runtime owns.
 
-use std::time::Duration;
-
 use super::Sandboxes;
 use crate::error::{Error, Result};
-use crate::provider::{Identity, LIFETIME_LABEL, Sandbox, label};
+use crate::provider::{Identity, Sandbox};
 use crate::runtime::files::directories::forget_copies;
-use crate::runtime::lifetimes::{Lifetimes, lasting};
+use crate::runtime::lifetimes::{Lifetimes, given_at_launch};
 use crate::runtime::ownership::{Claim, Located, identities, locate};
 
 impl Sandboxes {
@@ -21,11 +19,9 @@ impl Sandboxes {
     /// Each boot has the lifetime that the launch gave, as it has its `maxDurationSeconds`.
     pub(super) async fn boot(&self, name: &str, sandbox: &dyn Sandbox) -> Result<()> {
         self.connections.booted(name, sandbox.start().await?);
-        let labels = sandbox.labels().await.unwrap_or_default();
-        let Some(ms) = label(&labels, LIFETIME_LABEL).and_then(|ms| ms.parse().ok()) else {
+        let Some(lifetime) = given_at_launch(sandbox).await else {
             return Ok(());
         };
-        let lifetime = lasting(Duration::from_millis(ms));
         let lifetimes = Lifetimes(self.connections.clone());
         lifetimes.change(&name.into(), lifetime).await.map(drop)
     }

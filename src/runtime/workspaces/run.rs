@@ -13,7 +13,7 @@ use crate::data::{OrNull, ToJs};
 use crate::error::{Error, Result};
 use crate::provider::Pairs;
 use crate::runtime::connections::Retry;
-use crate::runtime::runs::{Outcome, RunRef, Submission};
+use crate::runtime::runs::{DEFAULT_GRACE, Outcome, RunRef, Submission};
 use crate::text::lossy;
 
 /// A model that starts a server in the foreground must still get an answer.
@@ -22,7 +22,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFAULT_OUTPUT_BYTES: usize = 64_000;
 /// A print loop writes a gigabyte in seconds. The runtime's `maxLogBytes` takes its place.
 const DEFAULT_LOG_BYTES: u64 = 256 << 20;
-const GRACE: Duration = Duration::from_secs(2);
 
 pub struct ShellCommand {
     pub text: String,
@@ -55,7 +54,7 @@ impl Workspaces {
             if let Err(Ok(run)) = sender.send(workspaces.submit(&workspace, command, None).await)
                 && !has_key
             {
-                let _ = workspaces.runs.kill_and_remove(&run, GRACE).await;
+                let _ = workspaces.runs.kill_and_remove(&run, DEFAULT_GRACE).await;
             }
         };
         (self.connections.context.spawn)(start.boxed());
@@ -135,8 +134,8 @@ impl Workspaces {
 
     async fn cancel(&self, run: &RunRef, has_key: bool) {
         let _ = match has_key {
-            true => self.runs.kill(run, GRACE).await,
-            false => self.runs.kill_and_remove(run, GRACE).await,
+            true => self.runs.kill(run, DEFAULT_GRACE).await,
+            false => self.runs.kill_and_remove(run, DEFAULT_GRACE).await,
         };
     }
 

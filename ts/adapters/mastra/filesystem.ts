@@ -6,7 +6,7 @@ import type { GlobMatch, GrepMatch, Workspace } from "@agent-relay/microsandbox"
 import { DirectoryNotEmptyError, DirectoryNotFoundError, FileExistsError, FileNotFoundError, FilesystemError, IsDirectoryError, MastraFilesystem } from "@mastra/core/workspace";
 import { NotDirectoryError, PermissionError, StaleFileError, UnsupportedGrepPatternError } from "@mastra/core/workspace";
 import type { CopyOptions, FileContent, FileEntry, FileStat, ListOptions, ProviderStatus, ReadOptions, RemoveOptions, WorkspaceFilesystem, WriteOptions } from "@mastra/core/workspace";
-import { codeOf, ifMissing } from "../shared/files";
+import { codeOf, ifMissing, makeParent } from "../shared/files";
 import { withUndecodedLines } from "./undecoded";
 import type { Site } from "./site";
 
@@ -55,7 +55,7 @@ export class GuestFilesystem extends MastraFilesystem {
 
   writeFile(path: string, content: FileContent, { recursive, overwrite, expectedMtime }: WriteOptions = {}): Promise<void> {
     return this.#at(path, DirectoryNotFoundError, async (file) => {
-      if (recursive !== false) await this.#makeParent(file);
+      if (recursive !== false) await makeParent(this.#fs, file);
       const mtime = expectedMtime && (await this.#fs.stat(file).catch(ifMissing(undefined)))?.mtime;
       if (mtime && mtime.getTime() !== expectedMtime.getTime()) throw new StaleFileError(path, expectedMtime, mtime);
       await this.#fs.writeFile(file, await this.#keepingBytes(file, content), { flag: overwrite === false ? "wx" : "w" });
@@ -64,7 +64,7 @@ export class GuestFilesystem extends MastraFilesystem {
 
   appendFile(path: string, content: FileContent): Promise<void> {
     return this.#at(path, DirectoryNotFoundError, async (file) => {
-      await this.#makeParent(file);
+      await makeParent(this.#fs, file);
       await this.#fs.appendFile(file, content);
     });
   }
@@ -85,7 +85,7 @@ export class GuestFilesystem extends MastraFilesystem {
     return this.#at(source, FileNotFoundError, async (from) => {
       const to = await this.#workspace.resolve(destination);
       if (overwrite === false && (await this.exists(to))) throw new FileExistsError(destination);
-      await this.#makeParent(to);
+      await makeParent(this.#fs, to);
       if (await this.#fs.rename(from, to).then(() => true, ifMissing(false, ["EXDEV"]))) return;
       await this.#fs.cp(from, to, { recursive: true, verbatimSymlinks: true, preserveTimestamps: true });
       await this.#fs.rm(from, { recursive: true });
@@ -149,10 +149,6 @@ export class GuestFilesystem extends MastraFilesystem {
     if (typeof content !== "string" || !content.includes("\ufffd")) return content;
     const old = await this.#fs.readFile(file).catch(ifMissing(undefined));
     return !old || isUtf8(old) ? content : withUndecodedLines(content, old, file);
-  }
-
-  async #makeParent(file: string): Promise<void> {
-    await this.#fs.mkdir(posix.dirname(file), { recursive: true });
   }
 
   async #at<Result>(path: string, Missing: ErrorClass, use: (absolute: string) => Promise<Result>): Promise<Result> {

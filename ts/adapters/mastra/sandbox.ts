@@ -163,6 +163,7 @@ export class GuestSandbox extends MastraSandbox {
     const settings = { ...options, timeout: options.timeout ?? this.#timeoutMs, maxRetainedBytes: options.maxRetainedBytes ?? 2 ** 26 };
     const child = await this.processes.spawn(command, { ...settings, stdinMode: "ignore" });
     const result = await child.wait();
+    // Looking up a process that has ended removes its record.
     await this.processes.get(child.pid);
     return { ...result, command };
   }

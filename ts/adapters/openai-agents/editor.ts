@@ -1,10 +1,9 @@
 // The SDK's `apply_patch`.
 
 import { Buffer, isUtf8 } from "node:buffer";
-import { posix } from "node:path";
 import type { Workspace } from "@agent-relay/microsandbox";
 import { applyDiff, type Editor } from "@openai/agents-core";
-import { ifMissing, writeWithFolders } from "../shared/files";
+import { ifMissing, makeParent, writeWithFolders } from "../shared/files";
 
 const BOM = Buffer.from("\ufeff");
 /** Each try fails only if another change has come first. */
@@ -40,7 +39,7 @@ export function editorOf(workspace: Workspace, resolve: (path: string) => string
       if (destination !== file) {
         // Neither a patch that does not fit nor a move that fails may leave half of the change.
         patched(await fs.readFile(file), diff);
-        await fs.mkdir(posix.dirname(destination), { recursive: true });
+        await makeParent(fs, destination);
         await fs.rename(file, destination);
       }
       await update(workspace, destination, diff);

@@ -13,8 +13,12 @@ export function ifMissing<T>(value: T, codes = ["ENOENT", "ENOTDIR"]): (error: u
   };
 }
 
+export async function makeParent(fs: SandboxFileSystem, file: string): Promise<void> {
+  await fs.mkdir(posix.dirname(file), { recursive: true });
+}
+
 export async function writeWithFolders(workspace: Workspace, path: string, content: Parameters<SandboxFileSystem["writeFile"]>[1], options: WriteFileOptions = {}): Promise<void> {
   const file = await workspace.resolve(path);
-  await workspace.fs.mkdir(posix.dirname(file), { recursive: true });
+  await makeParent(workspace.fs, file);
   await workspace.fs.writeFile(file, content, options);
 }
