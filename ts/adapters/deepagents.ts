@@ -190,7 +190,10 @@ export class MicrosandboxBackend extends BaseSandbox {
   }
 
   async #find(pattern: string, path: string, signal: AbortSignal): Promise<GlobMatch[]> {
-    return (await this.#workspace.glob(pattern, { path, maxMatches: Infinity, signal }).catch(ifMissing({ matches: [] }))).matches;
+    const { matches, truncated } = await this.#workspace.glob(pattern, { path, maxMatches: Infinity, signal }).catch(ifMissing({ matches: [], truncated: false }));
+    // The framework would show a part of the list as all of it.
+    if (truncated) throw Object.assign(new Error("there are too many files to list. Search a smaller folder"), { code: "limitExceeded" });
+    return matches;
   }
 
   async #store(path: string, content: string | Uint8Array): Promise<void> {
