@@ -572,6 +572,13 @@ export interface DurableRunOptions extends ExecOptions, AbortOptions {
 	interactive?: boolean;
 	/** Keeps stderr in a log of its own, for `output({ stream: "stderr" })`. */
 	separateStderr?: boolean;
+	/** Makes it an `interactive` run on a terminal of this size, for `attach`. */
+	tty?: {
+		cols: number;
+		rows: number;
+	};
+	/** The guest kills the run and removes its record once no client has been attached for this long. */
+	abandonAfterMs?: number;
 }
 export interface FileAccess {
 	/** Permission bits, such as `0o755` or `"755"`. Unset, a file that exists keeps its own. */
@@ -796,8 +803,15 @@ export interface ProcessExit {
 	exitCode: number | null;
 	signal: NodeJS.Signals | null;
 }
-/** A live process in a sandbox, shaped as Node's `ChildProcess`. Disposing of it ends its tree. */
-export interface SandboxProcess<Input extends Writable | null = Writable, Output extends Readable | null = Readable> extends EventEmitter, AsyncDisposable, Disposable {
+/** A live process in a sandbox. Disposing of it ends its tree. */
+export interface SandboxProcess<Input extends Writable | null = Writable, Output extends Readable | null = Readable> extends SandboxChild<Input, Output> {
+	/** The program that was started, which with `shell` is the shell. */
+	readonly spawnfile: string;
+	/** `spawnfile`, and then its arguments. */
+	readonly spawnargs: string[];
+}
+/** What a live process and an attached run have of Node's `ChildProcess`. */
+export interface SandboxChild<Input extends Writable | null = Writable, Output extends Readable | null = Readable> extends EventEmitter, AsyncDisposable, Disposable {
 	readonly stdin: Input;
 	readonly stdout: Output;
 	readonly stderr: Output;
@@ -806,10 +820,6 @@ export interface SandboxProcess<Input extends Writable | null = Writable, Output
 		Output,
 		Output
 	];
-	/** The program that was started, which with `shell` is the shell. */
-	readonly spawnfile: string;
-	/** `spawnfile`, and then its arguments. */
-	readonly spawnargs: string[];
 	/** In the guest. It is set from the `spawn` event on. */
 	readonly pid: number | undefined;
 	readonly exitCode: number | null;
@@ -819,7 +829,7 @@ export interface SandboxProcess<Input extends Writable | null = Writable, Output
 	kill(signal?: NodeJS.Signals | number): boolean;
 	/** Undoes `unref`. */
 	ref(): void;
-	/** Lets Node exit while the process runs, unless its output is being read. The process then ends with its connection. */
+	/** Lets Node exit while the process runs, unless its output is being read. A live process then ends with its connection. */
 	unref(): void;
 	/** Does nothing without a `tty`. */
 	resize(cols: number, rows: number): void;
@@ -834,9 +844,55 @@ export interface SandboxProcess<Input extends Writable | null = Writable, Output
 	once(event: "exit" | "close", listener: (code: number | null, signal: NodeJS.Signals | null) => void): this;
 	once(...args: Parameters<EventEmitter["once"]>): this;
 }
+export interface AttachOptions {
+	/**
+	 * The byte offset at which `stdout` starts, such as an earlier client's `offset`. Defaults to 0.
+	 * `"now"` skips the past of both outputs. On a terminal, `stdout` then begins with a drawing of the screen.
+	 */
+	from?: number | "now";
+	/** The same offset for a run with `separateStderr`. */
+	stderrFrom?: number;
+	/** Leaves the clients that attached earlier only able to watch. What they try fails with `runTakenOver`. */
+	takeOver?: boolean;
+	/** Resizes the run's terminal, before the screen is drawn. */
+	tty?: {
+		cols: number;
+		rows: number;
+	};
+	/** Aborting detaches. */
+	signal?: AbortSignal;
+}
+/**
+ * A durable run, shaped as a child process. Dropped connections are mended unseen.
+ * Disposing of it detaches, and only `kill` ends the run.
+ */
+export interface AttachedRun extends SandboxChild {
+	/** How far `stdout` has been read, which is where to resume. */
+	readonly offset: number;
+	readonly stderrOffset: number;
+	/** What a client last gave to `saveOffset`, or 0. It is set from the `spawn` event on. */
+	readonly savedOffset: number | undefined;
+	/** The size that the run's terminal had when this client joined. It is set from the `spawn` event on. */
+	readonly tty: {
+		cols: number;
+		rows: number;
+	} | undefined;
+	/** As the run's own `write`, unless the run has been taken over. */
+	write(data: string | Uint8Array, options?: AbortOptions & {
+		key?: string;
+	}): Promise<{
+		duplicate: boolean;
+	}>;
+	/** Keeps an offset in the run's record, for the next client. */
+	saveOffset(offset: number): Promise<void>;
+	/** Ends the outputs where they are, sends what has been written to `stdin`, and emits `close`. The run goes on. */
+	detach(): Promise<void>;
+}
 /** A durable run. It holds no state, so any process can make one with `getRun`. */
 export interface DurableRun {
 	readonly sessionId: string;
+	/** Joins the run as if it were a child process. Every failure is an `error` event. */
+	attach(options?: AttachOptions): AttachedRun;
 	/** The run's stdout and, unless it has `separateStderr`, its stderr. At most 8 MiB is read ahead of the consumer. */
 	output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
 	/** Like `output`, as text that never splits a character. Offsets are still bytes. */

@@ -58,6 +58,16 @@ async function interactiveRun(handle, command) {
 
 /** @type {Record<string, () => Promise<Row>>} */
 export const LIVE_MEASURES = {
+  keystroke: withSandbox(async (handle) => {
+    const { sessionId } = await runtime.startExec(handle, "cat", { tty: { cols: 80, rows: 24 } });
+    const child = runtime.getRun(handle, sessionId).attach();
+    const press = () => timed(() => Promise.all([once(child.stdout, "data"), child.stdin.write("k")]));
+    // About 20 keys in a second, as a held key gives.
+    const times = await collect(100, async () => (await sleep(30), press()));
+    await child.detach();
+    return roundTrips("A keystroke's echo in an attached terminal", times.slice(1), 1.5);
+  }),
+
   echo: withSandbox(async (handle) => {
     const child = runtime.spawn(handle, "cat");
     const lines = createInterface(child.stdout)[Symbol.asyncIterator]();

@@ -17,7 +17,7 @@ import { WORK } from "./work.mjs";
 const PARTS = ["cloud", "costs", "microvm"];
 const MEASURES = [
   "import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "watch", "kills",
-  "acquire", "crowd", "socket", "fetch", "full-link", "drain", "bundles", "small-file", "sync-bytes", "trees", "grep",
+  "keystroke", "acquire", "crowd", "socket", "fetch", "full-link", "drain", "bundles", "small-file", "sync-bytes", "trees", "grep",
 ];
 /** Each is a script that runs on microVMs, and writes a row or a list of rows. */
 const MICROVM_MEASURES = { "warm-start": "bench/acquire.mjs", "beside-exec": "bench/beside-exec.mjs" };

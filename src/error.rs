@@ -190,6 +190,7 @@ impl SdkClass {
     pub const POOL_CLOSED: Self = Self::new("Error", "poolClosed");
     pub const POOL_TIMEOUT: Self = Self::new("Error", "poolTimeout");
     pub const PORT_TIMEOUT: Self = Self::new("Error", "portTimeout");
+    pub const TAKEN_OVER: Self = Self::new("Error", "runTakenOver");
     pub const TEXT_NOT_FOUND: Self = Self::new("Error", "textNotFound");
     pub const TEXT_NOT_UNIQUE: Self = Self::new("Error", "textNotUnique");
     pub const UNTESTED_MSB: Self = Self::new("Error", "untestedMsb");

@@ -6,7 +6,7 @@ import { ensureDebianPackages, toStderr } from "./setup.mjs";
 
 const SUITE = "bookworm";
 /** Beside the essential packages, which bring bash, dash and tar. */
-const PACKAGES = ["git", "make", "procps", "python3", "python3-pytest"];
+const PACKAGES = ["git", "make", "procps", "python3", "python3-pytest", "vim-tiny"];
 const LEFT_OUT = ["doc", "info", "locale", "man"];
 
 /**

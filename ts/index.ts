@@ -16,6 +16,7 @@ export {
   MicrosandboxUnsupportedError,
 } from "./api/errors";
 export { MicrosandboxRuntime } from "./api/runtime";
+export type * from "./api/types/attach";
 export type * from "./api/types/fs";
 export type * from "./api/types/leases";
 export type * from "./api/types/options";

@@ -1,33 +1,17 @@
 // Runs the code in the docs as it stands there.
 
-import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { blocksOf, runCode } from "../support/docs";
 import { privateSandbox } from "../support/private-cloud";
 import { repositoryWith } from "../support/repositories";
 import { DEBIAN } from "../support/sandboxes";
-
-const AsyncFunction = (async () => {}).constructor;
-
-function blocksOf(page) {
-  const text = readFileSync(new URL(`../../${page}`, import.meta.url), "utf8");
-  return [...text.matchAll(/^```js\n([^]*?)^```/gm)].map(([, code]) => code.replace(/^import .*/, ""));
-}
-
-/** Gives what the code printed. */
-async function run(code, scope) {
-  const printed = [];
-  const print = (value) => printed.push(value);
-  const all = { ...scope, console: { log: print }, process: { stdout: { write: print } } };
-  await new AsyncFunction(...Object.keys(all), code)(...Object.values(all));
-  return printed;
-}
 
 const EXITED = { exitCode: 0, reason: "exited" };
 
 test("each recipe prints what its page says", async (context) => {
   const { another, handle, cloud } = await privateSandbox(context, { image: DEBIAN });
   const printed = [];
-  for (const code of blocksOf("docs/recipes.md")) printed.push(await run(code, { runtime: another(), handle }));
+  for (const code of blocksOf("docs/recipes.md")) printed.push(await runCode(code, { runtime: another(), handle }));
   expect(printed).toMatchObject([
     [[{ sessionId: "server", state: "running" }]],
     [expect.stringMatching(/^started/)],
@@ -43,7 +27,7 @@ test("the first example of the files page brings a commit home, and leaves an ig
   const { folder, host } = repositoryWith({ ".gitignore": ".env" });
   host("git config user.name test; git config user.email test@example.test; echo secret >.env");
   const code = blocksOf("docs/files.md")[0].replaceAll('"./project"', JSON.stringify(folder));
-  expect(await run(code, { runtime, handle })).toEqual([[]]);
+  expect(await runCode(code, { runtime, handle })).toEqual([[]]);
   expect(host("git log --format=%s; git status --short; cat NOTES.md .env")).toBe("Add notes\nfirst\ndone\nsecret\n");
 });
 
@@ -52,5 +36,5 @@ test("the README's example works for a user who is not root", async (context) =>
   function MicrosandboxRuntime(options) {
     return another({ ...options, backend: cloud.backend, image: DEBIAN });
   }
-  expect(await run(blocksOf("README.md")[0], { MicrosandboxRuntime })).toEqual(["Linux\n", EXITED]);
+  expect(await runCode(blocksOf("README.md")[0], { MicrosandboxRuntime })).toEqual(["Linux\n", EXITED]);
 });

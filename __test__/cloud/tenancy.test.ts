@@ -30,6 +30,7 @@ function callsWith(runtime, handle, folder) {
     listRuns: () => runtime.listRuns(handle),
     ...Object.fromEntries(["wait", "status", "getCommand", "endInput", "kill", "remove"].map((name) => [name, () => run[name]()])),
     write: () => run.write("text"),
+    attach: () => run.attach().wait(),
     output: () => run.output().next(),
     uploadFile: () => runtime.uploadFile(handle, Buffer.alloc(2 * MIB), "/tmp/trespass"),
     uploadBundle: () => runtime.uploadBundle(handle, { files: [{ source: Buffer.from("x"), destination: "/tmp/trespass" }] }),

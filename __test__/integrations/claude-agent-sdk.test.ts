@@ -1,55 +1,105 @@
 import { once } from "node:events";
-import { fileURLToPath } from "node:url";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { createClaudeCodeSpawner } from "@agent-relay/microsandbox/claude-agent-sdk";
-import { AbortError, query } from "@anthropic-ai/claude-agent-sdk";
-import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { AbortError, InMemorySessionStore, query } from "@anthropic-ai/claude-agent-sdk";
+import { afterAll, afterEach, beforeAll, expect, test, vi } from "vitest";
+import { allow, claudeSandbox } from "../support/claude";
+import { runBlock } from "../support/docs";
 import { eventually, hangNoting, processesNotedIn } from "../support/observe";
-import { DEBIAN, rejectionOf, sharedSandbox, unique } from "../support/sandboxes";
+import { cuttableRuntime } from "../support/outages";
+import { newRuntime, rejectionOf, tempFolder, unique } from "../support/sandboxes";
 
-let sandbox;
-beforeAll(async () => {
-  sandbox = await sharedSandbox(DEBIAN);
-  await sandbox.runtime.uploadFile(sandbox.handle, fileURLToPath(new URL("claude-stand-in.py", import.meta.url)), "/usr/local/bin/claude", { mode: 0o755 });
+let claude;
+beforeAll(async () => void (claude = await claudeSandbox()));
+afterAll(() => claude.close());
+afterEach(() => void vi.unstubAllEnvs());
+
+const guestEnv = async (options?, spawnerOptions?) => (await claude.converse("run env", options, spawnerOptions)).result;
+
+test("a conversation runs in the sandbox as its user, and leaves no record", async () => {
+  const { messages, result } = await claude.converse("run id -un; echo \"it's $HOME\"", { cwd: "/var/tmp", systemPrompt: "it's $HOME" });
+  expect([messages[0].cwd, result]).toEqual(["/var/tmp", "agent\nit's /home/agent"]);
+  expect(await claude.runtime.listRuns(claude.handle)).toEqual([]);
 });
 
-async function converse(prompt, options = {}, spawnerOptions = {}) {
-  const spawnClaudeCodeProcess = createClaudeCodeSpawner(sandbox.runtime, sandbox.handle, spawnerOptions);
-  const canUseTool = async (_, updatedInput) => ({ behavior: "allow", updatedInput });
-  const messages = [];
-  for await (const message of query({ prompt, options: { spawnClaudeCodeProcess, canUseTool, ...options } })) messages.push(message);
-  return { messages, env: JSON.parse(messages.at(-1).result) };
-}
-
-test("a conversation runs in the sandbox as its user, with none of this process's environment", async () => {
+test("variables that are named reach the CLI, and the rest of this process's stay here", async () => {
   vi.stubEnv("HOST_SECRET", "hunter2");
-  onTestFinished(() => void vi.unstubAllEnvs());
-  let stderrLength = 0;
-  const { messages, env } = await converse("id -un", { cwd: "/var/tmp" }, { env: { GIVEN: "yes" }, onStderr: (text) => (stderrLength += text.length) });
-  expect(messages).toMatchObject([{ type: "system", cwd: "/var/tmp" }, { type: "assistant", message: { content: [{ text: "agent\n" }] } }, { type: "result", subtype: "success" }]);
-  expect(env).toMatchObject({ GIVEN: "yes", HOME: "/home/agent", CLAUDE_CODE_ENTRYPOINT: expect.any(String), CLAUDE_AGENT_SDK_VERSION: expect.any(String) });
-  expect([env.HOST_SECRET, env.PATH === process.env.PATH]).toEqual([undefined, false]);
-  await eventually(() => stderrLength).toBe(12 << 20);
+  vi.stubEnv("SHARED", "on purpose");
+  const named = await guestEnv({ env: { SHARED: process.env.SHARED, PATH: process.env.PATH, CLAUDE_CODE_MAX_OUTPUT_TOKENS: "777" } }, { env: { GIVEN: "yes" } });
+  expect(named.split("\n")).toEqual(expect.arrayContaining(["SHARED=on purpose", "GIVEN=yes", "CLAUDE_CODE_MAX_OUTPUT_TOKENS=777"]));
+  for (const absent of ["hunter2", process.env.PATH, "CLAUDE_COMMAND"]) expect(named).not.toContain(absent);
+  expect(await guestEnv()).not.toMatch(/hunter2|on purpose/);
 
   const warned = once(process, "warning");
-  const stale = await converse("true", { env: { ...process.env, HOST_SECRET: "rotated", CLAUDE_CODE_OAUTH_TOKEN: "rotated" } });
-  expect(JSON.stringify(stale.env)).not.toContain("rotated");
-  expect((await warned)[0].message).toMatch(/^Give HOST_SECRET, CLAUDE_CODE_OAUTH_TOKEN in/);
+  const copied = await guestEnv({ env: { ...process.env, ADDED: "new", HOST_SECRET: "from before a rotation" } });
+  expect(copied).toContain("ADDED=new");
+  expect(copied).not.toMatch(/rotation|on purpose/);
+  expect((await warned)[0].message).toMatch(/^Give HOST_SECRET in/);
 });
 
-test("a CLI that is missing or fails is the SDK's own error", async () => {
-  await expect(converse("true", { pathToClaudeCodeExecutable: "/opt/absent" })).rejects.toThrow("/opt/absent ENOENT: the sandbox has no such program");
-  await expect(converse("crash")).rejects.toThrow("exited with code 7");
+test("the first example of its page changes a file, also as root", async () => {
+  await claude.sh("mkdir -p /srv/project", { user: 0 });
+  const runtime = { launch: async () => claude.handle };
+  const spawner = (_, handle, options) => createClaudeCodeSpawner(claude.runtime, handle, { ...options, user: 0, env: claude.env });
+  const scripted = ({ options }) => query({ prompt: "run id -u >changed", options });
+  await runBlock("docs/claude-code.md", 0, { runtime, apiKey: "none", createClaudeCodeSpawner: spawner, query: scripted });
+  expect(await claude.sh("cat /srv/project/changed")).toBe("0\n");
+});
+
+test("a failure says what the CLI said", async () => {
+  let stderr = "";
+  const badFlag = await rejectionOf(claude.converse("say", { extraArgs: { "no-such-flag": null } }, { onStderr: (text) => (stderr += text) }));
+  expect(badFlag.message).toMatch(/^Claude Code process exited with code 1\. stderr: .*unknown option '--no-such-flag'/);
+  expect(stderr).toContain("--no-such-flag");
+  await expect(claude.converse("say", { pathToClaudeCodeExecutable: "/opt/absent" })).rejects.toThrow(/code 127.*\/opt\/absent: not found/);
+  await expect(claude.converse("say", {}, { usr: "nobody" })).rejects.toThrow("Did you mean `user`?");
+  await expect(claude.converse("say", { cwd: "/absent" })).rejects.toMatchObject({ code: "cwdNotFound" });
+  expect(await claude.runtime.listRuns(claude.handle)).toEqual([]);
+});
+
+test("cut connections do not touch a turn", async () => {
+  const [{ runtime, cut }, path] = [await cuttableRuntime(claude.handle), `/tmp/${unique()}`];
+  const cutting = setInterval(cut, 150);
+  const canUseTool = (...args) => (cut(), allow(...args));
+  const { result } = await claude.converse(`run sleep 1; echo once >>${path}; cat ${path}`, { canUseTool }, { runtime }).finally(() => clearInterval(cutting));
+  expect(result).toBe("once");
 });
 
 test("aborting ends the CLI and what it started", async () => {
   const [abortController, path] = [new AbortController(), `/tmp/${unique()}`];
-  const ended = rejectionOf(converse(hangNoting(path), { abortController }));
-  const living = await processesNotedIn(sandbox, path);
+  const ended = rejectionOf(claude.converse(`run ${hangNoting(path)}`, { abortController }));
+  const living = await processesNotedIn(claude, path);
   abortController.abort();
   expect(await ended).toBeInstanceOf(AbortError);
   await eventually(living).toBe(0);
+  await eventually(() => claude.runtime.listRuns(claude.handle)).toEqual([]);
 });
 
-test("a misspelt option is refused", async () => {
-  await expect(converse("id -un", {}, { usr: "nobody" })).rejects.toThrow("Did you mean `user`?");
+test("a CLI that nobody comes back to is ended, and its record removed", async () => {
+  const [runtime, path] = [newRuntime(), `/tmp/${unique()}`];
+  const ended = rejectionOf(claude.converse(`run ${hangNoting(path)}`, {}, { runtime, sessionId: unique(), abandonAfterMs: 3000 }));
+  const living = await processesNotedIn(claude, path);
+  await runtime.close();
+  expect(await ended).toMatchObject({ code: "runtimeClosed" });
+  await eventually(() => claude.runtime.listRuns(claude.handle)).toEqual([]);
+  expect(await living()).toBe(0);
 });
+
+test.for([["a cwd", { cwd: "/var/tmp" }], ["no cwd", {}], ["a long cwd", { cwd: `/tmp/${"long/".repeat(45)}x` }]])(
+  "with %s, a session is stored, and resumes in another sandbox without this machine's login",
+  async ([, place], { onTestFinished }) => {
+    const [sessionStore, other, home] = [new InMemorySessionStore(), await claudeSandbox(), tempFolder()];
+    onTestFinished(other.close);
+    mkdirSync(join(home, ".claude"));
+    writeFileSync(join(home, ".claude/.credentials.json"), '{"token":"host-login"}');
+    vi.stubEnv("HOME", home);
+    for (const { sh } of [claude, other]) await sh(`mkdir -p ${place.cwd ?? "."}`);
+
+    const { session_id: resume } = await claude.converse("say first", { ...place, sessionStore });
+    expect(await other.converse("say second", { ...place, sessionStore, resume })).toMatchObject({ result: "say first; say second", session_id: resume });
+    expect(await claude.converse("say third", { ...place, sessionStore, resume })).toMatchObject({ result: "say first; say second; say third" });
+    expect(await other.sh("grep -rl host-login ~ /tmp/; :")).toBe("");
+    await other.runtime.destroy(other.handle);
+  },
+);

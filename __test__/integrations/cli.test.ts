@@ -197,6 +197,14 @@ describe.concurrent("relay-sandbox", () => {
     expect(await json(terminal.stdout)).toEqual({ code, wasRaw: true, isRestored: true });
   });
 
+  test.for([["exit", 7, "exited"], ["escape", 0, "running"]])("attach lends its terminal to a run, until %s", async ([ending, code, state], context) => {
+    const { runtime, handle, backend, env } = await operator(context);
+    await runtime.startExec(handle, "sh -i", { sessionId: "term", tty: { cols: 20, rows: 5 } });
+    const terminal = spawn("python3", [fileURLToPath(new URL("../support/terminal.py", import.meta.url)), ending, CLI, "attach", "box", "term", ...backend], { env: { ...process.env, ...env } });
+    expect(await json(terminal.stdout)).toEqual({ code, wasRaw: true, isRestored: true });
+    expect(await runtime.getRun(handle, "term").status()).toMatchObject({ state });
+  });
+
   test.for([
     ["", "Give a command"], ["lst --backend local", 'no command "lst"'], ["ls", "Give one of"], ["ls --backend cloud", "--profile NAME"],
     ["ls --backend local --profile a", "Give one of"], ["ls --url http://127.0.0.1:1", "MSB_API_KEY"], ["runs --backend local", "takes SANDBOX"],

@@ -47,6 +47,8 @@ os.write(master, b"until [ \"$(stty size)\" = '40 120' ]; do sleep 1; done; echo
 expect(b"42!")
 if ending == "exit":
     os.write(master, b"sleep 600 & exit 7\n")
+elif ending == "escape":
+    os.write(master, b"\x1d")
 elif ending == "term":
     child.terminate()
 else:

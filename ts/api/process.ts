@@ -1,11 +1,11 @@
 import type { Buffer } from "node:buffer";
-import { EventEmitter } from "node:events";
 import type { Readable, Writable } from "node:stream";
 import { bridgeIfOpen } from "../bridge/bridge";
 import type { Core } from "../bridge/core";
 import type { ProcessEnd } from "../bridge/generated";
 import type { Resource } from "../bridge/resource";
 import { unwatchSignal, watchSignal } from "../bridge/signals";
+import { ChildEvents, ignore, withinLastOutput } from "./child-events";
 import { signalName, signalNumber } from "./signal-names";
 import { type Pipe, readableFrom, type Source, writableTo } from "./streams";
 import { errnoOf } from "./system-errors";
@@ -13,12 +13,7 @@ import type { RuntimeHandle } from "./types/original";
 import type { ProcessExit, SandboxProcess, SpawnOptionsWithStdio } from "./types/process";
 import type { WorkspaceOptions } from "./types/workspace";
 
-/** How long `exit` waits for the last output, which a background child or a paused reader may hold up for ever. */
-const LAST_OUTPUT_MS = 1000;
-
 type Opened = Resource<ProcessEnd>;
-
-const ignore = (): void => {};
 
 /** The core checks the arguments, and a bad one is an `error` event. So nothing here may throw on one. */
 export function spawn(core: Core, handle: RuntimeHandle, command: string, args: readonly string[] | undefined, options: Partial<SpawnOptionsWithStdio> | undefined, workspace?: WorkspaceOptions): GuestProcess {
@@ -38,7 +33,7 @@ interface Settings {
 }
 
 /** Its public methods are arrow functions, so that they work through a Proxy. */
-class GuestProcess extends EventEmitter implements SandboxProcess<Writable | null, Readable | null> {
+class GuestProcess extends ChildEvents implements SandboxProcess<Writable | null, Readable | null> {
   readonly stdin: Writable | null;
   readonly stdout: Readable | null;
   readonly stderr: Readable | null;
@@ -59,7 +54,6 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
   #lastSignal: Promise<unknown>;
   readonly #onAbort = { interrupt: (reason: unknown): void => this.#abort(reason) };
   #aborted: { reason: unknown } | undefined;
-  #isAwaited = false;
   #hasEnded = false;
 
   constructor(methods: Core["process"], open: (onSpawn: (pid: number) => void) => Promise<Opened>, { spawnargs, isPipe, signal }: Settings) {
@@ -99,10 +93,7 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
     void this.#control((resource) => this.#methods.resize({ resource, cols, rows }));
   };
 
-  readonly wait = (): Promise<ProcessExit> => {
-    this.#isAwaited = true;
-    return this.#outcome;
-  };
+  readonly wait = (): Promise<ProcessExit> => this.awaiting(this.#outcome);
 
   readonly ref = (): void => {
     if (!this.#hasEnded) bridgeIfOpen()?.hold(this);
@@ -131,7 +122,7 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
     const opened = await opening.catch((error: unknown) => Promise.reject(this.#asSpawnError(error)));
     if (signal?.aborted) this.#abort(signal.reason);
     else if (signal) watchSignal(signal, this.#onAbort);
-    await this.#emit("spawn");
+    await this.emitAlone("spawn");
     return opened;
   }
 
@@ -145,27 +136,25 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
   async #end(): Promise<ProcessExit> {
     let event: ProcessEnd | undefined;
     let failure: { reason: unknown } | undefined;
-    let timer: NodeJS.Timeout | undefined;
     try {
       this.#ending = await (await this.#started).watch();
-      await Promise.race([this.#finishOutput(), new Promise((resolve) => (timer = setTimeout(resolve, LAST_OUTPUT_MS)))]);
+      await withinLastOutput(this.#finishOutput());
       event = this.#ending;
     } catch (reason) {
       failure = { reason };
       // What a process wrote before it was lost must not pass for all of its output.
       if (this.pid !== undefined) for (const { stream } of this.#sources) stream.destroy(reason as Error);
     }
-    clearTimeout(timer);
     this.#hasEnded = true;
     this.unref();
     this.stdin?.destroy();
     failure = this.#aborted ?? failure;
-    if (failure) await this.#emit("error", failure.reason);
+    if (failure) await this.emitAlone("error", failure.reason);
     if (event) {
       const { code, signal, hasTimedOut } = event.exit;
       [this.exitCode, this.signalCode] = [code, signal === null ? null : signalName(signal)];
       this.killed ||= hasTimedOut;
-      await this.#emit("exit", this.exitCode, this.signalCode);
+      await this.emitAlone("exit", this.exitCode, this.signalCode);
     }
     if (failure) throw failure.reason;
     return { exitCode: this.exitCode, signal: this.signalCode };
@@ -179,10 +168,10 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
     } catch (error) {
       // Output that was lost after the exit must not close as a success.
       result = [null, null];
-      if (!hasFailed) await this.#emit("error", error);
+      if (!hasFailed) await this.emitAlone("error", error);
     }
     if (this.pid !== undefined && signal) unwatchSignal(signal, this.#onAbort);
-    await this.#emit("close", ...result);
+    await this.emitAlone("close", ...result);
   }
 
   #abort(reason: unknown): void {
@@ -205,21 +194,11 @@ class GuestProcess extends EventEmitter implements SandboxProcess<Writable | nul
       if (opened) await call(opened.id);
     } catch (error) {
       // A lost connection or a closed runtime ends the process, and is reported with that.
-      if (!this.#hasEnded && error instanceof TypeError) await this.#emit("error", error);
+      if (!this.#hasEnded && error instanceof TypeError) await this.emitAlone("error", error);
     }
   }
 
   #finishOutput(): Promise<unknown> {
     return Promise.all(this.#sources.map((source) => source.finish()));
-  }
-
-  /** In a tick of its own, so that what a listener throws is an uncaught exception, as in Node. */
-  #emit(name: string, ...args: unknown[]): Promise<void> {
-    return new Promise((resolve) =>
-      process.nextTick(() => {
-        resolve();
-        if (name !== "error" || !this.#isAwaited || this.listenerCount(name) > 0) this.emit(name, ...args);
-      }),
-    );
   }
 }

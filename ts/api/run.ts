@@ -2,7 +2,9 @@ import { Buffer } from "node:buffer";
 import type { MessagePort } from "node:worker_threads";
 import type { Core } from "../bridge/core";
 import type { Resource } from "../bridge/resource";
+import type * as Attachments from "./attachment";
 import { HiddenField } from "./hidden";
+import type { AttachedRun, AttachOptions } from "./types/attach";
 import type { AbortOptions } from "./types/options";
 import type { RuntimeHandle } from "./types/original";
 import type { DurableRun, RunChunk, RunInfo, RunOutcome, RunOutputOptions } from "./types/results";
@@ -41,14 +43,21 @@ class Slicer {
   }
 }
 
-const state = new HiddenField<{ methods: Core["run"]; run: { handle: RuntimeHandle; sessionId: string } }>();
+const state = new HiddenField<{ methods: Core["run"]; attachments: Core["attachment"]; run: { handle: RuntimeHandle; sessionId: string } }>();
 
 export class GuestRun implements DurableRun {
   readonly sessionId: string;
 
   constructor(core: Core, handle: RuntimeHandle, sessionId: string) {
     this.sessionId = sessionId;
-    state.set(this, { methods: core.run, run: { handle, sessionId } });
+    state.set(this, { methods: core.run, attachments: core.attachment, run: { handle, sessionId } });
+  }
+
+  attach(options?: AttachOptions): AttachedRun {
+    const { methods, attachments, run } = state.of(this);
+    // Not imported, since that would load Node's streams with the package.
+    const { Attachment } = require("./attachment") as typeof Attachments;
+    return new Attachment(attachments, (onJoin) => methods.attach({ ...run, onJoin, options }), options);
   }
 
   async *output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined> {

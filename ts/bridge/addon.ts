@@ -12,6 +12,7 @@ export type Addon = { [Of in keyof Methods]: Record<keyof Methods[Of], NativeMet
 export interface Methods {
   runtime: Native.runtime;
   run: Native.run;
+  attachment: Native.attachment;
   lease: Native.lease;
   pool: Native.pool;
   process: Native.process;

@@ -53,6 +53,7 @@ const CLOSED: ErrorData = { message: "This MicrosandboxRuntime is closed", detai
 export class Core {
   readonly runtime = this.#methodsOf("runtime");
   readonly run = this.#methodsOf("run");
+  readonly attachment = this.#methodsOf("attachment");
   readonly lease = this.#methodsOf("lease");
   readonly pool = this.#methodsOf("pool");
   readonly process = this.#methodsOf("process");

@@ -5,6 +5,7 @@ import { existsSync } from "node:fs";
 import { constants, homedir } from "node:os";
 import { parseArgs } from "node:util";
 import { MicrosandboxRuntime, type MicrosandboxRuntimeOptions } from "@agent-relay/microsandbox";
+import { attach } from "./attach";
 import { type Command, EXIT, refusal } from "./command";
 import { doctor } from "./doctor";
 import { ls } from "./ls";
@@ -25,6 +26,8 @@ Commands
                                 and spares those that are leased, unless given --force
   runs SANDBOX                  List its durable runs
   logs SANDBOX RUN [--follow]   Print a run's output. With --follow, until it ends
+  attach SANDBOX RUN            Join a run. Ctrl-] leaves one that has a terminal, and
+                                Ctrl-C any other. The run goes on
   kill SANDBOX RUN              End a run and all that it started
   shell SANDBOX [--user USER]   Open a terminal
 
@@ -47,11 +50,11 @@ Exit codes
   1    A check failed, or ls    126  The run was lost, or the shell killed
        or rm left some out      127  No such sandbox or run
   2    Wrong usage
-  logs --follow and shell otherwise exit with the code of the run or the shell.
+  logs --follow, attach and shell otherwise exit with the code of the run or the shell.
 
 To create or stop sandboxes, and for images, use msb.`;
 
-const COMMANDS = new Map<string, Command>(Object.entries({ doctor, ls, rm, runs, logs, kill, shell }));
+const COMMANDS = new Map<string, Command>(Object.entries({ doctor, ls, rm, runs, logs, attach, kill, shell }));
 const [flag, text] = [{ type: "boolean" }, { type: "string" }] as const;
 const SHARED = { backend: text, profile: text, url: text, home: text, "run-state-dir": text, json: flag, version: flag, help: { ...flag, short: "h" } } as const;
 const OPTIONS = { ...SHARED, label: { ...text, multiple: true }, follow: { ...flag, short: "f" }, user: text, pool: text, yes: { ...flag, short: "y" }, force: flag } as const;

@@ -8,7 +8,7 @@ import { duration, escaped, printJson, printTable, withVisibleEnds } from "./out
 const SHOWN_COMMAND_LENGTH = 120;
 
 /** Takes a session id as it is, or else as `runs` prints it. */
-async function runOf(invocation: Invocation): Promise<DurableRun> {
+export async function runOf(invocation: Invocation): Promise<DurableRun> {
   const { runtime, operands: [, given = ""] } = invocation;
   const handle = await sandboxOf(invocation);
   if (!given.includes("\\")) return runtime.getRun(handle, given);

@@ -5,6 +5,7 @@
 //! stdout. From then on those two pipes carry a [`channel`], on which each call opens with a
 //! [`Pass`], if it has one, and a [`Request`].
 
+pub mod attach;
 pub mod channel;
 pub mod fs;
 pub mod in_flight;

@@ -10,6 +10,17 @@ pub const TAGS: std::ops::Range<u64> = 1 << 52..1 << 53;
 /// The kernel's limit on one argument.
 pub const MAX_ARGUMENT_BYTES: usize = 131_071;
 
+/// Ctrl-D. A terminal's input has no end, so it gets the key that means one.
+const END_OF_FILE: u8 = 4;
+
+/// The keys that end a terminal's input, after this last byte. Within a line, one only ends the line.
+pub fn end_of_file_after(last: Option<u8>) -> &'static [u8] {
+    match last {
+        None | Some(b'\n' | b'\r' | END_OF_FILE) => &[END_OF_FILE],
+        Some(_) => &[END_OF_FILE; 2],
+    }
+}
+
 /// Where a process finds its [`Spawn::script`]. The folder is in memory, and only root can write to it.
 pub fn script_path(tag: u64) -> String {
     format!("/dev/.msb-script-{tag}")
@@ -41,7 +52,7 @@ pub enum Stdio {
     Terminal(Size),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
     pub cols: u16,
     pub rows: u16,

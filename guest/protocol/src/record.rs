@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{lease, run};
+use crate::{attach, lease, run};
 
 /// The largest integer that JavaScript holds exactly.
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
@@ -53,6 +53,8 @@ pub enum Answer {
     Killed(run::Killed),
     Removed(run::State),
     Written(run::Written),
+    Joined(Option<attach::Joined>),
+    Acted(attach::Acted),
     Listing(Vec<run::Listed>),
     Lease(lease::Answer),
     /// The milliseconds that are left.

@@ -4,6 +4,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Errno;
+use crate::attach::{Act, Join, Seat};
+use crate::process::Size;
 
 /// Where `@agent-relay/sandbox` keeps records, unless it is told otherwise.
 pub const DEFAULT_STATE_DIR: &str = "/tmp/microsandbox-run";
@@ -11,6 +13,9 @@ pub const DEFAULT_STATE_DIR: &str = "/tmp/microsandbox-run";
 pub const MAX_LISTING_BYTES: usize = 16 << 20;
 /// The most of a log that comes in one answer. With its wrapping, it fits in a stream's first window.
 pub const MAX_READ_BYTES: u64 = 248 * 1024;
+
+/// In the record of a run with a terminal, each line of this has an offset into the log and the size from there on.
+pub const SIZES_FILE: &str = "sizes";
 
 /// The answer is an [`Answer::Seen`](crate::record::Answer::Seen) unless it says otherwise.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,6 +52,10 @@ pub enum Action {
         message: Option<Message>,
         age_ms: u64,
     },
+    /// The answer is a [`Joined`](crate::attach::Joined), if there is a record.
+    Join(Join),
+    /// The answer is an [`Acted`](crate::attach::Acted).
+    Act(Seat, Act),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -70,6 +79,9 @@ pub struct Job {
     pub max_log_bytes: Option<u64>,
     pub is_interactive: bool,
     pub separates_stderr: bool,
+    pub terminal: Option<Size>,
+    /// After this long with no client attached, the run is killed and its record removed.
+    pub abandon_after_ms: Option<u64>,
     /// It is run by bash if there is one, and with no working directory if its own has gone.
     pub is_for_model: bool,
 }
@@ -297,14 +309,21 @@ pub enum Killed {
     Refused(Status),
 }
 
-/// What the guest keeps of a message to know it again is its first three fields, all hex digits.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Message {
+    /// Hex digits.
     pub key: String,
-    pub digest: String,
-    /// Tells a call's own repeat from another call's.
-    pub call: String,
+    pub repeat: Repeat,
     pub data: Bytes,
+}
+
+/// What the guest keeps under a message's key, to know it again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Repeat {
+    /// The key is this message's alone. `call` tells a call's own repeat from another call's.
+    Digest { digest: String, call: String },
+    /// The key is a writer's, whose messages have rising numbers from 1 on.
+    Sequence(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Errno;
+use crate::process::Size;
 
 /// A search stops, and says so, once what it has found takes this much.
 pub const MAX_FOUND_BYTES: usize = 64 << 20;
@@ -23,6 +24,24 @@ pub enum Request {
     Copy(CopyTree),
     /// Each outcome is a `Vec` of [`Change`]. The first says that the watch has begun.
     Watch { path: String, is_recursive: bool },
+    /// The outcome is a [`Drawing`].
+    Screen(Screen),
+}
+
+/// The screen of a run's terminal, once it has shown the log up to `end`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Screen {
+    pub record: String,
+    pub end: u64,
+    pub size: Size,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Drawing {
+    /// What makes a terminal show that screen.
+    pub text: String,
+    /// Where the log goes on. It is short of the end that was asked for if that cuts a character.
+    pub end: u64,
 }
 
 pub type Outcome<T> = Result<T, Refusal>;

@@ -68,6 +68,12 @@ fn fill<S: System>(record: &Record<S>, job: &Job, pid: u32, owner: Owner) -> io:
     for name in ["group", "stop", "end", ".exit"] {
         folder.replace(name, b"\n")?;
     }
+    if let Some(size) = job.terminal {
+        record.note_size(size)?;
+    }
+    if let Some(limit_ms) = job.abandon_after_ms {
+        record.note_seen(limit_ms)?;
+    }
     if job.is_interactive {
         folder.make("in", owner)?;
     }

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use guest_protocol::run::{Doubt, Message, Status, Written};
+use guest_protocol::run::{Doubt, Message, Repeat, Status, Written};
 
 use crate::record::Record;
 use crate::system::{Folder, System, found};
 
 const FOLDER: &str = "in";
-/// The number and the key of the latest write that began.
+/// The number and the key of the latest write that began, and its sequence number if it has one.
 const LAST: &str = "last";
 const DRAFT: &str = ".draft";
 const END: &str = "end";
@@ -37,13 +37,9 @@ pub fn write<S: System>(
     let lock = inbox.lock()?;
     let count = settle(&inbox)?;
     if let Some(message) = message
-        && let Some((digest, call)) = inbox.line(&message.key)?.split_once(' ')
+        && let Some(answer) = as_repeat(&inbox, message)?
     {
-        return Ok(match (digest == message.digest, call == message.call) {
-            (false, _) => Written::Conflict,
-            (true, true) => Written::New,
-            (true, false) => Written::Duplicate,
-        });
+        return Ok(answer);
     }
     if inbox.has(END)? {
         return Ok(Written::Closed);
@@ -74,33 +70,54 @@ pub fn write<S: System>(
     written
 }
 
-/// Gives how many messages there are. The key of a writer that died before its message had a number
-/// is made void.
+/// The answer to a message that the inbox has had.
+fn as_repeat(inbox: &impl Folder, message: &Message) -> io::Result<Option<Written>> {
+    let kept = inbox.line(&message.key)?;
+    Ok(match &message.repeat {
+        Repeat::Sequence(number) => (*number <= kept.parse().unwrap_or(0)).then_some(Written::New),
+        Repeat::Digest { digest, call } => kept.split_once(' ').map(|kept| match kept {
+            (other, _) if other != digest => Written::Conflict,
+            (_, other) if other != call => Written::Duplicate,
+            _ => Written::New,
+        }),
+    })
+}
+
+/// Gives how many messages there are, and finishes the books on the latest write. A key whose message
+/// got no number is made void, and a writer whose message got one has its sequence number noted.
 fn settle(inbox: &impl Folder) -> io::Result<u64> {
     let last = inbox.line(LAST)?;
-    let Some((number, key)) = last.split_once(' ') else {
+    let mut words = last.split(' ');
+    let (Some(number), Some(key), sequence) = (words.next(), words.next(), words.next()) else {
         return Ok(0);
     };
     let count: u64 = number.parse().unwrap_or(0);
-    if inbox.has(number)? {
-        return Ok(count);
-    }
+    let is_committed = inbox.has(number)?;
     // The command can write to its own record, so this could be any path.
     if key.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        found(inbox.remove(key))?;
+        match (is_committed, sequence) {
+            (true, Some(sequence)) => inbox.overwrite(key, format!("{sequence}\n").as_bytes())?,
+            (false, None) => drop(found(inbox.remove(key))?),
+            _ => {}
+        }
     }
-    Ok(count.saturating_sub(1))
+    Ok(count.saturating_sub((!is_committed).into()))
 }
 
 /// No step lists the folder, so a write costs the same however many came before.
 fn commit(inbox: &impl Folder, number: u64, message: &Message) -> io::Result<()> {
-    let Message {
-        key, digest, call, ..
-    } = message;
+    let key = &message.key;
     let steps = || {
         inbox.replace(DRAFT, &message.data)?;
-        inbox.overwrite(LAST, format!("{number} {key}\n").as_bytes())?;
-        inbox.replace(key, format!("{digest} {call}\n").as_bytes())?;
+        match &message.repeat {
+            Repeat::Sequence(sequence) => {
+                inbox.overwrite(LAST, format!("{number} {key} {sequence}\n").as_bytes())?;
+            }
+            Repeat::Digest { digest, call } => {
+                inbox.overwrite(LAST, format!("{number} {key}\n").as_bytes())?;
+                inbox.replace(key, format!("{digest} {call}\n").as_bytes())?;
+            }
+        }
         inbox.rename(DRAFT, &number.to_string())
     };
     steps().inspect_err(|_| drop(inbox.remove(DRAFT)))
@@ -144,8 +161,9 @@ impl<F: Folder> Inbox<F> {
                 None if has_ended => return Ok(Next::End),
                 None => return Ok(Next::Nothing),
             }
-            // Only its name is kept, since a message may hold a secret.
+            // A message may hold a secret. Writers go by the name of the latest, and by no earlier one.
             self.folder.replace(&name, b"")?;
+            found(self.folder.remove(&(self.number - 1).to_string()))?;
             (self.number, self.offset) = (self.number + 1, 0);
         }
     }

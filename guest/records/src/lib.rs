@@ -4,6 +4,7 @@
 //! All of it goes through [`System`], so the tests and the simulation can crash it at any step.
 
 pub mod admission;
+pub mod attach;
 pub mod input;
 pub mod lease;
 #[cfg(any(test, feature = "memory"))]

@@ -4,6 +4,7 @@ mod copy;
 mod glob;
 mod grep;
 mod pattern;
+mod screen;
 mod watch;
 
 use std::io::{self, Read, Write};
@@ -20,6 +21,7 @@ fn main() -> io::Result<()> {
         Request::Grep(grep) => send(&grep::run(&grep)),
         Request::Glob(glob) => send(&glob::run(&glob)),
         Request::Copy(copy) => send(&copy::run(&copy)),
+        Request::Screen(screen) => send(&screen::run(&screen)),
         Request::Watch { path, is_recursive } => watch::run(path.as_ref(), is_recursive),
     }
 }

@@ -1,5 +1,6 @@
 //! Each method: its arguments in, its result out. The work is the runtime's.
 
+mod attachments;
 mod commands;
 mod files;
 mod fs;

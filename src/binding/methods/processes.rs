@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{sink, stream};
+use guest_protocol::attach::MAX_CELLS_ACROSS;
 use guest_protocol::process::{self, Stdio, signal};
 use napi::ValueType;
 
@@ -52,7 +53,7 @@ struct CommandLine {
 }
 
 #[derive(FromJs)]
-struct Size {
+pub struct Size {
     #[js(read = cells, ts = "number")]
     cols: u16,
     #[js(read = cells, ts = "number")]
@@ -185,6 +186,16 @@ fn resize(
         .screen
         .resize(size.into());
     Ok(async { Ok(()) })
+}
+
+impl Size {
+    pub fn of_run(self) -> Result<process::Size> {
+        if self.cols.max(self.rows) > MAX_CELLS_ACROSS {
+            let problem = format!("must have at most {MAX_CELLS_ACROSS} columns, and as many rows");
+            return Err(Error::invalid("tty", problem));
+        }
+        Ok(self.into())
+    }
 }
 
 impl From<Size> for process::Size {

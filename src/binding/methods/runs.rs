@@ -9,6 +9,7 @@ use guest_protocol::run::{Ending, Log, Status};
 
 use super::commands::ExecResult;
 use super::prelude::*;
+use super::processes::Size;
 use crate::binding::resources::Resource;
 use crate::budget::Budget;
 use crate::runtime::runs::{
@@ -16,7 +17,7 @@ use crate::runtime::runs::{
 };
 use crate::text::lossy;
 
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 #[derive(Options)]
 struct RunOptions {
@@ -37,6 +38,9 @@ struct RunOptions {
     keep_awake: bool,
     interactive: bool,
     separate_stderr: bool,
+    tty: Option<Size>,
+    #[js(read = optional(positive_time))]
+    abandon_after_ms: Option<Duration>,
 }
 
 #[derive(Options)]
@@ -49,7 +53,7 @@ struct StartScriptOptions {
 }
 
 #[derive(FromJs)]
-struct Run {
+pub struct Run {
     handle: Handle,
     #[js(read = Input::loose_string)]
     session_id: String,
@@ -74,16 +78,16 @@ struct OutputOptions {
 }
 
 #[derive(Options)]
-struct WriteOptions {
+pub struct WriteOptions {
     #[js(read = optional(Input::filled_string))]
-    key: Option<String>,
+    pub key: Option<String>,
     _signal: Given,
 }
 
 #[derive(ToJs)]
-struct WriteResult {
+pub struct WriteResult {
     #[js(ts = "boolean")]
-    duplicate: bool,
+    pub duplicate: bool,
 }
 
 #[derive(Options)]
@@ -163,6 +167,8 @@ async fn start_exec(
         keep_awake: options.keep_awake,
         interactive: options.interactive,
         separate_stderr: options.separate_stderr,
+        terminal: options.tty.map(Size::of_run).transpose()?,
+        abandon_after: options.abandon_after_ms,
         is_for_model: false,
     };
     call.runs.submit(&handle.sandbox, submission).await

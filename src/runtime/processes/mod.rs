@@ -3,9 +3,8 @@
 mod child;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use guest_protocol::process::{MAX_ARGUMENT_BYTES, Stdio};
+use guest_protocol::process::{MAX_ARGUMENT_BYTES, Stdio, end_of_file_after};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -19,8 +18,6 @@ use crate::provider::{Address, Pairs, new_tag};
 use crate::runtime::task::Task;
 
 const MAX_ARGUMENTS_BYTES: usize = 1 << 20;
-/// Ctrl-D.
-const END_OF_FILE: u8 = 4;
 
 pub struct Spawn {
     pub program: String,
@@ -56,8 +53,7 @@ impl Processes {
         let deadline = spawn.timeout.map(|time| Instant::now() + time.duration());
         let has_terminal = matches!(spawn.stdio, Stdio::Terminal(_));
         if has_terminal {
-            let terminal = ("TERM".to_owned(), "xterm-256color".to_owned());
-            spawn.env.insert(0, terminal);
+            name_terminal(&mut spawn.env);
         }
         let tag = new_tag();
         let program = Program {
@@ -90,7 +86,7 @@ impl Processes {
             child,
             stdin: Stdin {
                 input: stdin,
-                is_in_a_line: has_terminal.then(AtomicBool::default),
+                keyboard: has_terminal.then(Keyboard::default),
             },
             outputs: outputs.map(|output| Mutex::new(Some(output))),
             screen,
@@ -98,26 +94,45 @@ impl Processes {
     }
 }
 
+/// The caller's own `TERM` comes later, and so wins.
+pub fn name_terminal(env: &mut Pairs) {
+    env.insert(0, ("TERM".to_owned(), "xterm-256color".to_owned()));
+}
+
+/// The last byte that was typed at a terminal.
+#[derive(Default)]
+pub struct Keyboard(Mutex<Option<u8>>);
+
+impl Keyboard {
+    pub fn note(&self, data: &[u8]) {
+        if let Some(last) = data.last() {
+            *self.0.lock() = Some(*last);
+        }
+    }
+
+    pub fn end_of_file(&self) -> &'static [u8] {
+        end_of_file_after(*self.0.lock())
+    }
+}
+
 pub struct Stdin {
     input: ProcessInput,
-    /// For a terminal: whether a line has been begun and not ended.
-    is_in_a_line: Option<AtomicBool>,
+    /// For a terminal.
+    keyboard: Option<Keyboard>,
 }
 
 impl Stdin {
     pub async fn write(&self, data: &[u8]) -> Result<()> {
-        if let (Some(is_in_a_line), Some(last)) = (&self.is_in_a_line, data.last()) {
-            is_in_a_line.store(!matches!(last, b'\n' | b'\r'), Ordering::Relaxed);
+        if let Some(keyboard) = &self.keyboard {
+            keyboard.note(data);
         }
         self.input.write(data).await
     }
 
-    /// A terminal's input has no end, so it gets the key that means one. In a line, that only ends the line.
     pub async fn end(&self) {
-        if let Some(is_in_a_line) = &self.is_in_a_line {
-            let presses = 1 + usize::from(is_in_a_line.load(Ordering::Relaxed));
+        if let Some(keyboard) = &self.keyboard {
             // A process may well end as soon as it has had its input, so a failure here says nothing.
-            let _ = self.input.write(&[END_OF_FILE; 2][..presses]).await;
+            let _ = self.input.write(keyboard.end_of_file()).await;
         }
         self.input.end();
     }

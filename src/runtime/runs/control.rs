@@ -47,13 +47,22 @@ impl Runs {
     /// # Cancel safety
     /// Once the guest has the request, it carries it through.
     pub async fn kill(&self, run: &RunRef, grace: Duration) -> Result<()> {
+        self.kill_meant(run, OnceLock::new(), grace).await
+    }
+
+    /// Unless `meant` is set, it is the run that has the id when the guest is first asked.
+    pub(super) async fn kill_meant(
+        &self,
+        run: &RunRef,
+        meant: OnceLock<Stamp>,
+        grace: Duration,
+    ) -> Result<()> {
         let failed = |why: &str| {
             SdkClass::KILL_FAILED.error(format!(
                 "Run \"{}\" could not be killed: {why}",
                 run.session_id
             ))
         };
-        let meant = OnceLock::new();
         let kill = async |guest: AnySupervisor| {
             // A repeat must not kill a later run that has taken the id.
             let seen = guest.observe(run, None).await?.state.stamp;
@@ -121,7 +130,7 @@ impl Runs {
         });
     }
 
-    async fn outcome(&self, run: &RunRef, mut known: Option<Stamp>) -> Result<Outcome> {
+    pub(super) async fn outcome(&self, run: &RunRef, mut known: Option<Stamp>) -> Result<Outcome> {
         loop {
             // The id may be freed and taken while we wait, so first learn which run is meant.
             let watch = async |guest: AnySupervisor| match &known {

@@ -22,6 +22,18 @@ pub struct Message {
     pub key: Option<String>,
 }
 
+impl Message {
+    pub(super) fn keyed(self) -> run::Message {
+        let call = Uuid::new_v4().simple().to_string();
+        let digest = hex::encode(Sha256::digest(&self.data));
+        run::Message {
+            key: (self.key).map_or(call.clone(), |key| hex::encode(Sha256::digest(key))),
+            repeat: run::Repeat::Digest { digest, call },
+            data: self.data,
+        }
+    }
+}
+
 impl Runs {
     /// Takes its place among this runtime's writes now. Says whether an earlier call wrote the message.
     ///
@@ -35,13 +47,7 @@ impl Runs {
         let ticket = self.writes.join(vec![run.clone()]);
         async move {
             self.context.provider.require_agent("write")?;
-            let call = Uuid::new_v4().simple().to_string();
-            let message = run::Message {
-                key: (message.key).map_or(call.clone(), |key| hex::encode(Sha256::digest(key))),
-                digest: hex::encode(Sha256::digest(&message.data)),
-                call,
-                data: message.data,
-            };
+            let message = message.keyed();
             ticket.turn().await;
             match self.send(&run, Some(message)).await? {
                 Written::New => Ok(false),
@@ -75,7 +81,7 @@ impl Runs {
     }
 }
 
-fn refusal(run: &RunRef, answer: Written) -> Error {
+pub(super) fn refusal(run: &RunRef, answer: Written) -> Error {
     let (class, why) = match answer {
         Written::Conflict => (
             SdkClass::INPUT_CONFLICT,

@@ -1,5 +1,6 @@
 //! Durable runs: commands that the guest records, so that any process can find them again.
 
+mod attach;
 mod control;
 mod ends;
 mod input;
@@ -17,6 +18,7 @@ use guest_protocol::run::{LogFile, LogSize, Observation, Stamp, Status};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
+pub use self::attach::{Attaching, Attachment, Start};
 pub use self::control::{DEFAULT_GRACE, Outcome};
 pub use self::input::Message;
 pub use self::output::{Chunk, Reading};

@@ -67,8 +67,24 @@ impl Runs {
         run: RunRef,
         reading: Reading,
     ) -> impl Stream<Item = Result<Chunk>> {
+        self.output_from(run, reading, None)
+    }
+
+    /// `known` is the run that is meant, and a length that its log has had.
+    pub(super) fn output_from(
+        self: Arc<Self>,
+        run: RunRef,
+        reading: Reading,
+        known: Option<(Stamp, u64)>,
+    ) -> impl Stream<Item = Result<Chunk>> {
+        let known = known.map(|(stamp, bytes)| Extent {
+            bytes,
+            is_final: false,
+            stamp,
+            due: Instant::now(),
+        });
         stream::try_unfold(
-            (self, run, reading, None, Mutex::default()),
+            (self, run, reading, known, Mutex::default()),
             async |(runs, run, mut reading, known, ahead)| {
                 let read = |guest| {
                     let reader = Reader {

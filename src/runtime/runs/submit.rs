@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use guest_protocol::percent;
+use guest_protocol::process::Size;
 use guest_protocol::run::Job;
 use uuid::Uuid;
 
@@ -14,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::guest::session::{MAX_ID_BYTES, is_hashed};
 use crate::provider::{Address, Pairs, new_tag};
 use crate::runtime::commands::check_command_size;
+use crate::runtime::processes::name_terminal;
 
 #[derive(Clone, Default)]
 pub struct Submission {
@@ -30,6 +32,8 @@ pub struct Submission {
     pub keep_awake: bool,
     pub interactive: bool,
     pub separate_stderr: bool,
+    pub terminal: Option<Size>,
+    pub abandon_after: Option<Duration>,
     /// As [`Job::is_for_model`].
     pub is_for_model: bool,
 }
@@ -61,6 +65,9 @@ impl Runs {
         let max_log_bytes = submission.max_log_bytes.or(settings.max_log_bytes);
         // Rounded up, so that no deadline comes early.
         let milliseconds = |time: Duration| time.as_nanos().div_ceil(1_000_000).try_into().ok();
+        if submission.terminal.is_some() {
+            name_terminal(&mut submission.env);
+        }
         let job = Job {
             command: submission.command,
             id: is_hashed(&run.name()).then(|| percent::encode(&session_id)),
@@ -71,7 +78,9 @@ impl Runs {
             tag: new_tag(),
             kill_after_ms: submission.kill_after.and_then(milliseconds),
             max_log_bytes: max_log_bytes.filter(|bytes| *bytes < u64::MAX),
-            is_interactive: submission.interactive,
+            is_interactive: submission.interactive || submission.terminal.is_some(),
+            terminal: submission.terminal,
+            abandon_after_ms: submission.abandon_after.and_then(milliseconds),
             separates_stderr: submission.separate_stderr,
             is_for_model: submission.is_for_model,
         };
@@ -106,10 +115,16 @@ impl Runs {
                 format!("must be at most {MAX_ID_BYTES} bytes"),
             ));
         }
+        if submission.terminal.is_some() && submission.separate_stderr {
+            let problem = "cannot go with `tty`, since a terminal has one output";
+            return Err(Error::invalid("separateStderr", problem));
+        }
         // An injected SDK takes no stdin and no user, and a call that stayed open would keep the process alive.
         let features = [
             ("keepAwake", submission.keep_awake),
             ("interactive", submission.interactive),
+            ("tty", submission.terminal.is_some()),
+            ("abandonAfterMs", submission.abandon_after.is_some()),
             ("user", submission.user.is_some()),
         ];
         if let Some((feature, _)) = features.into_iter().find(|(_, is_used)| *is_used) {

@@ -149,6 +149,10 @@ export interface DurableRunOptions extends ExecOptions, AbortOptions {
   interactive?: boolean;
   /** Keeps stderr in a log of its own, for `output({ stream: "stderr" })`. */
   separateStderr?: boolean;
+  /** Makes it an `interactive` run on a terminal of this size, for `attach`. */
+  tty?: { cols: number; rows: number };
+  /** The guest kills the run and removes its record once no client has been attached for this long. */
+  abandonAfterMs?: number;
 }
 
 export interface FileAccess {

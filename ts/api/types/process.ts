@@ -33,16 +33,20 @@ export interface ProcessExit {
   signal: NodeJS.Signals | null;
 }
 
-/** A live process in a sandbox, shaped as Node's `ChildProcess`. Disposing of it ends its tree. */
-export interface SandboxProcess<Input extends Writable | null = Writable, Output extends Readable | null = Readable> extends EventEmitter, AsyncDisposable, Disposable {
-  readonly stdin: Input;
-  readonly stdout: Output;
-  readonly stderr: Output;
-  readonly stdio: readonly [Input, Output, Output];
+/** A live process in a sandbox. Disposing of it ends its tree. */
+export interface SandboxProcess<Input extends Writable | null = Writable, Output extends Readable | null = Readable> extends SandboxChild<Input, Output> {
   /** The program that was started, which with `shell` is the shell. */
   readonly spawnfile: string;
   /** `spawnfile`, and then its arguments. */
   readonly spawnargs: string[];
+}
+
+/** What a live process and an attached run have of Node's `ChildProcess`. */
+export interface SandboxChild<Input extends Writable | null = Writable, Output extends Readable | null = Readable> extends EventEmitter, AsyncDisposable, Disposable {
+  readonly stdin: Input;
+  readonly stdout: Output;
+  readonly stderr: Output;
+  readonly stdio: readonly [Input, Output, Output];
   /** In the guest. It is set from the `spawn` event on. */
   readonly pid: number | undefined;
   readonly exitCode: number | null;
@@ -52,7 +56,7 @@ export interface SandboxProcess<Input extends Writable | null = Writable, Output
   kill(signal?: NodeJS.Signals | number): boolean;
   /** Undoes `unref`. */
   ref(): void;
-  /** Lets Node exit while the process runs, unless its output is being read. The process then ends with its connection. */
+  /** Lets Node exit while the process runs, unless its output is being read. A live process then ends with its connection. */
   unref(): void;
   /** Does nothing without a `tty`. */
   resize(cols: number, rows: number): void;

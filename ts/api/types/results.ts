@@ -1,9 +1,12 @@
 import type { Buffer } from "node:buffer";
+import type { AttachedRun, AttachOptions } from "./attach";
 import type { AbortOptions } from "./options";
 
 /** A durable run. It holds no state, so any process can make one with `getRun`. */
 export interface DurableRun {
   readonly sessionId: string;
+  /** Joins the run as if it were a child process. Every failure is an `error` event. */
+  attach(options?: AttachOptions): AttachedRun;
   /** The run's stdout and, unless it has `separateStderr`, its stderr. At most 8 MiB is read ahead of the consumer. */
   output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined>;
   /** Like `output`, as text that never splits a character. Offsets are still bytes. */

@@ -1,7 +1,7 @@
 //! A process from its start until its outputs have ended.
 
 pub mod launch;
-mod stdio;
+pub mod stdio;
 pub mod table;
 pub mod tree;
 
@@ -27,7 +27,7 @@ pub const TURN_PAUSE: Duration = Duration::from_millis(200);
 /// An output that ends waits this long for the exit, so that the two can share a frame.
 const EXIT_LAG: Duration = Duration::from_millis(20);
 /// More than a terminal holds. What comes after that was written after the exit.
-const TERMINAL_BYTES: usize = 128 * 1024;
+pub const TERMINAL_BYTES: usize = 128 * 1024;
 
 /// A burst of starts must leave the processor to other calls too.
 static STARTS: Semaphore = Semaphore::const_new(4);

@@ -67,7 +67,8 @@ fn pipe(user: &User, is_wanted: bool, is_input: bool) -> io::Result<(Option<Desc
     Ok((Some(Descriptor::new(ours)?), theirs))
 }
 
-fn terminal(user: &User, size: Size) -> io::Result<(Ends, [OwnedFd; 3])> {
+/// Gives the master and the slave.
+pub fn open_terminal(user: &User, size: Size) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = openpt(flags)?;
     unlockpt(&master)?;
@@ -79,6 +80,11 @@ fn terminal(user: &User, size: Size) -> io::Result<(Ends, [OwnedFd; 3])> {
     let mut modes = tcgetattr(&slave)?;
     modes.input_modes |= InputModes::IUTF8;
     tcsetattr(&slave, OptionalActions::Now, &modes)?;
+    Ok((master, slave))
+}
+
+fn terminal(user: &User, size: Size) -> io::Result<(Ends, [OwnedFd; 3])> {
+    let (master, slave) = open_terminal(user, size)?;
     let theirs = [slave.try_clone()?, slave.try_clone()?, slave.try_clone()?];
     let master = Descriptor::new(master)?;
     Ok((

@@ -9,12 +9,13 @@ pub mod state_dir;
 use std::sync::Arc;
 
 use guest_protocol::Reply;
+use guest_protocol::attach::Acted;
 use guest_protocol::channel::Sender;
 use guest_protocol::lease::Action::{Claim, Renew, Show};
 use guest_protocol::record::{Action, Answer};
 use guest_protocol::run::{self, State, Status, Written};
 use guest_records::names::pool_home;
-use guest_records::{Folder, Record, System, found, input, lease};
+use guest_records::{Folder, Record, System, attach, found, input, lease};
 use rustix::io::Errno;
 use tokio::task::spawn_blocking;
 
@@ -89,13 +90,17 @@ fn answer_now(site: &Site, action: Action) -> Reply<Answer> {
 }
 
 fn about_run(site: &Site, name: &str, action: run::Action) -> Reply<Answer> {
-    use run::Action::{Await, Command, KeepLog, Kill, Observe, Read, Remove, Submit, Write};
+    use run::Action::{
+        Act, Await, Command, Join, KeepLog, Kill, Observe, Read, Remove, Submit, Write,
+    };
     let Some(state) = site.state_dir()?.map(|state| state.folder) else {
         return Ok(match action {
             Command => Answer::Command(None),
             Kill { .. } => Answer::Killed(run::Killed::Refused(Status::MISSING)),
             Remove => Answer::Removed(State::missing()),
             Write { .. } => Answer::Written(Written::NotRunning(Status::MISSING)),
+            Join(_) => Answer::Joined(None),
+            Act(..) => Answer::Acted(Acted::Missing),
             _ => Answer::Seen(State::missing().into()),
         });
     };
@@ -120,6 +125,14 @@ fn about_run(site: &Site, name: &str, action: run::Action) -> Reply<Answer> {
             name,
             message.as_ref(),
             age_ms,
+        )?),
+        Join(join) => Answer::Joined(attach::join(&Linux, &state, name, &join)?),
+        Act(seat, act) => Answer::Acted(attach::act(
+            &Linux,
+            (&state, name),
+            &seat,
+            &act,
+            kill::signal_command,
         )?),
         Submit(_) | Await { .. } | KeepLog { .. } => unreachable!("the callers take these"),
     })

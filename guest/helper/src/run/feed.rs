@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use guest_protocol::Owner;
+use guest_protocol::process::end_of_file_after;
 use guest_records::input::{Inbox, Next};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::{Errno, ioctl_fionbio};
@@ -21,6 +22,8 @@ pub struct Feed {
     inbox: Inbox<Dir>,
     pipe: OwnedFd,
     waits_for: Event,
+    is_terminal: bool,
+    last_byte: Option<u8>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -40,12 +43,21 @@ impl Feed {
         let (reader, pipe) = pipe_with(PipeFlags::CLOEXEC)?;
         give(&reader, owner)?;
         ioctl_fionbio(&pipe, true)?;
-        let feed = Self {
+        Ok((Some(Self::over(inbox, pipe, false)), reader))
+    }
+
+    pub fn to_terminal(record: &Dir, master: OwnedFd) -> io::Result<Option<Self>> {
+        Ok(Inbox::of(record)?.map(|inbox| Self::over(inbox, master, true)))
+    }
+
+    fn over(inbox: Inbox<Dir>, pipe: OwnedFd, is_terminal: bool) -> Self {
+        Self {
             inbox,
             pipe,
             waits_for: Event::Writer,
-        };
-        Ok((Some(feed), reader))
+            is_terminal,
+            last_byte: None,
+        }
     }
 
     pub fn blocked_pipe(&self) -> Option<&OwnedFd> {
@@ -62,12 +74,19 @@ impl Feed {
         // A writer that has the lock may yet record a message, and die before it can say so.
         let is_settled = matches!(self.inbox.folder.try_lock(), Ok(Some(_)));
         self.waits_for = match self.inbox.next(READ_BYTES as u64) {
+            Ok(Next::End) if self.is_terminal => {
+                match rustix::io::write(&self.pipe, end_of_file_after(self.last_byte)) {
+                    Err(Errno::AGAIN) => Event::Room,
+                    _ => return true,
+                }
+            }
             Ok(Next::End) => return true,
             Ok(Next::Nothing) if is_settled => Event::Writer,
             Ok(Next::Nothing) | Err(_) => Event::Time,
             Ok(Next::Data(data)) => match rustix::io::write(&self.pipe, &data) {
                 Ok(bytes) => {
                     self.inbox.delivered(bytes);
+                    self.last_byte = data[..bytes].last().copied().or(self.last_byte);
                     Event::Room
                 }
                 // The command has closed its stdin.

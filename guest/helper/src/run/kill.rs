@@ -19,8 +19,6 @@ pub const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
-type Run = Record<'static, Linux>;
-
 /// A command that had ended by itself keeps its result, and what it left behind is ended.
 pub fn on_request(state: &Dir, name: &str, known: &Stamp, grace_ms: u64) -> io::Result<Killed> {
     let Some(record) = Record::open(&Linux, state, name)? else {
@@ -71,6 +69,20 @@ pub fn hold(command: i32, supervisor: u32) -> bool {
     }
 }
 
+/// Signals the group of a command that is running. The record's number counts only if it is that command's.
+pub fn signal_command(record: &Record<Linux>, signal: u8) -> io::Result<()> {
+    let tree = Tree::of(record, record.stamp()?)?;
+    let (Some(supervisor), Some(group)) = (tree.supervisor(), record.number::<i32>("group")?)
+    else {
+        return Ok(());
+    };
+    let leader = table::process(group).filter(|_| group > 1);
+    if leader.is_some_and(|it| [it.parent, group].contains(&supervisor.cast_signed())) {
+        kill(-group, signal);
+    }
+    Ok(())
+}
+
 /// With a tag it is quicker, and misses only a process that poses as another command's.
 pub fn signal_descendants(supervisor: u32, tag: Option<u64>, signal: i32) {
     let all = tag.map_or_else(|| table::processes(|_| true), table::processes_near);
@@ -98,7 +110,7 @@ pub fn remove_cgroup(run: &State) {
 
 /// The processes of one run.
 struct Tree<'a> {
-    record: &'a Run,
+    record: &'a Record<'a, Linux>,
     stamp: Stamp,
     is_ours: bool,
     tag: Option<u64>,
@@ -107,7 +119,7 @@ struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    fn of(record: &'a Run, stamp: Stamp) -> io::Result<Self> {
+    fn of(record: &'a Record<'a, Linux>, stamp: Stamp) -> io::Result<Self> {
         Ok(Self {
             is_ours: record.is_ours(&stamp)?,
             tag: record.number("tag")?,

@@ -34,7 +34,7 @@ pub struct Copier {
 
 impl Copier {
     /// Gives the command's end of the pipe too.
-    pub fn new(
+    pub fn with_pipe(
         record: &Dir,
         log: Log,
         max_bytes: Option<u64>,
@@ -43,16 +43,29 @@ impl Copier {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         give(&reader, owner)?;
         ioctl_fionbio(&reader, true)?;
-        let copier = Self {
+        Ok((Self::new(record, log, max_bytes, reader)?, writer))
+    }
+
+    /// `source` must not block.
+    pub fn new(
+        record: &Dir,
+        log: Log,
+        max_bytes: Option<u64>,
+        source: OwnedFd,
+    ) -> io::Result<Self> {
+        Ok(Self {
             log,
             gap: None,
-            pipe: Some(reader),
+            pipe: Some(source),
             file: record.file(log.name(), OFlags::WRONLY | OFlags::APPEND)?,
             room: max_bytes,
             has_written: false,
             lost_bytes: 0,
-        };
-        Ok((copier, writer))
+        })
+    }
+
+    pub fn close(&mut self) {
+        self.pipe = None;
     }
 
     pub fn pipe(&self) -> Option<&OwnedFd> {

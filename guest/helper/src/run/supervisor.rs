@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use guest_protocol::run::{Admission, Ending, Gap, Job};
+use guest_protocol::run::{Admission, Ending, Gap, Job, Log};
 use guest_protocol::{Failure, Reply, errno_of};
 use guest_records::admission::{claim, logs_of};
 use guest_records::{Record, Stop, System};
@@ -20,10 +20,12 @@ use rustix::thread::set_thread_res_uid;
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
+use super::janitor;
 use super::kill::{self, KILL_TIMEOUT};
 use super::log::Copier;
+use super::terminal::Terminal;
 use crate::process::launch::{self, Environment, Program, is_runnable, is_shortage};
-use crate::process::{TURN_PAUSE, TURN_TIMEOUT, table};
+use crate::process::{TERMINAL_BYTES, TURN_PAUSE, TURN_TIMEOUT, table};
 use crate::records::disk::{Dir, Linux};
 use crate::startup::set_signal_mask;
 use crate::user::User;
@@ -31,7 +33,7 @@ use crate::user::User;
 /// Its stdin holds an [`Order`], its stdout takes a [`Verdict`], and its stderr is the state folder.
 pub const SUPERVISE: &str = "-r";
 /// Between TERM and KILL, when a limit ends the run.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 /// How often it looks at what sends it no event: a killer, and processes that are being killed.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// What a shell gives for a program that it cannot run.
@@ -61,6 +63,8 @@ struct Supervisor {
     tag: u64,
     logs: Vec<Copier>,
     feed: Option<Feed>,
+    /// Until the command has ended.
+    terminal: Option<Terminal>,
     signals: OwnedFd,
     /// Until it has been reaped.
     command: Option<Pid>,
@@ -108,11 +112,14 @@ pub fn main() -> io::Result<()> {
 fn tell(verdict: &Verdict) -> io::Result<()> {
     let told = io::stdout().write_all(&postcard::to_stdvec(verdict).map_err(io::Error::other)?);
     let told = told.and_then(|()| io::stdout().flush());
+    leave_stdio().and(told)
+}
+
+pub fn leave_stdio() -> io::Result<()> {
     let null = open(c"/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-    dup2_stdin(&null)
+    Ok(dup2_stdin(&null)
         .and(dup2_stdout(&null))
-        .and(dup2_stderr(&null))?;
-    told
+        .and(dup2_stderr(&null))?)
 }
 
 enum Refusal {
@@ -157,18 +164,18 @@ fn admit(
     let Some(record) = claimed.map_err(Refusal::Folder)? else {
         return Ok(None);
     };
-    let (mut logs, mut outputs) = (Vec::new(), Vec::new());
-    for &log in logs_of(job) {
-        let (copier, output) = Copier::new(&record.folder, log, job.max_log_bytes, user.ids)?;
-        logs.push(copier);
-        outputs.push(output);
+    if let Some(limit) = job.abandon_after_ms.map(Duration::from_millis) {
+        // It comes before the pipes, which it would otherwise hold open.
+        janitor::start(&state, &order.name, &record, limit)?;
     }
-    let (feed, stdin) = Feed::new(&record.folder, user.ids)?;
-    let stdio = [
-        stdin,
-        outputs[0].try_clone()?,
-        outputs.swap_remove(outputs.len() - 1),
-    ];
+    let terminal = job
+        .terminal
+        .map(|size| Terminal::new(&record.folder, &user, size));
+    let terminal = terminal.transpose()?;
+    let (logs, feed, stdio) = match &terminal {
+        Some(terminal) => over_terminal(&record.folder, job, terminal),
+        None => over_pipes(&record.folder, job, &user),
+    }?;
     let delay = job.kill_after_ms.map(Duration::from_millis);
     let run = Supervisor {
         record,
@@ -176,6 +183,7 @@ fn admit(
         tag: job.tag,
         logs,
         feed,
+        terminal,
         signals,
         command: None,
         exit_code: None,
@@ -185,6 +193,32 @@ fn admit(
         own_reason: None,
     };
     Ok(Some((run, (user, stdio))))
+}
+
+/// What copies the command's output, what gives it its input, and its stdin, stdout and stderr.
+type Streams = (Vec<Copier>, Option<Feed>, [OwnedFd; 3]);
+
+fn over_pipes(record: &Dir, job: &Job, user: &User) -> io::Result<Streams> {
+    let (mut logs, mut outputs) = (Vec::new(), Vec::new());
+    for &log in logs_of(job) {
+        let (copier, output) = Copier::with_pipe(record, log, job.max_log_bytes, user.ids)?;
+        logs.push(copier);
+        outputs.push(output);
+    }
+    let (feed, stdin) = Feed::new(record, user.ids)?;
+    let stdout = outputs[0].try_clone()?;
+    let stderr = outputs.swap_remove(outputs.len() - 1);
+    Ok((logs, feed, [stdin, stdout, stderr]))
+}
+
+fn over_terminal(record: &Dir, job: &Job, terminal: &Terminal) -> io::Result<Streams> {
+    let (master, slave) = (
+        || terminal.master.try_clone(),
+        || terminal.slave.try_clone(),
+    );
+    let log = Copier::new(record, Log::Out, job.max_log_bytes, master()?)?;
+    let feed = Feed::to_terminal(record, master()?)?;
+    Ok((vec![log], feed, [slave()?, slave()?, slave()?]))
 }
 
 /// Leaves the process as a shell is whose folder has been removed. In any folder that exists, a command
@@ -220,7 +254,7 @@ impl Supervisor {
             user: Some(&user),
             tag: job.tag,
             stdio: stdio.each_ref().map(AsFd::as_fd),
-            has_terminal: false,
+            has_terminal: self.terminal.is_some(),
         };
         self.exit_code = Some(0);
         while self.stop().is_none() && self.own_reason.is_none() {
@@ -325,6 +359,11 @@ impl Supervisor {
             return;
         };
         self.copy_all();
+        // As under `sshd`, the terminal closes when its first process exits, whoever else holds it.
+        if self.terminal.take().is_some() {
+            self.logs.iter_mut().for_each(Copier::close);
+            self.feed = None;
+        }
         let stop = self.stop();
         // A run that is being ended has not ended until its whole tree has.
         if let (Some(Stop { killer, .. }), true) = (stop, self.has_children) {
@@ -351,7 +390,11 @@ impl Supervisor {
     /// Copies all that has been written so far. A child that goes on writing cannot hold this up.
     fn copy_all(&mut self) {
         for index in 0..self.logs.len() {
-            let mut left = self.logs[index].waiting_bytes();
+            // A terminal does not count all that is on its way.
+            let mut left = match self.terminal {
+                Some(_) => TERMINAL_BYTES,
+                None => self.logs[index].waiting_bytes(),
+            };
             while left > 0
                 && let copied @ 1.. = self.copy(index)
             {
@@ -418,6 +461,10 @@ impl Supervisor {
         }
         for index in ready {
             self.copy(index);
+        }
+        // A resize comes first, so that input which was sent after it meets the new size.
+        if let Some(terminal) = self.terminal.as_mut().filter(|_| was_signalled) {
+            terminal.follow(&self.record);
         }
         if let Some(feed) = &mut self.feed
             && (was_signalled || has_room || feed_wait.is_some())

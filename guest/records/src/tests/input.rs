@@ -1,4 +1,4 @@
-use guest_protocol::run::{Doubt, Ending, Loss, Message, Status, Written};
+use guest_protocol::run::{Doubt, Ending, Loss, Message, Repeat, Status, Written};
 
 use super::*;
 use crate::input::{Inbox, Next, write};
@@ -6,8 +6,10 @@ use crate::input::{Inbox, Next, write};
 fn message(key: &str, text: &'static str, call: &str) -> Message {
     Message {
         key: key.to_owned(),
-        digest: format!("of-{text}"),
-        call: call.to_owned(),
+        repeat: Repeat::Digest {
+            digest: format!("of-{text}"),
+            call: call.to_owned(),
+        },
         data: text.into(),
     }
 }
@@ -78,6 +80,51 @@ fn a_writer_that_dies_at_any_step_leaves_all_of_its_message_or_none() {
             assert_eq!(deliver(&mut inbox), format!("{other}{rest}."), "{crash:?}");
         });
     }
+}
+
+fn typed(number: u64, text: &'static str) -> Message {
+    Message {
+        key: "d4".to_owned(),
+        repeat: Repeat::Sequence(number),
+        data: text.into(),
+    }
+}
+
+#[test]
+fn a_stream_gives_each_piece_once_whatever_step_dies_and_whichever_piece_is_repeated() {
+    let typing = || {
+        let guest = chatting();
+        send(&guest, Some(&typed(1, "a"))).unwrap();
+        guest
+    };
+    let first_try = |guest: &Guest| send(guest, Some(&typed(2, "b")));
+    each_crash(typing, first_try, |guest, _, crash| {
+        if crash.lost_power {
+            return;
+        }
+        for piece in [
+            typed(1, "a"),
+            typed(2, "b"),
+            message("e5", "-", "c"),
+            typed(2, "b"),
+        ] {
+            assert_eq!(send(guest, Some(&piece)), Some(Written::New), "{crash:?}");
+        }
+        assert_eq!(deliver(&mut inbox_of(guest)), "oneab-", "{crash:?}");
+    });
+}
+
+#[test]
+fn a_stream_keeps_no_file_for_a_piece_that_has_been_delivered() {
+    let guest = chatting();
+    let mut inbox = inbox_of(&guest);
+    for number in 1..=50 {
+        send(&guest, Some(&typed(number, "x"))).unwrap();
+        assert!(deliver(&mut inbox).ends_with('x'));
+    }
+    let mut names = inbox.folder.names().unwrap();
+    names.sort();
+    assert_eq!(names, ["51", "a1", "d4", "last"]);
 }
 
 #[test]

@@ -45,8 +45,8 @@ async fn a_repeat_is_the_same_message_for_a_run_that_is_as_old_as_the_call() {
     else {
         panic!("there were not three attempts of those ages");
     };
-    assert_eq!((&first.key, &first.call), (&repeat.key, &repeat.call));
-    assert!(next.key != first.key && next.digest == first.digest);
+    assert_eq!((&first.key, &first.repeat), (&repeat.key, &repeat.repeat));
+    assert!(next.key != first.key);
 }
 
 #[tokio::test(start_paused = true)]

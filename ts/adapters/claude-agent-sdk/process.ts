@@ -1,0 +1,227 @@
+// What the SDK takes for the CLI's process.
+
+import { EventEmitter, once } from "node:events";
+import { PassThrough } from "node:stream";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import type { AttachedRun, DurableRun, ProcessExit } from "@agent-relay/microsandbox";
+import type { SpawnedProcess } from "@anthropic-ai/claude-agent-sdk";
+import { type Frame, type Line, lineOf, linesIn } from "./frames";
+import { codeOf, type Launch, launch } from "./launch";
+import { Session } from "./session";
+import { Transcripts } from "./store";
+
+/** As much as the SDK quotes of a process of its own. */
+const STDERR_TAIL_LENGTH = 2048;
+/** How long a CLI that takes no more input is held back, to see whether the caller has moved on to a new prompt. */
+const PROMPT_WAIT_MS = 1000;
+
+const ignore = (): void => {};
+
+/** A frame of the SDK's, and how many results the SDK had been given when it wrote that. */
+interface Input {
+  frame: Frame;
+  resultsBefore: number;
+}
+
+export class CliProcess extends EventEmitter implements SpawnedProcess {
+  readonly stdin = new PassThrough({ writableObjectMode: true, readableObjectMode: true });
+  readonly stdout = new PassThrough();
+  killed = false;
+  exitCode: number | null = null;
+  signalCode: NodeJS.Signals | null = null;
+  readonly #launch: Launch;
+  readonly #transcripts: Transcripts;
+  readonly #isTracked: () => boolean;
+  /** What the SDK has written and the CLI has yet to get. */
+  readonly #inputs: Input[] = [];
+  /** Where each message ends in the log, until it has been handled. */
+  readonly #ends = new Map<string, number>();
+  /** Where each result ends that the SDK has been given. */
+  readonly #results: number[] = [];
+  readonly #failed = new AbortController();
+  readonly #ended: Promise<void>;
+  #attached: { run: DurableRun; child: AttachedRun } | undefined;
+  #killSignal: NodeJS.Signals | undefined;
+  #stderrTail = "";
+  #savedOffset = 0;
+  #saving: Promise<void> | undefined;
+
+  constructor(how: Launch, isTracked: () => boolean) {
+    super();
+    [this.#launch, this.#transcripts, this.#isTracked] = [how, new Transcripts(how.request), isTracked];
+    this.stdout.on("error", ignore);
+    // The SDK writes one whole line at a time.
+    this.stdin.on("data", (line: string) => this.#inputs.push({ frame: JSON.parse(line) as Frame, resultsBefore: this.#results.length }));
+    this.#ended = this.#run();
+  }
+
+  /** The SDK also calls this as Node exits. Nothing more is sent then, so a session outlives a deploy. */
+  kill(signal: NodeJS.Signals): boolean {
+    this.killed = true;
+    setImmediate(() => {
+      this.#killSignal = signal;
+      this.#attached?.child.kill(signal);
+    });
+    return true;
+  }
+
+  /** The loop does not wait after a piece of a streamed message, since there may be hundreds in a second. */
+  async noteHandled({ uuid = "", type }: Frame): Promise<void> {
+    const end = this.#ends.get(uuid) ?? 0;
+    this.#ends.delete(uuid);
+    if (type !== "stream_event") await this.#saving;
+    if (end > this.#savedOffset && !this.#saving) {
+      this.#savedOffset = end;
+      const saving = this.#attached?.child.saveOffset(end);
+      this.#saving = saving?.catch((error: unknown) => this.#fail(error)).finally(() => (this.#saving = undefined));
+    }
+    if (type !== "stream_event") await this.#saving;
+    if (codeOf(this.#failed.signal.reason) === "runTakenOver") throw this.#failed.signal.reason;
+  }
+
+  /** For a caller that has had all that it wants. */
+  async release(): Promise<void> {
+    await this.#ended;
+    await this.#removeRecord();
+  }
+
+  async #run(): Promise<void> {
+    let exit: ProcessExit = { exitCode: 1, signal: null };
+    try {
+      await (this.#launch.options.sessionId === undefined ? this.#converseAlone() : this.#converseInSession());
+      exit = await this.#exit();
+    } catch (error) {
+      this.#fail(error);
+    }
+    if (!this.#isTracked()) await this.#removeRecord();
+
+    // The SDK calls any `error` event a failure to spawn, and throws an error of stdout as it is.
+    const failure: unknown = this.#failed.signal.reason ?? this.#failureOf(exit);
+    if (failure) {
+      do await nextTurn();
+      while (this.stdout.readableFlowing && this.stdout.readableLength + this.stdout.writableLength > 0);
+      this.stdout.destroy(failure as Error);
+    } else {
+      this.stdout.end();
+    }
+    await nextTurn();
+    [this.exitCode, this.signalCode] = [exit.exitCode, exit.signal];
+    this.emit("exit", exit.exitCode, exit.signal);
+  }
+
+  /** With no session id, no other process can find the CLI. */
+  async #converseAlone(): Promise<void> {
+    const { child } = await this.#attach(0);
+    this.#forwardInput(child, ({ frame }) => void child.stdin.write(lineOf(frame)));
+    for await (const line of linesIn(child.stdout, 0)) this.#pass(line);
+  }
+
+  async #converseInSession(): Promise<void> {
+    const [session, child] = await this.#join();
+    this.#forwardInput(child, async ({ frame, resultsBefore }) => {
+      const identified = session.identify(frame);
+      const result = (await session.send(identified)) === "repeat" ? session.resultOf(identified) : undefined;
+      // The SDK waits for a result after each prompt, also where that came before it.
+      if (result && (result.isHandled || this.#results.slice(0, resultsBefore).includes(result.end))) this.#pass(result);
+    });
+    for await (const line of session.lines()) this.#pass(line);
+  }
+
+  /** A CLI whose input has ended is replayed for a prompt that it had, and is replaced for a new one. */
+  async #join(): Promise<[Session, AttachedRun]> {
+    for (;;) {
+      const { run, child } = await this.#attach("now");
+      const [session, initialize] = await Promise.all([Session.join(run, child), this.#firstInput()]);
+      if (!initialize) return [session, child];
+      this.#inputs.shift();
+      if ((await session.send(initialize.frame)) !== "closed") return [session, child];
+
+      const greeting = session.greetingFor(initialize.frame);
+      // A CLI that never greeted has failed at its start, and would do so again.
+      if (!greeting) return [session, child];
+      this.#pass({ frame: greeting, end: 0 });
+      const prompt = await Promise.race([this.#firstInput(), sleep(PROMPT_WAIT_MS, undefined, { ref: false })]);
+      if (prompt?.frame.type !== "user") return [session, child];
+      const identified = session.identify(prompt.frame);
+      if ((await session.send(identified)) !== "closed") {
+        prompt.frame = identified;
+        return [session, child];
+      }
+      await child.wait().catch(ignore);
+      await this.#removeRecord();
+      this.#inputs.unshift(initialize);
+    }
+  }
+
+  async #attach(from: 0 | "now"): Promise<{ run: DurableRun; child: AttachedRun }> {
+    const run = await launch(this.#launch, this.#transcripts);
+    const child = run.attach({ from, stderrFrom: 0, takeOver: true });
+    [this.#attached, this.#stderrTail, this.#savedOffset] = [{ run, child }, "", 0];
+    child.wait().catch(ignore);
+    child.stdin.on("error", (error) => codeOf(error) === "inputClosed" || this.#fail(error));
+    child.stderr.setEncoding("utf8").on("data", (text: string) => {
+      this.#stderrTail = (this.#stderrTail + text).slice(-STDERR_TAIL_LENGTH);
+      this.#launch.options.onStderr?.(text);
+    });
+    await once(child, "spawn");
+    this.#savedOffset = child.savedOffset ?? 0;
+    if (this.#killSignal) child.kill(this.#killSignal);
+    return { run, child };
+  }
+
+  /** `undefined` once the SDK has ended the input. */
+  async #firstInput(): Promise<Input | undefined> {
+    while (this.#inputs.length === 0 && !this.stdin.readableEnded) {
+      const done = new AbortController();
+      await Promise.race(["data", "end"].map((event) => once(this.stdin, event, done))).finally(() => done.abort());
+    }
+    return this.#inputs[0];
+  }
+
+  #forwardInput(child: AttachedRun, send: (input: Input) => Promise<void> | void): void {
+    const forward = async (): Promise<void> => {
+      while (await this.#firstInput()) await send(this.#inputs.shift() as Input);
+      child.stdin.end();
+    };
+    forward().catch((error: unknown) => this.#fail(error));
+  }
+
+  #pass({ frame, end }: Line): void {
+    if (this.#failed.signal.aborted || this.stdout.writableEnded) return;
+    if (frame.type === "result") this.#results.push(end);
+    if (this.#isTracked() && frame.uuid && !frame.sdk_host_only) this.#ends.set(frame.uuid, end);
+    this.stdout.write(lineOf(frame.type === "transcript_mirror" ? { ...frame, filePath: this.#transcripts.hostPathOf(frame.filePath) } : frame));
+  }
+
+  async #exit(): Promise<ProcessExit> {
+    const exit = await this.#attached?.child.wait();
+    if (exit?.exitCode === null && exit.signal === null) {
+      throw Object.assign(new Error("The MicrosandboxRuntime was closed while Claude Code was running"), { code: "runtimeClosed" });
+    }
+    return exit as ProcessExit;
+  }
+
+  #failureOf({ exitCode, signal }: ProcessExit): Error | undefined {
+    if (exitCode === 0 || this.killed) return undefined;
+    const stderr = this.#stderrTail.replace(/^cli_exit_cause=.*$/gm, "").trim();
+    const ending = signal ? `terminated by signal ${signal}` : `exited with code ${exitCode}`;
+    return Object.assign(new Error(`Claude Code process ${ending}${stderr && `. stderr: ${stderr}`}`), { exitCode, signal });
+  }
+
+  /** Leaves the CLI as it is, for another process to join. A lost one has only its record left. */
+  #fail(error: unknown): void {
+    this.#failed.abort(error);
+    if (codeOf(error) !== "runLost") void this.#attached?.child.detach();
+  }
+
+  /** If this fails, the guest removes the record once it has been abandoned. */
+  async #removeRecord(): Promise<void> {
+    const attached = this.#attached;
+    this.#attached = undefined;
+    if (!attached) return;
+    // This is refused if the run has been taken over, or this client has detached.
+    const isOurs = await attached.child.saveOffset(this.#savedOffset).then(() => true, () => false);
+    if (isOurs) await attached.run.remove().catch(ignore);
+    await attached.child.detach();
+  }
+}
