@@ -18,6 +18,7 @@ fn main() {
         "Cargo.toml",
         "Cargo.lock",
         "helper",
+        "nodes",
         "protocol",
         "records",
         "tools",

@@ -8,6 +8,7 @@ import { statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { checkout } from "../testbed/setup.mjs";
+import { CHECKPOINT_MEASURES } from "./checkpoints.mjs";
 import { FILE_MEASURES } from "./files.mjs";
 import { LIVE_MEASURES } from "./live.mjs";
 import { cloud, collect, extraMemory, GIB, MIB, runtime, withSandbox } from "./measuring.mjs";
@@ -138,6 +139,7 @@ const MEASURES = {
   }),
 
   ...FILE_MEASURES,
+  ...CHECKPOINT_MEASURES,
   grep,
 };
 

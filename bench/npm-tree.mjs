@@ -9,14 +9,14 @@ import { basename, join } from "node:path";
 import { checkout } from "../testbed/setup.mjs";
 
 const TOP = join(checkout, "target/bench/npm-tree");
-const EDITED = ["typescript/README.md", "ws/lib/websocket.js", "vitest/package.json"];
+export const EDITED = ["typescript/README.md", "ws/lib/websocket.js", "vitest/package.json"];
 
 const isKept = (/** @type {string} */ path) => !/^\.(vite|cache)/.test(basename(path)) && lstatSync(path).size <= 2 ** 20;
 
 /** With what they depend on. The agent frameworks would make the tree six times the size. @returns {Set<string>} */
 function packagesOfTools() {
   const { packages } = JSON.parse(readFileSync(join(checkout, "package-lock.json"), "utf8"));
-  const names = new Set(Object.keys(packages[""].devDependencies).filter((name) => !/^(ai|zod|deepagents|langchain|@langchain.*|@anthropic-ai.*|@mastra.*|@openai.*)$/.test(name)));
+  const names = new Set(Object.keys(packages[""].devDependencies).filter((name) => !/^(ai|zod|deepagents|langchain|@langchain.*|@anthropic-ai.*|@mastra.*|@openai.*|@modelcontextprotocol.*|@xterm.*)$/.test(name)));
   for (const name of names) {
     for (const [path, { dependencies = {} }] of Object.entries(packages)) {
       if (`${path}/`.startsWith(`node_modules/${name}/`)) for (const other of Object.keys(dependencies)) if (packages[`node_modules/${other}`]) names.add(other);

@@ -17,12 +17,12 @@ import { WORK } from "./work.mjs";
 const PARTS = ["cloud", "costs", "microvm"];
 const MEASURES = [
   "import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "watch", "kills",
-  "keystroke", "acquire", "crowd", "socket", "fetch", "full-link", "drain", "bundles", "small-file", "sync-bytes", "trees", "grep",
+  "keystroke", "acquire", "crowd", "socket", "fetch", "full-link", "drain", "bundles", "small-file", "sync-bytes", "trees", "grep", "checkpoints", "checkpoint-growth",
 ];
 /** Each is a script that runs on microVMs, and writes a row or a list of rows. */
 const MICROVM_MEASURES = { "warm-start": "bench/acquire.mjs", "beside-exec": "bench/beside-exec.mjs" };
 /** The rows that a user would choose by. */
-const PUBLISHED = ["exec", "status", "run", "bundle", "parallel", "upload", "download", "text-up", "tree-up", "tree-down", "tree-sync", "launch", "kills", "acquire", "small-file", "trees", "grep", "warm-start"];
+const PUBLISHED = ["exec", "status", "run", "bundle", "parallel", "upload", "download", "text-up", "tree-up", "tree-down", "tree-sync", "launch", "kills", "acquire", "small-file", "trees", "grep", "checkpoints", "warm-start"];
 
 const { values, positionals } = parseArgs({ options: { published: { type: "boolean" }, write: { type: "boolean" } }, allowPositionals: true });
 if (values.published) positionals.push(...PUBLISHED);

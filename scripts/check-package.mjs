@@ -13,7 +13,7 @@ import { delimiter, join } from "node:path";
 import { parseArgs } from "node:util";
 import { BUSYBOX } from "../testbed/images.mjs";
 import { runWithMicroVms } from "../testbed/microvm.mjs";
-import { ensureNode22 } from "../testbed/node-22.mjs";
+import { ensureNode22 } from "../testbed/conda.mjs";
 import { ensureNodeModules, npm, readJson, root } from "./bootstrap.mjs";
 import { checkLinuxAddon } from "./check-binary.mjs";
 import { ADDON_FILE, PLATFORM, PLATFORMS } from "./platform.mjs";

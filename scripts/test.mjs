@@ -4,7 +4,7 @@
 import { execFileSync } from "node:child_process";
 import { parseArgs } from "node:util";
 import { BUSYBOX_NONROOT, DEBIAN, ONE_PROGRAM } from "../testbed/images.mjs";
-import { ensureNode22 } from "../testbed/node-22.mjs";
+import { ensureNode22 } from "../testbed/conda.mjs";
 import { checkout, ensureDebianPackages, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
 import { ensureNodeModules } from "./bootstrap.mjs";
 import { runLanes, tool } from "./steps.mjs";
@@ -37,6 +37,7 @@ const WAITS = ["cloud/connection", "cloud/faults-waits", "cloud/lost-create", "c
 /** These two have steps of their own, so that the lanes take about as long as each other. */
 const FOLDERS = ["directories", "git-programs", "host-changes", "repositories", "sync", "transfers"].map((name) => `__test__/cloud/${name}.test.ts`);
 const RUNS = ["suite/run", "suite/faults-submit", "suite/leases", "cloud/leases", "cloud/pools", "cloud/runs", "cloud/released", "cloud/shell-parity", "cloud/supervisors"].map((start) => `__test__/${start}`);
+const CHECKPOINT_FAULTS = "__test__/cloud/checkpoints-faults.test.ts";
 const oneProgram = on("one-program", "cloud", ...["spawn", "terminals", "files", "streams"].map((start) => `__test__/suite/${start}`));
 const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 
@@ -44,12 +45,12 @@ const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 const QUICK = [
   [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "rust-guest", command: ["cargo", "test", "--locked", "--quiet", "--manifest-path", "guest/Cargo.toml", "--target-dir", "target"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }, { name: "docs", command: [node, "__test__/types/docs.mjs"] }],
   [on("cloud-runs", "cloud", ...RUNS), on("cloud-folders", "cloud", ...FOLDERS)],
-  [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, ...RUNS.map((start) => `${start}*`), "__test__/integrations/**", "__test__/frameworks/**"].flatMap((file) => ["--exclude", file]))],
+  [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, ...RUNS.map((start) => `${start}*`), CHECKPOINT_FAULTS, "__test__/integrations/**", "__test__/frameworks/**"].flatMap((file) => ["--exclude", file]))],
   [on("cloud-waits", "cloud", ...WAITS), onMicroVms("smoke", ["--images", BUSYBOX_NONROOT], "__test__/smoke/")],
 ];
 // The tests that boot most have a host of their own, since each of the suite's idle shared sandboxes would slow those boots.
 const REST = [
-  [onMicroVms("microvm", [], "__test__/suite/", "--tagsFilter", "microvm"), on("sdk", "sdk")],
+  [onMicroVms("microvm", [], "__test__/suite/", "--tagsFilter", "microvm"), on("sdk", "sdk"), on("checkpoint-faults", "cloud", CHECKPOINT_FAULTS)],
   [
     onMicroVms("microvm-only", [], "__test__/microvm/"),
     on("emulated-host", "", "__test__/emulated-host/"),

@@ -174,6 +174,9 @@ impl SdkClass {
     /// What the npm SDK gives a failure that it has no class for.
     pub const GENERIC: Self = Self::new("Error", "GenericFailure");
 
+    pub const CHECKPOINT_DAMAGED: Self = Self::new("Error", "checkpointDamaged");
+    pub const CHECKPOINT_EXISTS: Self = Self::new("Error", "checkpointExists");
+    pub const CHECKPOINT_NOT_FOUND: Self = Self::new("Error", "checkpointNotFound");
     pub const CREATE_UNCONFIRMED: Self = Self::new("Error", "createUnconfirmed");
     pub const CWD_NOT_FOUND: Self = Self::new("Error", "cwdNotFound");
     pub const DISK_FULL: Self = Self::new("Error", "diskFull");

@@ -3,6 +3,7 @@
 import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { addBuildah } from "./builder.mjs";
 import { cached, sha256 } from "./cache.mjs";
 import { writeDebianLayer } from "./debian.mjs";
 import { IMAGE_PACKAGES, ensureDebianPackages, isMain } from "./setup.mjs";
@@ -22,6 +23,7 @@ export const BUSYBOX_NONROOT = "local/busybox-nonroot:1";
 export const MINIMAL = "local/minimal:1";
 export const ONE_PROGRAM = "local/one-program:1";
 export const DEBIAN = "local/debian:1";
+export const BUILDER = "local/builder:1";
 
 const PATH = "PATH=/usr/local/bin:/usr/bin:/bin";
 const AS_AGENT = { User: "agent", WorkingDir: "/home/agent" };
@@ -38,6 +40,11 @@ const RECIPES = {
   [BUSYBOX_NONROOT]: { ...smallImage(addBusybox), config: { Env: [PATH, "IMAGE_ENV=from-image"], ...AS_AGENT } },
   [MINIMAL]: { ...smallImage(addMinimalTools), config: { Env: [PATH] } },
   [ONE_PROGRAM]: { writeLayer: writeOneProgramLayer, inputs: ["/bin/busybox"], config: { Env: ["PATH=/"] } },
+  [BUILDER]: {
+    writeLayer: (folder) => writeSmallLayer(folder, (root) => [addBusybox, addBuildah].forEach((add) => add(root))),
+    inputs: ["/bin/busybox", new URL("builder.mjs", import.meta.url)],
+    config: { Env: [PATH] },
+  },
   [DEBIAN]: {
     writeLayer: writeDebianLayer,
     inputs: [new URL("debian.mjs", import.meta.url)],
@@ -45,7 +52,8 @@ const RECIPES = {
   },
 };
 
-export const IMAGES = Object.keys(RECIPES);
+/** All but the builder, which few tests need. */
+export const IMAGES = Object.keys(RECIPES).filter((image) => image !== BUILDER);
 /** Those of about 1 MiB. */
 export const SMALL_IMAGES = [BUSYBOX, BUSYBOX_NONROOT, MINIMAL];
 
@@ -145,11 +153,11 @@ function imageFolder(reference) {
 
 /**
  * Builds the image unless it is cached.
- * @param {string} reference one of {@link IMAGES}
+ * @param {string} reference {@link BUILDER}, or one of {@link IMAGES}
  * @returns {Image}
  */
 export function ensureImage(reference) {
-  if (!IMAGES.includes(reference)) throw new Error(`The testbed has no image ${reference}, only ${IMAGES.join(", ")}`);
+  if (!(reference in RECIPES)) throw new Error(`The testbed has no image ${reference}, only ${IMAGES.join(", ")}`);
   const folder = imageFolder(reference);
   return {
     archive: join(folder, "image.tar"),

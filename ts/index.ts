@@ -17,6 +17,7 @@ export {
 } from "./api/errors";
 export { MicrosandboxRuntime } from "./api/runtime";
 export type * from "./api/types/attach";
+export type * from "./api/types/checkpoints";
 export type * from "./api/types/fs";
 export type * from "./api/types/leases";
 export type * from "./api/types/options";

@@ -44,6 +44,8 @@ function callsWith(runtime, handle, folder) {
     grep: () => runtime.workspace(handle).grep("", { path: "/tmp/secret" }),
     edit: () => runtime.workspace(handle).edit("/tmp/secret", { oldText: "B", newText: "A" }),
     run: () => runtime.workspace(handle).run("touch /tmp/trespass"),
+    checkpoint: () => runtime.workspace(handle, { cwd: "/tmp" }).checkpoint(),
+    exportCheckpoint: () => text(runtime.workspace(handle).exportCheckpoint("base")),
     watch: () => fs.watch("/tmp").next(),
     waitForPort: () => runtime.waitForPort(handle, 80),
     connect: () => runtime.connect(handle, 80),

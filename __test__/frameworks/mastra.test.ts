@@ -75,3 +75,26 @@ test("a background process outlives its sandbox object, and another reads it, wr
   expect([await processes.kill(pid), await processes.get(pid)]).toEqual([true, undefined]);
   await eventually(async () => (await runtime.listRuns(handle)).filter(({ sessionId }) => sessionId.startsWith("mastra-"))).toEqual([]);
 });
+
+test("of two edits that spell one path differently, neither is lost in silence", async () => {
+  const { filesystem, fs, cwd } = await providersWith({ "a.txt": "one two" });
+  const paths = ["a.txt", `${cwd}/a.txt`];
+  const texts = await Promise.all(paths.map((path) => filesystem.readFile(path, { encoding: "utf8" })));
+  const edits = await Promise.allSettled([filesystem.writeFile(paths[0], texts[0].replace("one", "1")), filesystem.writeFile(paths[1], texts[1].replace("two", "2"))]);
+  const refused = edits.findIndex(({ reason }) => reason?.name === "StaleFileError");
+  expect(await fs.readFile("a.txt", "utf8")).toBe(["one 2", "1 two"][refused]);
+});
+
+test("a snapshot fills an empty folder at the next start, and leaves any other alone", async () => {
+  const { sandbox, runtime, handle, place, fs, workspace } = await providersWith({ "a.txt": "old" }, { checkpointName: "mine" });
+  const start = (names) => createMastraProviders(runtime, handle, { ...place, ...names }).sandbox._start();
+  await sandbox.snapshot();
+  await fs.writeFile("a.txt", "saved");
+  await sandbox.snapshot();
+  await fs.writeFile("a.txt", "later");
+  await start({ checkpointName: "mine" });
+  expect(await fs.readFile("a.txt", "utf8")).toBe("later");
+  await fs.rm("a.txt");
+  await start({ checkpointName: "other", seedCheckpointName: "mine" });
+  expect([await fs.readFile("a.txt", "utf8"), await workspace.listCheckpoints()]).toMatchObject(["saved", [{ name: "mine" }]]);
+});

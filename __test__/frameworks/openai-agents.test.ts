@@ -1,6 +1,6 @@
 import { MicrosandboxSandboxClient } from "@agent-relay/microsandbox/openai-agents";
 import { Runner, RunState, tool } from "@openai/agents-core";
-import { Manifest } from "@openai/agents-core/sandbox";
+import { InMemoryRemoteSnapshotStore, Manifest } from "@openai/agents-core/sandbox";
 import { expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import { having, openAiAgent, patchOf, playOpenAi, runOpenAi } from "../support/agents";
@@ -101,4 +101,20 @@ test("a run that waits for an approval keeps its sandbox, and a new client ends 
   const { newItems } = await new Runner({ tracingDisabled: true }).run(second, state, { sandbox: { client: newClient() } });
   expect(newItems.at(-2).output).toContain("Output:\nkept\n");
   expect(await newRuntime().findAllByLabels(labels, { states: null })).toEqual([]);
+});
+
+test("with a store, a session resumes in a new sandbox, and what is ephemeral is not stored", async () => {
+  const store = new InMemoryRemoteSnapshotStore();
+  const open = () => new MicrosandboxSandboxClient(newRuntime({ image: DEBIAN }), { snapshot: { type: "remote", store } });
+  const entries = { "gone.txt": { type: "file", content: "from the manifest" }, "key [1]": { type: "file", content: "secret", ephemeral: true } };
+  const [client, next] = [open(), open()];
+  const first = await client.create(new Manifest({ entries }));
+  await first.exec({ cmd: "rm gone.txt; echo work >new.txt" });
+  const saved = JSON.parse(JSON.stringify(await client.serializeSessionState(first.state)));
+  await first.close();
+  expect(Buffer.from((await store.load({ id: saved.snapshotId })).data).includes("secret")).toBe(false);
+
+  const second = await next.resume(await next.deserializeSessionState(saved));
+  onTestFinished(() => second.close());
+  expect((await second.exec({ cmd: "ls *.txt; cat new.txt" })).output).toBe("new.txt\nwork\n");
 });

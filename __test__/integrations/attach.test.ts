@@ -1,5 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { createRequire } from "node:module";
+import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js";
 import xterm from "@xterm/headless";
@@ -94,4 +96,19 @@ test("the recipe's MCP server keeps its state through cut connections, and for t
     lengths.push(printed.thoughtHistoryLength);
   }
   expect(lengths).toEqual([1, 2, 3]);
+});
+
+test("input that is written in the middle of an outage arrives after it", async (context) => {
+  const { cloud, runtime, handle } = await privateSandbox(context, { connectTimeoutMs: 300 });
+  await runtime.startExec(handle, "cat", { sessionId: "cat", interactive: true });
+  const child = runtime.getRun(handle, "cat").attach();
+  await child.write("before ");
+  await cloud.fault({ route: "agent", action: "status", status: 503, times: Infinity });
+  await cloud.cutConnections();
+  await sleep(200);
+  child.stdin.end("during");
+  const echoed = text(child.stdout);
+  await sleep(2500);
+  await cloud.clearFaults();
+  expect(await echoed).toBe("before during");
 });

@@ -31,6 +31,10 @@ test("variables that are named reach the CLI, and the rest of this process's sta
   for (const absent of ["hunter2", process.env.PATH, "CLAUDE_COMMAND"]) expect(named).not.toContain(absent);
   expect(await guestEnv()).not.toMatch(/hunter2|on purpose/);
 
+  const early = { ...process.env };
+  for (const name of Object.keys(early)) vi.stubEnv(`LATER_${name}`, "as from a file");
+  expect(await guestEnv({ env: early })).not.toMatch(/hunter2|on purpose/);
+
   const warned = once(process, "warning");
   const copied = await guestEnv({ env: { ...process.env, ADDED: "new", HOST_SECRET: "from before a rotation" } });
   expect(copied).toContain("ADDED=new");

@@ -1,5 +1,7 @@
 // A session that passes from one process to the next. Closing a runtime stands in for a death, except where one is needed.
 
+import { randomUUID } from "node:crypto";
+import { EventEmitter, once } from "node:events";
 import { Readable } from "node:stream";
 import { createSdkMcpServer, InMemorySessionStore, tool } from "@anthropic-ai/claude-agent-sdk";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
@@ -16,7 +18,7 @@ beforeAll(async () => void (claude = await claudeSandbox()));
 afterAll(() => claude.close());
 
 const typesOf = (messages) => messages.map(({ type }) => type).filter((type) => type !== "system");
-const userMessage = (content) => ({ type: "user", message: { role: "user", content }, parent_tool_use_id: null });
+const userMessage = (prompt) => ({ type: "user", message: { role: "user", content: prompt.text ?? prompt }, parent_tool_use_id: null, uuid: prompt.uuid });
 const isLeft = async (sessionId) => (await claude.runtime.listRuns(claude.handle)).some((run) => run.sessionId === sessionId);
 
 function tracked(...args) {
@@ -104,24 +106,70 @@ test("a slow loop loses nothing, though the CLI ended long before, and a new pro
   }
 });
 
-test("in a conversation of several turns, the next process goes on from the turn that was open", async () => {
-  const [runtime, sessionId] = [newRuntime(), unique()];
-  const count = `run echo x >>/tmp/${sessionId}; wc -l </tmp/${sessionId}`;
-  async function talk(prompts, options, spawnerOptions) {
-    const [input, results] = [new Readable({ objectMode: true, read() {} }), []];
-    const next = () => input.push(prompts.length > 0 ? userMessage(prompts.shift()) : null);
+/** Sends each prompt once the one before has its result. */
+async function talk(prompts, options, spawnerOptions, pauseMs = 0) {
+  const [input, results, left] = [new Readable({ objectMode: true, read() {} }), [], [...prompts]];
+  const next = () => setTimeout(() => input.push(left.length > 0 ? userMessage(left.shift()) : null), pauseMs);
+  next();
+  for await (const message of tracked(input, options, spawnerOptions)) {
+    if (message.type !== "result") continue;
+    results.push(message.result);
     next();
-    for await (const message of tracked(input, options, { sessionId, ...spawnerOptions })) {
-      if (message.type !== "result") continue;
-      results.push(message.result);
-      next();
-    }
-    return results;
   }
-  let asks = 0;
-  const canUseTool = (...args) => (++asks < 2 ? allow(...args) : runtime.close().then(() => new Promise(() => {})));
-  await rejectionOf(talk(["/cost", count, count], { canUseTool }, { runtime }));
-  expect(await talk([count, "/cost", count], {}, {})).toEqual(["2", expect.any(String), "3"]);
+  return results;
+}
+
+/** Leaves at that permission request. */
+async function talkUntil(ask, prompts, sessionId) {
+  const runtime = newRuntime();
+  const canUseTool = (...args) => (--ask > 0 ? allow(...args) : runtime.close().then(() => new Promise(() => {})));
+  await rejectionOf(talk(prompts, { canUseTool }, { runtime, sessionId }));
+}
+
+test("in a conversation of several turns, the next process goes on from the turn that was open", async () => {
+  const sessionId = unique();
+  const count = `run echo x >>/tmp/${sessionId}; wc -l </tmp/${sessionId}`;
+  await talkUntil(2, ["say hello", "/cost", count, count], sessionId);
+  await expect(talk(["say hello"], { canUseTool: () => new Promise(() => {}) }, { sessionId })).rejects.toThrow("Give each prompt a `uuid`");
+  expect(await talk([count, "/cost", count], {}, { sessionId })).toEqual(["2", expect.any(String), "3"]);
+});
+
+test("a conversation whose prompts have uuids can be sent again from its start, slowly too", async () => {
+  const sessionId = unique();
+  const prompts = [1, 2, 3, 4].map(() => ({ uuid: randomUUID(), text: `run echo x >>/tmp/${sessionId}; wc -l </tmp/${sessionId}` }));
+  await talkUntil(3, prompts, sessionId);
+  expect(await talk(prompts, {}, { sessionId }, 600)).toEqual(["1", "2", "3", "4"]);
+});
+
+test("a prompt that comes only after its turn's result gets that again", async () => {
+  const [sessionId, prompt] = [unique(), "run touch /tmp/late; echo late"];
+  await talkUntil(1, [prompt], sessionId);
+  const seen = new EventEmitter();
+  const hasResult = once(seen, "result");
+  async function* late() {
+    await hasResult;
+    yield userMessage(prompt);
+  }
+  const results = [];
+  for await (const { type, result } of tracked(late(), {}, { sessionId })) if (type === "result") seen.emit(type, results.push(result));
+  expect([results, await isLeft(sessionId)]).toEqual([["late", "late"], false]);
+});
+
+test.for(["UserPromptSubmit", "PreToolUse", "Stop"])("a pending %s hook is called again, and one that was answered is not", async (event) => {
+  const [sessionId, called] = [unique(), []];
+  const prompt = `run echo once >>/tmp/${sessionId}; cat /tmp/${sessionId}`;
+  const events = ["UserPromptSubmit", "PreToolUse", "Stop"];
+  const hooksThat = (act) => ({ hooks: Object.fromEntries(events.map((name) => [name, [{ hooks: [async () => (await act(name), {})] }]])) });
+  for (let deaths = 0; deaths < 2; deaths++) await abandon(prompt, (leave) => hooksThat((name) => name === event && leave()), sessionId);
+  const { result } = await claude.converse(prompt, hooksThat((name) => called.push(name)), { sessionId });
+  expect([result, called]).toEqual(["once", events.slice(events.indexOf(event))]);
+});
+
+test.for([["with", unique()], ["without"]])("a CLI %s a session id ends with its loop, though the runtime is closed at once", async ([, sessionId]) => {
+  const runtime = newRuntime();
+  for await (const { type } of claude.start("run sleep 600", {}, { runtime, sessionId }).turn) if (type === "assistant") break;
+  await runtime.close();
+  expect(await claude.runtime.listRuns(claude.handle)).toEqual([]);
 });
 
 test("a process that was only paused can neither answer nor end the session that has been taken from it", async () => {

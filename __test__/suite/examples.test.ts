@@ -9,7 +9,7 @@ import { BUSYBOX, DEBIAN, isLocal, isNative, newRuntime, rejectionOf, runtimeOpt
 /** Runs an example as a user would. It must exit with 0. */
 async function runExample(name, ...args) {
   const { url, apiKey } = isLocal ? {} : runtimeOptions().backend;
-  const env = { ...process.env, SANDBOX_IMAGE: ["claude-session", "coding-job", "python-repl"].includes(name) ? DEBIAN : BUSYBOX, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
+  const env = { ...process.env, SANDBOX_IMAGE: ["claude-session", "coding-job", "python-repl", "two-fixes"].includes(name) ? DEBIAN : BUSYBOX, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
   const main = fileURLToPath(new URL(`../../examples/${name}/main.mjs`, import.meta.url));
   return (await promisify(execFile)(process.execPath, [main, ...args], { env })).stdout;
 }
@@ -51,6 +51,18 @@ test.skipIf(!isNative)("claude-session: a second driver finishes the turn of the
   expect(lines.slice(0, 3)).toEqual(["[first] was asked to allow: echo one", "[first] was asked to allow: echo two", "[first] died of SIGKILL"]);
   expect(lines.slice(-5)).toEqual(["[second] was asked to allow: echo three", "[second] got the result: All three are written.", "The file has: one two three", "Records left: 0", ""]);
 }, 1_800_000);
+
+test.skipIf(!isNative)("two-fixes: the fix whose tests pass comes home, beside the host's own edit", async () => {
+  expect((await runExample("two-fixes")).split("\n")).toEqual([
+    "round to even: the tests fail",
+    "round half up: the tests pass",
+    "Applied: modified price.py",
+    "The host's repository has changes in:",
+    " M README.md",
+    " M price.py",
+    "",
+  ]);
+}, 900_000);
 
 const codingJobsLeft = async () => (await newRuntime().findAllByLabels({}, { states: null })).filter(({ id }) => id.startsWith("coding-job-"));
 

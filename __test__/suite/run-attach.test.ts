@@ -87,6 +87,18 @@ describe.skipIf(!isNative)("attach", () => {
     await eventually(() => textOf(run)).toBe("0123.");
   });
 
+  test("a client that leaves before it has joined is quiet, and has the right offset", async () => {
+    const { run, handle, sessionId } = await started("echo past; sleep 600");
+    await eventually(() => textOf(run)).toBe("past\n");
+    const [child, runtime] = [run.attach({ from: "now" }), newRuntime()];
+    await child.detach();
+    expect(child.offset).toBe(5);
+    const events = eventsOf(runtime.getRun(handle, sessionId).attach());
+    await runtime.close();
+    expect(await events).toEqual([["close", null, null]]);
+    await expect(runtime.getRun(handle, sessionId).attach().wait()).rejects.toMatchObject({ code: "runtimeClosed" });
+  });
+
   test("`kill` ends the run, and another signal goes to its command", async () => {
     const { run } = await started("trap 'echo got' USR1; echo ready; while :; do sleep 0.1 & wait; done");
     const child = run.attach();
@@ -104,6 +116,8 @@ describe.skipIf(!isNative)("attach", () => {
     const shows = screenOf(first);
     await first.write("a", { key: "k" });
     await first.saveOffset(1);
+    const leaver = run.attach();
+    await once(leaver, "spawn");
     const second = run.attach({ takeOver: true });
     expect([await second.write("a", { key: "k" }), second.savedOffset]).toEqual([{ duplicate: true }, 1]);
 
@@ -114,6 +128,8 @@ describe.skipIf(!isNative)("attach", () => {
       attempt();
       expect((await once(first, "error"))[0]).toMatchObject(refused);
     }
+    leaver.stdin.write("x");
+    await expect(leaver.detach()).rejects.toMatchObject(refused);
     second.stdin.end("b");
     await shows(/^ab$/);
     expect(await first.wait()).toEqual({ exitCode: 0, signal: null });
@@ -146,6 +162,8 @@ describe.skipIf(!isNative)("attach", () => {
     const abandonAfterMs = isLocal ? 15_000 : 2000;
     const { run, runtime, handle, submit, alive, sh } = await started("sleep 600 & echo $!; wait", { abandonAfterMs });
     const [child, ended] = [run.attach(), await submit("true", { abandonAfterMs })];
+    await child.saveOffset(0);
+    await run.attach({ takeOver: true }).detach();
     await eventually(ended.listed).toBeUndefined();
     await sleep(abandonAfterMs / 2);
     const pid = (await textOf(run)).trim();

@@ -2,6 +2,7 @@
 
 import type { Buffer } from "node:buffer";
 import type { Readable, Writable } from "node:stream";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { bridgeIfOpen } from "../bridge/bridge";
 import type { Core } from "../bridge/core";
 import type { Exit, Joined } from "../bridge/generated";
@@ -18,6 +19,10 @@ import type { ProcessExit } from "./types/process";
 type Opened = Resource<Exit>;
 
 const isClosed = (error: unknown): boolean => (error as NodeJS.ErrnoException | undefined)?.code === "runtimeClosed";
+
+/** Whether nothing else reports this. The end of the run, of its sandbox or of this client comes with an event of its own. */
+const isRefusal = (error: unknown): boolean =>
+  ["invalidArgument", "runTakenOver", "runNotInteractive", "diskFull", "killFailed", "runtime"].includes((error as NodeJS.ErrnoException).code ?? "");
 
 /** Its public methods are arrow functions, so that they work through a Proxy. */
 export class Attachment extends ChildEvents implements AttachedRun {
@@ -38,14 +43,16 @@ export class Attachment extends ChildEvents implements AttachedRun {
   readonly #outcome: Promise<ProcessExit>;
   readonly #closed: Promise<void>;
   readonly #left = new AbortController();
-  readonly #onAbort = { interrupt: (): void => void this.detach() };
+  readonly #onAbort = { interrupt: (): void => this[Symbol.dispose]() };
   /** The signals and resizes that are on their way. */
   #controls: Promise<unknown> = Promise.resolve();
   #hasEnded = false;
+  /** Why something that was sent before `detach` did not arrive. */
+  #undelivered: unknown;
 
-  constructor(methods: Core["attachment"], open: (onJoin: (joined: Joined) => void) => Promise<Opened>, options: AttachOptions | undefined) {
+  constructor(core: Core, open: (onJoin: (joined: Joined) => void) => Promise<Opened>, options: AttachOptions | undefined) {
     super();
-    this.#methods = methods;
+    this.#methods = core.attachment;
     const logOf = (isStderr: boolean): LogStream => new LogStream(() => this.#openOutput(isStderr));
     this.#logs = [logOf(false), logOf(true)];
     const { from, stderrFrom, signal } = options ?? {};
@@ -59,7 +66,7 @@ export class Attachment extends ChildEvents implements AttachedRun {
     // Input that is refused must not be lost in silence.
     this.stdin.on("error", (error) => this.#report(error, this.stdin.listenerCount("error") > 2));
     this.ref();
-    this.#outcome = this.#end(signal);
+    this.#outcome = this.#end(signal, core.isOpen);
     this.#closed = this.#close(signal);
   }
 
@@ -102,9 +109,10 @@ export class Attachment extends ChildEvents implements AttachedRun {
     this.#leave();
     await this.#closed;
     (await this.#opened.catch(ignore))?.close();
+    if (this.#undelivered) throw this.#undelivered;
   };
 
-  readonly [Symbol.dispose] = (): void => void this.detach();
+  readonly [Symbol.dispose] = (): void => void this.detach().catch(ignore);
 
   readonly [Symbol.asyncDispose] = this.detach;
 
@@ -144,7 +152,7 @@ export class Attachment extends ChildEvents implements AttachedRun {
     for (const chunks of this.#outputs) chunks.close();
   }
 
-  async #end(signal: AbortSignal | undefined): Promise<ProcessExit> {
+  async #end(signal: AbortSignal | undefined, wasRuntimeOpen: boolean): Promise<ProcessExit> {
     let exit: Exit | undefined;
     try {
       const opened = await this.#opened;
@@ -154,7 +162,7 @@ export class Attachment extends ChildEvents implements AttachedRun {
       exit = await opened.watch(this.#left.signal);
       await withinLastOutput(this.#finishOutput());
     } catch (error) {
-      if (signal?.aborted === true || (isClosed(error) && this.pid !== undefined) || this.#left.signal.aborted) this.#leave();
+      if (signal?.aborted === true || (isClosed(error) && wasRuntimeOpen) || this.#left.signal.aborted) this.#leave();
       else await this.#fail(error);
     } finally {
       this.#hasEnded = true;
@@ -199,7 +207,8 @@ export class Attachment extends ChildEvents implements AttachedRun {
       else if (stdin.writableEnded) stdin.once("close", resolve);
       else stdin.write("", resolve);
     });
-    await this.#controls;
+    // A stream emits its error after it has called back.
+    await Promise.all([this.#controls, nextTurn()]);
   }
 
   /** For a method that returns at once. A failure to attach has been reported already. */
@@ -209,10 +218,10 @@ export class Attachment extends ChildEvents implements AttachedRun {
     this.#controls = Promise.all([this.#controls, sent]).then(ignore);
   }
 
-  /** The end of the run, of its sandbox or of this client is reported with that. */
   #report(error: unknown, isHeard: boolean): void {
-    const isRefusal = ["invalidArgument", "runTakenOver", "runNotInteractive", "diskFull", "killFailed"].includes((error as NodeJS.ErrnoException).code ?? "");
-    if (isRefusal && !isHeard && this.pid !== undefined && !this.#left.signal.aborted) void this.emitAlone("error", error);
+    if (!isRefusal(error) || this.pid === undefined) return;
+    if (this.#left.signal.aborted) this.#undelivered ??= error;
+    else if (!isHeard) void this.emitAlone("error", error);
   }
 
   #finishOutput(): Promise<unknown> {

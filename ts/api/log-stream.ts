@@ -32,6 +32,8 @@ export class LogStream implements Source {
 
   startAt(offset: number, drawing = ""): void {
     this.#start = offset;
+    // A client may leave before it has learnt where it starts.
+    if (this.#leftAt !== undefined) this.#leftAt = offset;
     this.#pushed = offset - Buffer.byteLength(drawing);
     if (drawing) this.stream.push(Buffer.from(drawing));
   }

@@ -43,21 +43,21 @@ class Slicer {
   }
 }
 
-const state = new HiddenField<{ methods: Core["run"]; attachments: Core["attachment"]; run: { handle: RuntimeHandle; sessionId: string } }>();
+const state = new HiddenField<{ methods: Core["run"]; core: Core; run: { handle: RuntimeHandle; sessionId: string } }>();
 
 export class GuestRun implements DurableRun {
   readonly sessionId: string;
 
   constructor(core: Core, handle: RuntimeHandle, sessionId: string) {
     this.sessionId = sessionId;
-    state.set(this, { methods: core.run, attachments: core.attachment, run: { handle, sessionId } });
+    state.set(this, { methods: core.run, core, run: { handle, sessionId } });
   }
 
   attach(options?: AttachOptions): AttachedRun {
-    const { methods, attachments, run } = state.of(this);
+    const { methods, core, run } = state.of(this);
     // Not imported, since that would load Node's streams with the package.
     const { Attachment } = require("./attachment") as typeof Attachments;
-    return new Attachment(attachments, (onJoin) => methods.attach({ ...run, onJoin, options }), options);
+    return new Attachment(core, (onJoin) => methods.attach({ ...run, onJoin, options }), options);
   }
 
   async *output(options?: RunOutputOptions): AsyncGenerator<RunChunk<Buffer>, void, undefined> {

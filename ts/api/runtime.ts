@@ -4,6 +4,7 @@ import { Core } from "../bridge/core";
 import type * as Forwards from "./forward";
 import type * as Files from "./fs";
 import { HiddenField } from "./hidden";
+import { partingTasksOf } from "./parting";
 import { leaseOf } from "./lease";
 import type * as Pools from "./pool";
 import type * as Processes from "./process";
@@ -392,6 +393,8 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
 
   /** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */
   async close(): Promise<void> {
+    const tasks = [...partingTasksOf(this)];
+    if (tasks.length > 0) await Promise.all(tasks.map((task) => task()));
     await core.of(this).runtime.close({});
   }
 

@@ -70,6 +70,10 @@ export class Core {
     this.#options = Object.fromEntries([...names].map((name) => [name, Reflect.get(options, name)])) as MicrosandboxRuntimeOptions;
   }
 
+  get isOpen(): boolean {
+    return !this.#isClosed;
+  }
+
   /** As the caller gave it. */
   get shell(): string | undefined {
     return this.#options.shell;
@@ -97,8 +101,9 @@ export class Core {
 
   #start<Of extends keyof Methods>(of: Of, name: keyof Methods[Of], args: CallArgs, trace: Trace): Promise<unknown> | undefined {
     // A runtime that was never used closes without loading the addon.
-    if (name === "close" && !this.#owner) return void (this.#isClosed = true);
-    if (this.#isClosed) throw errorFrom(CLOSED, trace.site);
+    this.#isClosed ||= name === "close";
+    if (name === "close" && !this.#owner) return undefined;
+    if (this.#isClosed && !this.#owner) throw errorFrom(CLOSED, trace.site);
     this.#owner ??= this.#open();
     const methods: Record<PropertyKey, NativeMethod> = this.#owner.bridge.addon[of];
     return new lazy.Call(this.#owner, methods[name] as NativeMethod, args, trace).promise;

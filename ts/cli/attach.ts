@@ -1,6 +1,7 @@
 import type { Buffer } from "node:buffer";
 import { once } from "node:events";
 import { constants } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { AttachedRun } from "@agent-relay/microsandbox";
 import { type Command, EXIT, refusal } from "./command";
 import { complain, messageOf } from "./output";
@@ -9,10 +10,18 @@ import { hasTerminal, terminalSize, withRawTerminal } from "./terminal";
 
 /** Ctrl-], as in telnet. */
 const ESCAPE = 0x1d;
+/** How long the keys before an escape may take, so that it works in an outage too. */
+const LAST_KEYS_MS = 1500;
+
+async function leave(child: AttachedRun): Promise<void> {
+  const isSent = await Promise.race([child.detach().then(() => true, () => false), sleep(LAST_KEYS_MS, false, { ref: false })]);
+  if (!isSent) complain("The last keys may not have reached the run");
+}
 
 /** The end of this process's input does not end the run's, which other clients may need. */
 async function converse(child: AttachedRun, hasEscape: boolean): Promise<number> {
   const { stdin, stdout, stderr } = process;
+  const escaped = new AbortController();
   child.stdout.pipe(stdout);
   child.stderr.pipe(stderr);
   child.stdin.on("error", (error) => complain(messageOf(error)));
@@ -20,9 +29,9 @@ async function converse(child: AttachedRun, hasEscape: boolean): Promise<number>
   stdin.on("data", (keys: Buffer) => {
     const escape = hasEscape ? keys.indexOf(ESCAPE) : -1;
     if (child.stdin.writable && !child.stdin.write(escape < 0 ? keys : keys.subarray(0, escape))) stdin.pause();
-    if (escape >= 0) void child.detach();
+    if (escape >= 0) escaped.abort();
   });
-  await once(child, "close");
+  await once(child, "close", { signal: escaped.signal }).catch((error: unknown) => (escaped.signal.aborted ? leave(child) : Promise.reject(error)));
   return child.signalCode ? 128 + constants.signals[child.signalCode] : (child.exitCode ?? EXIT.ok);
 }
 

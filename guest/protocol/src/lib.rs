@@ -7,7 +7,9 @@
 
 pub mod attach;
 pub mod channel;
+pub mod checkpoint;
 pub mod fs;
+pub mod git_index;
 pub mod in_flight;
 pub mod lease;
 pub mod percent;

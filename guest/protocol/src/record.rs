@@ -30,6 +30,8 @@ pub enum Action {
     /// set-up has gone.
     Clean,
     Lifetime(Lifetime),
+    /// Makes this user's store of checkpoints, which the user has no right to.
+    MakeStore(String),
 }
 
 /// A change to the time at which the guest stops itself. Times are in milliseconds from now.

@@ -1,15 +1,15 @@
 //! Messages of the tools: a second program, which works on whole trees. It is apart from the helper so
 //! that a launch does not pay for its size. It runs as the caller's user, once for each call.
 //!
-//! Its stdin holds one [`Request`]. Its stdout gives [`Outcome`]s, each after its length as a
-//! little-endian `u32`. Paths are absolute unless they say otherwise.
+//! Its stdin begins with one [`Request`], and its stdout gives [`Outcome`]s. Each comes after its length
+//! as a little-endian `u32`. Paths are absolute unless they say otherwise.
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Errno;
 use crate::process::Size;
+use crate::{Errno, checkpoint};
 
 /// A search stops, and says so, once what it has found takes this much.
 pub const MAX_FOUND_BYTES: usize = 64 << 20;
@@ -23,9 +23,13 @@ pub enum Request {
     /// The outcome is `()`.
     Copy(CopyTree),
     /// Each outcome is a `Vec` of [`Change`]. The first says that the watch has begun.
-    Watch { path: String, is_recursive: bool },
+    Watch {
+        path: String,
+        is_recursive: bool,
+    },
     /// The outcome is a [`Drawing`].
     Screen(Screen),
+    Checkpoints(checkpoint::Call),
 }
 
 /// The screen of a run's terminal, once it has shown the log up to `end`.
@@ -56,6 +60,7 @@ pub enum Refusal {
     Pattern(String),
     /// The text says what is wrong with a glob.
     Glob(String),
+    Checkpoint(checkpoint::Problem),
     Copy {
         obstacle: Obstacle,
         path: String,
@@ -169,8 +174,12 @@ pub enum Change {
     Lost,
 }
 
+/// With its length.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(message).expect("a Vec takes any message")
+    let mut bytes = postcard::to_extend(message, vec![0; 4]).expect("a Vec takes any message");
+    let length = u32::try_from(bytes.len() - 4).unwrap_or(u32::MAX);
+    bytes[..4].copy_from_slice(&length.to_le_bytes());
+    bytes
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {

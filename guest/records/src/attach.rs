@@ -71,11 +71,15 @@ pub fn act<S: System>(
     if !state.holds(name, &record.folder) || !seat.run.is_same_run(&record.stamp()?) {
         return Ok(Acted::Missing);
     }
+    // A client that can only watch still counts as one.
+    if let Act::Stay = act {
+        record.note_client()?;
+    }
     if record.epoch()?.0 != seat.epoch {
         return Ok(Acted::TakenOver);
     }
     match act {
-        Act::Stay => drop(record.note_client()?),
+        Act::Stay => {}
         Act::Write(message) => {
             return input::write(system, state, name, message.as_ref(), 0).map(Acted::Written);
         }

@@ -7,11 +7,17 @@ pub const HOMES: &str = "/var/lib";
 pub const OLD_HOMES: &str = "/var/tmp";
 /// The state folder within a home.
 pub const RUNS: &str = "microsandbox-run";
+/// Within a home, the name of a user's store of checkpoints is this and their uid.
+pub const STORE_PREFIX: &str = "checkpoints-";
 const PREFIX: &str = "microsandbox-";
 const POOL_SUFFIX: &str = "-pool";
 
 pub fn home(fingerprint: &str) -> String {
     format!("{HOMES}/{PREFIX}{fingerprint}")
+}
+
+pub fn store_of(fingerprint: &str, uid: u32) -> String {
+    format!("{}/{STORE_PREFIX}{uid}", home(fingerprint))
 }
 
 pub fn old_home(fingerprint: &str) -> String {

@@ -1,5 +1,6 @@
 //! The tools in a guest. `guest_protocol::tools` says how they are called.
 
+mod checkpoints;
 mod copy;
 mod glob;
 mod grep;
@@ -7,32 +8,39 @@ mod pattern;
 mod screen;
 mod watch;
 
+use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use guest_protocol::errno_of;
 use guest_protocol::tools::{Outcome, Refusal, Request, decode, encode};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 fn main() -> io::Result<()> {
-    let mut request = Vec::new();
-    io::stdin().read_to_end(&mut request)?;
-    match decode(&request).ok_or(io::ErrorKind::InvalidInput)? {
+    match read_frame()? {
         Request::Grep(grep) => send(&grep::run(&grep)),
         Request::Glob(glob) => send(&glob::run(&glob)),
         Request::Copy(copy) => send(&copy::run(&copy)),
+        Request::Checkpoints(call) => send(&checkpoints::run(&call)),
         Request::Screen(screen) => send(&screen::run(&screen)),
         Request::Watch { path, is_recursive } => watch::run(path.as_ref(), is_recursive),
     }
 }
 
+fn read_frame<T: DeserializeOwned>() -> io::Result<T> {
+    let (mut length, mut bytes) = ([0; 4], Vec::new());
+    io::stdin().read_exact(&mut length)?;
+    io::stdin()
+        .take(u32::from_le_bytes(length).into())
+        .read_to_end(&mut bytes)?;
+    decode(&bytes).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+/// It goes round Rust's own stdout, which would look for line ends in it.
 fn send<T: Serialize>(outcome: &Outcome<T>) -> io::Result<()> {
-    let bytes = encode(outcome);
-    let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(&length.to_le_bytes())?;
-    stdout.write_all(&bytes)?;
-    stdout.flush()
+    File::from(io::stdout().as_fd().try_clone_to_owned()?).write_all(&encode(outcome))
 }
 
 /// Names the path in a failure of the kernel's.

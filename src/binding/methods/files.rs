@@ -96,6 +96,12 @@ struct UploadDirectoryOptions {
 struct DownloadDirectoryOptions {
     #[js(flatten)]
     rest: DirectoryOptions,
+    #[js(flatten)]
+    limits: DownloadLimits,
+}
+
+#[derive(FromJs)]
+pub(super) struct DownloadLimits {
     #[js(read = optional(Input::limit))]
     max_bytes: Option<u64>,
     #[js(read = optional(Input::limit))]
@@ -201,11 +207,7 @@ fn download_directory(
         target(&call, &handle),
         handle.resolve(&call, folders.guest_dir)?,
     );
-    let mut limits = directories::DownloadOptions::default();
-    limits.max_bytes = options.max_bytes.unwrap_or(limits.max_bytes);
-    limits.max_entries = options.max_entries.unwrap_or(limits.max_entries);
-    limits.inside_links_only = options.links.unwrap_or(limits.inside_links_only);
-    limits.overwrite = options.overwrite;
+    let limits = options.limits.into();
     let arrival = call.files.arrive(&target);
     Ok(async move {
         let copy = |transfer| {
@@ -259,6 +261,18 @@ async fn spellings(
         );
     }
     Ok(spellings)
+}
+
+impl From<DownloadLimits> for directories::DownloadOptions {
+    fn from(given: DownloadLimits) -> Self {
+        let usual = Self::default();
+        Self {
+            max_bytes: given.max_bytes.unwrap_or(usual.max_bytes),
+            max_entries: given.max_entries.unwrap_or(usual.max_entries),
+            inside_links_only: given.links.unwrap_or(usual.inside_links_only),
+            overwrite: given.overwrite,
+        }
+    }
 }
 
 impl File {
@@ -317,7 +331,7 @@ fn content(source: &Input) -> Result<Content> {
     })
 }
 
-fn host_dir(input: &Input) -> Result<PathBuf> {
+pub(super) fn host_dir(input: &Input) -> Result<PathBuf> {
     input.filled_string().and_then(|_| host_path(input))
 }
 

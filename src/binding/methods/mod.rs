@@ -1,6 +1,7 @@
 //! Each method: its arguments in, its result out. The work is the runtime's.
 
 mod attachments;
+mod checkpoints;
 mod commands;
 mod files;
 mod fs;

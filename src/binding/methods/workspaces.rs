@@ -22,13 +22,13 @@ const DEFAULT_GLOB_MATCHES: u64 = 100_000;
 const TEXT: &str = "string | Uint8Array";
 
 #[derive(FromJs)]
-struct Site {
+pub(super) struct Site {
     handle: Handle,
     #[js(read = Input::options)]
     workspace: WorkspaceOptions,
 }
 
-#[derive(Options)]
+#[derive(Options, Clone)]
 pub(super) struct WorkspaceOptions {
     cwd: Option<GuestPath>,
     #[js(read = optional(user), ts = USER)]
@@ -139,6 +139,10 @@ impl WorkspaceOptions {
 }
 
 impl Site {
+    pub(super) fn workspace(&self, call: &Call) -> Result<Workspace> {
+        self.workspace.clone().of(call, &self.handle)
+    }
+
     /// Gives `path` too, with its `~` expanded. A model means the workspace by an empty one.
     fn open(self, call: &Call, path: Option<GuestPath>) -> Result<(Workspace, String)> {
         let path = path

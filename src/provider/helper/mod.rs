@@ -23,7 +23,7 @@ pub use self::folder::Folder;
 pub use self::process::{Events, Output, Process, ProcessInput, Program, Screen, shell_refusal};
 pub use self::socket::{Listener, Socket};
 pub use self::supervisor::HelperSupervisor;
-pub use self::tools::Tool;
+pub use self::tools::{Tool, tool_error};
 
 use super::{Owner, Pass, REQUEST_TIMEOUT};
 use crate::budget::within;

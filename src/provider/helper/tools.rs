@@ -3,20 +3,25 @@
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use guest_protocol::checkpoint::{MAX_DEPTH, MAX_PATCH_BYTES, Problem};
 use guest_protocol::process::Stdio;
 use guest_protocol::tools::{MAX_FOUND_BYTES, Obstacle, Outcome, Refusal, Request, decode, encode};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::files::os_error;
-use super::{Helper, Process, Program, name_of, unfitting};
+use super::{Events, Helper, Output, Process, ProcessInput, Program, name_of, unfitting};
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::provider::new_tag;
 
 const MAX_OUTCOME_BYTES: usize = MAX_FOUND_BYTES + (1 << 20);
 
 /// One call. Dropping it kills its process.
-pub struct Tool(Process);
+pub struct Tool {
+    events: Events,
+    stdin: Arc<ProcessInput>,
+    stdout: Output,
+}
 
 impl Helper {
     pub async fn start_tool(self: &Arc<Self>, user: &str, request: &Request) -> Result<Tool> {
@@ -52,26 +57,49 @@ impl Helper {
                 ))
             },
         };
-        let mut process = self.spawn(program).await?;
+        let Process {
+            mut events,
+            stdin,
+            outputs: [stdout, _],
+            ..
+        } = self.spawn(program).await?;
         // If this fails, the start says why.
-        let _ = process.stdin.write(&encode(request)).await;
-        process.stdin.end();
-        process.events.started().await?;
-        Ok(Tool(process))
+        let _ = stdin.write(&encode(request)).await;
+        events.started().await?;
+        let stdin = Arc::new(stdin);
+        Ok(Tool {
+            events,
+            stdin,
+            stdout,
+        })
     }
 }
 
 impl Tool {
     /// For a call that has one outcome.
     pub async fn finish<T: DeserializeOwned>(mut self) -> Result<T> {
-        let outcome = self.next().await;
-        if outcome.is_ok() && self.0.events.exited().await.is_ok() {
-            let _ = self.0.events.end().await;
+        let outcome = self.next().await?;
+        self.end().await;
+        Ok(outcome)
+    }
+
+    /// After its last outcome. A process that has ended need not be killed.
+    pub async fn end(&mut self) {
+        if self.events.exited().await.is_ok() {
+            let _ = self.events.end().await;
         }
-        outcome
+    }
+
+    /// What follows the request on its stdin.
+    pub fn input(&self) -> Arc<ProcessInput> {
+        self.stdin.clone()
     }
 
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.next_outcome().await?.map_err(tool_error)
+    }
+
+    pub async fn next_outcome<T: DeserializeOwned>(&mut self) -> Result<Outcome<T>> {
         let length = self.read(4).await?[..]
             .try_into()
             .map_err(|_| unfitting())?;
@@ -79,14 +107,13 @@ impl Tool {
         if length > MAX_OUTCOME_BYTES {
             return Err(unfitting());
         }
-        let outcome: Outcome<T> = decode(&self.read(length).await?).ok_or_else(unfitting)?;
-        outcome.map_err(error_of)
+        decode(&self.read(length).await?).ok_or_else(unfitting)
     }
 
     async fn read(&mut self, length: usize) -> Result<BytesMut> {
         let mut bytes = BytesMut::new();
         while bytes.len() < length {
-            let Some(more) = self.0.outputs[0].read(length - bytes.len()).await? else {
+            let Some(more) = self.stdout.read(length - bytes.len()).await? else {
                 return Err(SdkClass::HELPER_FAILED.error(
                     "The call's process in the sandbox was killed, by a command or for lack of memory",
                 ));
@@ -97,8 +124,9 @@ impl Tool {
     }
 }
 
-fn error_of(refusal: Refusal) -> Error {
+pub fn tool_error(refusal: Refusal) -> Error {
     match refusal {
+        Refusal::Checkpoint(problem) => checkpoint_error(problem),
         Refusal::Os { errno, path } => os_error(&summary(&path), name_of(errno)),
         Refusal::Pattern(problem) => {
             Error::invalid("pattern", format!("is not valid: {}", summary(&problem)))
@@ -125,5 +153,24 @@ fn error_of(refusal: Refusal) -> Error {
             SdkClass::new("SystemError", code)
                 .error(format!("Cannot copy: '{}' {problem}", summary(&path)))
         }
+    }
+}
+
+fn checkpoint_error(problem: Problem) -> Error {
+    match problem {
+        Problem::NoStore | Problem::NoFolder | Problem::NotFound => unfitting(),
+        Problem::NameTaken(name) => SdkClass::CHECKPOINT_EXISTS.error(format!(
+            "The folder has another checkpoint {:?} already. Remove that one, or choose another name",
+            summary(&name)
+        )),
+        Problem::Damaged => SdkClass::CHECKPOINT_DAMAGED.error("The store of checkpoints is damaged: something in the sandbox has changed or removed its files"),
+        Problem::NewerFormat => SdkClass::CHECKPOINT_DAMAGED.error("The checkpoint was made by a later release of this package, in a format that this one cannot read"),
+        Problem::BadArchive(problem) => Error::invalid("archive", format!("is not a whole tar archive of a folder: {}", summary(&problem))),
+        Problem::BadExclude(problem) => Error::invalid("exclude", format!("is not valid: {}", summary(&problem))),
+        Problem::PatchTooLarge => SdkClass::LIMIT_EXCEEDED.error(format!(
+            "The patch, or a file that has changed, is over {} MiB. `changesOnly: true` still lists the changes",
+            MAX_PATCH_BYTES >> 20
+        )),
+        Problem::TooDeep => SdkClass::LIMIT_EXCEEDED.error(format!("The folder is more than {MAX_DEPTH} folders deep")),
     }
 }

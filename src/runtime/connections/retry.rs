@@ -25,6 +25,8 @@ pub enum Retry {
     Briefly,
     /// For a wait or a stream: any number of drops, and about 30 s of failures in a row.
     Persistently,
+    /// The same, for a later request of a stream that has reached the sandbox before.
+    Midway,
 }
 
 /// Whether the sandbox is stopped or gone, or the lease on it is lost, so that asking again cannot help.
@@ -76,7 +78,7 @@ impl Connections {
         C: Future<Output = Result<Arc<dyn Connection>>>,
         F: Future<Output = Result<T>>,
     {
-        let is_persistent = retry == Retry::Persistently;
+        let is_persistent = retry != Retry::Briefly;
         let mut max_retries = if is_persistent { 20 } else { 2 };
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         let mut reached = None;
@@ -115,7 +117,8 @@ impl Connections {
                     (error, is_passing)
                 }
                 Err(error) => {
-                    let is_passing = reached.is_some() || error.is_connection_lost();
+                    let is_passing =
+                        reached.is_some() || retry == Retry::Midway || error.is_connection_lost();
                     (error, is_passing)
                 }
             };

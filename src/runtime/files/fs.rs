@@ -1,13 +1,14 @@
 //! The calls of `runtime.fs`, which the helper makes with the user's ids.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use guest_protocol::fs::{
     Actor, Call, Destination, Edit, Edited, Entry, Extent, MAX_LISTING_BYTES, Opening, Read,
     SMALL_FILE_BYTES,
 };
-use guest_protocol::tools;
+use guest_protocol::{record, tools};
 use serde::de::DeserializeOwned;
 use tokio::sync::SemaphorePermit;
 use uuid::Uuid;
@@ -15,6 +16,7 @@ use uuid::Uuid;
 use super::call::FileCall;
 use super::{Files, PathTicket, Target, normalize};
 use crate::error::{Error, Result, SdkClass};
+use crate::provider::helper::records::{self, record_error};
 use crate::provider::helper::{FileReader, FileWriter, Helper, Tool};
 use crate::provider::{AgentAccess, Connection, MAX_PATH_BYTES, join};
 
@@ -180,7 +182,21 @@ impl UserCall {
         self.helper.file_call(&Actor::Transfer, &path, make).await
     }
 
-    pub(super) async fn start_tool(&self, request: &tools::Request) -> Result<Tool> {
+    pub fn fingerprint(&self) -> String {
+        self.access.to(&*self.call.connection).fingerprint.clone()
+    }
+
+    pub async fn make_store(&self) -> Result<()> {
+        let call = record::Call {
+            state_dir: String::new(),
+            action: record::Action::MakeStore(self.user.clone()),
+        };
+        let made = records::ask(&*self.call.connection, call, Some(Duration::ZERO)).await?;
+        made.map(drop)
+            .map_err(|failure| record_error("The store of checkpoints could not be made", &failure))
+    }
+
+    pub async fn start_tool(&self, request: &tools::Request) -> Result<Tool> {
         self.helper.start_tool(&self.user, request).await
     }
 

@@ -8,10 +8,15 @@ mod trees;
 use std::path::Path;
 use std::sync::Arc;
 
+use guest_protocol::checkpoint::Change;
+
 pub use call::{Target, Upload};
 
 use self::call::FileCall;
-use self::directories::{DownloadOptions, Report, Transfer, baselines_of, download, upload};
+use self::directories::{
+    DownloadOptions, Omitted, Report, Transfer, TransferOptions, apply, baselines_of, download,
+    upload,
+};
 use super::connections::Connections;
 use super::queue::{Queue, Ticket};
 use crate::error::Result;
@@ -166,6 +171,32 @@ impl Files {
         )
         .await?;
         Ok(transfer.report())
+    }
+
+    /// `guest_dir` is a whole path. Gives the changes that arrived, and what was left out.
+    pub async fn apply(
+        &self,
+        target: &Target,
+        guest_dir: &str,
+        host_dir: &Path,
+        changes: Vec<Change>,
+        options: DownloadOptions,
+    ) -> Result<(Vec<Change>, Vec<Omitted>)> {
+        let access = (self.connections.context.provider).require_agent("workspace")?;
+        let call = FileCall::open(&self.connections, target, None).await?;
+        let baselines = baselines_of(access.to(&*call.connection).fingerprint.clone()).await?;
+        let transfer = Transfer::new(TransferOptions::default(), Box::new(drop));
+        let files = call.connection.files();
+        let changes = apply::run(
+            files,
+            &baselines,
+            (guest_dir, host_dir),
+            changes,
+            options,
+            &transfer,
+        )
+        .await?;
+        Ok((changes, transfer.report().omitted))
     }
 }
 

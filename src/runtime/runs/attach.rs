@@ -75,7 +75,7 @@ impl Runs {
             takes_over: how.takes_over,
             size: how.size,
         });
-        let joined = match self.ask_helper(&run, &join).await? {
+        let joined = match self.ask_helper(&run, &join, Retry::Persistently).await? {
             Answer::Joined(joined) => joined.ok_or_else(|| run.lost(Loss::Missing))?,
             _ => return Err(unfitting()),
         };
@@ -136,12 +136,9 @@ impl Runs {
         .await
     }
 
-    async fn ask_helper(&self, run: &RunRef, action: &Action) -> Result<Answer> {
+    async fn ask_helper(&self, run: &RunRef, action: &Action, retry: Retry) -> Result<Answer> {
         let ask = |connection| self.ask_over(connection, run, action.clone());
-        (self
-            .connections
-            .retrying(&run.sandbox, Retry::Persistently, ask))
-        .await
+        self.connections.retrying(&run.sandbox, retry, ask).await
     }
 
     async fn ask_over(
@@ -169,7 +166,7 @@ impl Client {
         let action = Action::Act(self.seat.clone(), act);
         let answer = match is_signal {
             true => (runs.ask_over(runs.connections.reach(&run.sandbox).await?, run, action)).await,
-            false => runs.ask_helper(run, &action).await,
+            false => runs.ask_helper(run, &action, Retry::Midway).await,
         };
         match answer? {
             Answer::Acted(Acted::Done) => Ok(None),
@@ -188,11 +185,8 @@ impl Client {
     }
 
     async fn stay(self, every: Duration) {
-        let is_final = |error: &Error| {
-            matches!(error, Error::RunLost { .. })
-                || error.is(SdkClass::TAKEN_OVER)
-                || is_out_of_reach(error)
-        };
+        let is_final =
+            |error: &Error| matches!(error, Error::RunLost { .. }) || is_out_of_reach(error);
         loop {
             sleep(every.max(SHORTEST_STAY)).await;
             if self

@@ -96,7 +96,11 @@ impl Runs {
                     };
                     reader.next_chunk(known.clone())
                 };
-                let read = runs.ask(&run, Retry::Persistently, read).await?;
+                let retry = match known {
+                    Some(_) => Retry::Midway,
+                    None => Retry::Persistently,
+                };
+                let read = runs.ask(&run, retry, read).await?;
                 Ok(read.map(|(chunk, extent)| {
                     reading.offset = chunk.next_offset;
                     (chunk, (runs, run, reading, Some(extent), ahead))

@@ -1,5 +1,6 @@
 //! An agent's tools, for one user in one folder.
 
+mod checkpoints;
 mod grep;
 mod run;
 
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use guest_protocol::fs::{Edit, Edited, MAX_EDITED_BYTES};
 
+pub use self::checkpoints::{Piece, new_id};
 pub use self::grep::GrepResult;
 pub use self::run::{RunResult, ShellCommand};
 use super::connections::{Connections, Retry};

@@ -9,24 +9,24 @@ const LIMIT = /^(CLAUDE_CODE_)?MAX_\w+_TOKENS$/;
 const SETTING = /^CLAUDE_(?!.*(TOKEN(?!S)|KEY|SECRET))/;
 /** This machine's values of these are wrong in a guest. */
 const OF_THIS_MACHINE = /^(PATH|HOME|USER|LOGNAME|SHELL|PWD|TMPDIR|TEMP|TMP|USERPROFILE|SYSTEMROOT|XDG_\w+|CLAUDE_CONFIG_DIR)$/i;
-/** A copy of the environment may be older than a secret's removal from it. */
-const NAMES_AT_LOAD = Object.keys(process.env);
+/** A copy of the environment may be older than a change to it. */
+const AT_LOAD = { ...process.env };
 
 /** The SDK's default is such a copy, and so is `{ ...process.env, NAME }`. */
-function isCopyOfOurs(env: Environment): boolean {
-  const ours = Object.keys(process.env).filter((name) => !SET_BY_SDK.test(name));
-  return ours.filter((name) => env[name] === process.env[name]).length * 2 > ours.length;
+function isCopyOf(ours: Environment, env: Environment): boolean {
+  const names = Object.keys(ours).filter((name) => !SET_BY_SDK.test(name));
+  return names.filter((name) => env[name] === ours[name]).length * 2 > names.length;
 }
 
 /** `given` is the adapter's own `env`, which wins. */
 export function environmentFor(env: Environment, given: Environment = {}): Environment {
-  const isCopy = isCopyOfOurs(env);
+  const isCopy = isCopyOf(process.env, env) || isCopyOf(AT_LOAD, env);
   const withheld: string[] = [];
 
   function isMeant([name, value]: [string, string | undefined]): boolean {
     if (SET_BY_SDK.test(name) || LIMIT.test(name)) return true;
     if (value === process.env[name]) return !isCopy && !OF_THIS_MACHINE.test(name);
-    const isOurs = name in process.env || NAMES_AT_LOAD.includes(name);
+    const isOurs = name in process.env || name in AT_LOAD;
     if (!isCopy || !isOurs || SETTING.test(name)) return true;
     // It may be an override, or this process's own value from before a change.
     if (!(name in given)) withheld.push(name);

@@ -16,7 +16,14 @@ export interface Frame {
   sdk_host_only?: boolean;
   filePath?: unknown;
   request_id?: string;
-  request?: { subtype?: string; message?: { id?: unknown; method?: string; params?: { _meta?: Record<string, unknown> } } };
+  request?: {
+    subtype?: string;
+    message?: { id?: unknown; method?: string; params?: { _meta?: Record<string, unknown> } };
+    callback_id?: string;
+    tool_use_id?: unknown;
+    input?: { hook_event_name?: string };
+    hooks?: Record<string, Array<{ hookCallbackIds?: string[] }> | undefined>;
+  };
   response?: { request_id?: string; response?: { commands?: unknown }; pending_permission_requests?: Frame[]; pending_elicitation_requests?: Frame[] };
   message?: { content?: unknown };
   user_message_uuids?: string[];

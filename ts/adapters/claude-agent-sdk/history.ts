@@ -11,6 +11,8 @@ export class History {
   readonly results = new Map<string, Line>();
   /** The requests to this process's MCP servers that may still be waiting. The CLI lists other kinds itself. */
   readonly openRequests = new Map<string, Frame>();
+  /** The calls of hooks that may still be waiting. */
+  readonly openHooks = new Map<string, Frame>();
   /** The CLI's first answer to an `initialize`. */
   greeting: Frame | undefined;
   lastState: Frame | undefined;
@@ -53,6 +55,10 @@ export class History {
     }
   }
 
+  noteResult(line: Line): void {
+    for (const uuid of listOf(line.frame.user_message_uuids)) this.results.set(uuid, line);
+  }
+
   #note(line: Line): void {
     const { frame } = line;
     this.end = line.end;
@@ -60,20 +66,24 @@ export class History {
     if (frame.type === "assistant" || (isState(frame) && frame.state !== "idle")) this.finalResult = undefined;
     if (frame.type === "control_response" && frame.response?.response?.commands) this.greeting ??= frame;
     if (frame.type === "control_request" && frame.request?.subtype === "mcp_message") this.openRequests.set(String(frame.request_id), frame);
-    if (frame.type === "control_cancel_request") this.openRequests.delete(String(frame.request_id));
+    if (frame.type === "control_request" && frame.request?.subtype === "hook_callback") this.openHooks.set(String(frame.request_id), frame);
+    if (frame.type === "control_cancel_request") for (const open of [this.openRequests, this.openHooks]) open.delete(String(frame.request_id));
     if (frame.type === "user") this.#closeToolCalls(frame);
     if (frame.type === "result") {
       this.finalResult = line;
-      for (const uuid of listOf(frame.user_message_uuids)) this.results.set(uuid, line);
+      this.openHooks.clear();
+      this.noteResult(line);
       if (this.isHandled(line)) this.#storedBytes = line.end;
     }
   }
 
   #closeToolCalls({ message }: Frame): void {
     const answered = listOf(message?.content as Array<{ tool_use_id?: unknown } | null>).map((block) => block?.tool_use_id);
-    for (const [id, { request }] of this.openRequests) {
-      const toolUseId = request?.message?.params?._meta?.["claudecode/toolUseId"];
-      if (toolUseId !== undefined && answered.includes(toolUseId)) this.openRequests.delete(id);
+    for (const open of [this.openRequests, this.openHooks]) {
+      for (const [id, { request }] of open) {
+        const toolUseId = request?.tool_use_id ?? request?.message?.params?._meta?.["claudecode/toolUseId"];
+        if (toolUseId !== undefined && answered.includes(toolUseId)) open.delete(id);
+      }
     }
   }
 }

@@ -5,6 +5,7 @@ import { PassThrough } from "node:stream";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import type { AttachedRun, DurableRun, ProcessExit } from "@agent-relay/microsandbox";
 import type { SpawnedProcess } from "@anthropic-ai/claude-agent-sdk";
+import { partingTasksOf } from "../../api/parting";
 import { type Frame, type Line, lineOf, linesIn } from "./frames";
 import { codeOf, type Launch, launch } from "./launch";
 import { Session } from "./session";
@@ -12,10 +13,14 @@ import { Transcripts } from "./store";
 
 /** As much as the SDK quotes of a process of its own. */
 const STDERR_TAIL_LENGTH = 2048;
-/** How long a CLI that takes no more input is held back, to see whether the caller has moved on to a new prompt. */
+/** How long a joined CLI's output is held back, to see which prompt the caller is at. */
 const PROMPT_WAIT_MS = 1000;
+/** How long the end of a CLI may hold up `runtime.close()`. */
+const PARTING_MS = 5000;
 
 const ignore = (): void => {};
+
+const closedError = (): Error => Object.assign(new Error("The MicrosandboxRuntime was closed while Claude Code was running"), { code: "runtimeClosed" });
 
 /** A frame of the SDK's, and how many results the SDK had been given when it wrote that. */
 interface Input {
@@ -45,6 +50,8 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
   #stderrTail = "";
   #savedOffset = 0;
   #saving: Promise<void> | undefined;
+  /** What waits while the caller goes through prompts whose turns are over. */
+  #held: Line[] | undefined;
 
   constructor(how: Launch, isTracked: () => boolean) {
     super();
@@ -85,8 +92,20 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
     await this.#removeRecord();
   }
 
+  /** A closing runtime leaves only a session that is meant for the next process. */
+  readonly #part = async (): Promise<void> => {
+    const { run, child } = this.#attached ?? {};
+    if (!run || !child || (this.#launch.options.sessionId !== undefined && !this.killed)) return;
+    this.#failed.abort(closedError());
+    // The write is refused if the run has been taken over.
+    const isOurs = child.write("").then(() => true, (error: unknown) => codeOf(error) === "inputClosed");
+    const removed = isOurs.then((mayEnd) => (mayEnd ? run.remove({ kill: true, graceMs: 0 }) : undefined));
+    await Promise.race([removed.catch(ignore), sleep(PARTING_MS, undefined, { ref: false })]);
+  };
+
   async #run(): Promise<void> {
     let exit: ProcessExit = { exitCode: 1, signal: null };
+    const partingTasks = partingTasksOf(this.#launch.runtime).add(this.#part);
     try {
       await (this.#launch.options.sessionId === undefined ? this.#converseAlone() : this.#converseInSession());
       exit = await this.#exit();
@@ -94,6 +113,7 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
       this.#fail(error);
     }
     if (!this.#isTracked()) await this.#removeRecord();
+    partingTasks.delete(this.#part);
 
     // The SDK calls any `error` event a failure to spawn, and throws an error of stdout as it is.
     const failure: unknown = this.#failed.signal.reason ?? this.#failureOf(exit);
@@ -112,19 +132,47 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
   /** With no session id, no other process can find the CLI. */
   async #converseAlone(): Promise<void> {
     const { child } = await this.#attach(0);
-    this.#forwardInput(child, ({ frame }) => void child.stdin.write(lineOf(frame)));
+    void this.#forwardInput(child, ({ frame }) => void child.stdin.write(lineOf(frame)));
     for await (const line of linesIn(child.stdout, 0)) this.#pass(line);
   }
 
   async #converseInSession(): Promise<void> {
     const [session, child] = await this.#join();
-    this.#forwardInput(child, async ({ frame, resultsBefore }) => {
+    this.#held = session.hasPastTurns ? [] : undefined;
+    const impatience = setTimeout(() => this.#release(), PROMPT_WAIT_MS).unref();
+    const forwarded = this.#forwardInput(child, async ({ frame, resultsBefore }) => {
+      if (frame.type !== "user") return void (await session.send(frame));
+      clearTimeout(impatience);
       const identified = session.identify(frame);
       const result = (await session.send(identified)) === "repeat" ? session.resultOf(identified) : undefined;
+      if (!result?.isHandled || session.isLast(result)) this.#release();
       // The SDK waits for a result after each prompt, also where that came before it.
       if (result && (result.isHandled || this.#results.slice(0, resultsBefore).includes(result.end))) this.#pass(result);
     });
-    for await (const line of session.lines()) this.#pass(line);
+    void forwarded.then(() => this.#release());
+    for await (const line of session.lines()) {
+      if (this.#held && line.frame.type !== "control_response") this.#held.push(line);
+      else this.#pass(line);
+    }
+    // The CLI has ended, but a caller that is still behind is owed its results in order.
+    if (this.#held && !this.#failed.signal.aborted) await once(this, "released");
+  }
+
+  #release(): void {
+    const held = this.#held ?? [];
+    this.#held = undefined;
+    for (const line of held) this.#pass(line);
+    this.emit("released");
+  }
+
+  /** The SDK answers each call, and may write its prompt meanwhile. */
+  async #askAgain(session: Session, hooks: Frame[]): Promise<void> {
+    for (const frame of hooks) this.#pass({ frame, end: 0 });
+    for (const { request_id: id } of hooks) {
+      const isAnswer = ({ frame }: Input): boolean => frame.response?.request_id === id;
+      const answer = await this.#firstInput(isAnswer);
+      if (answer) await session.send(this.#take(answer).frame);
+    }
   }
 
   /** A CLI whose input has ended is replayed for a prompt that it had, and is replaced for a new one. */
@@ -133,7 +181,8 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
       const { run, child } = await this.#attach("now");
       const [session, initialize] = await Promise.all([Session.join(run, child), this.#firstInput()]);
       if (!initialize) return [session, child];
-      this.#inputs.shift();
+      const hooks = await session.pendingHooks(this.#take(initialize).frame);
+      await Promise.race([this.#askAgain(session, hooks), child.wait()]);
       if ((await session.send(initialize.frame)) !== "closed") return [session, child];
 
       const greeting = session.greetingFor(initialize.frame);
@@ -170,20 +219,26 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
   }
 
   /** `undefined` once the SDK has ended the input. */
-  async #firstInput(): Promise<Input | undefined> {
-    while (this.#inputs.length === 0 && !this.stdin.readableEnded) {
+  async #firstInput(isWanted = (_: Input): boolean => true): Promise<Input | undefined> {
+    while (!this.#inputs.some(isWanted) && !this.stdin.readableEnded) {
       const done = new AbortController();
       await Promise.race(["data", "end"].map((event) => once(this.stdin, event, done))).finally(() => done.abort());
     }
-    return this.#inputs[0];
+    return this.#inputs.find(isWanted);
   }
 
-  #forwardInput(child: AttachedRun, send: (input: Input) => Promise<void> | void): void {
-    const forward = async (): Promise<void> => {
-      while (await this.#firstInput()) await send(this.#inputs.shift() as Input);
+  #take(input: Input): Input {
+    this.#inputs.splice(this.#inputs.indexOf(input), 1);
+    return input;
+  }
+
+  async #forwardInput(child: AttachedRun, send: (input: Input) => Promise<void> | void): Promise<void> {
+    try {
+      for (let input = await this.#firstInput(); input; input = await this.#firstInput()) await send(this.#take(input));
       child.stdin.end();
-    };
-    forward().catch((error: unknown) => this.#fail(error));
+    } catch (error) {
+      this.#fail(error);
+    }
   }
 
   #pass({ frame, end }: Line): void {
@@ -195,9 +250,7 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
 
   async #exit(): Promise<ProcessExit> {
     const exit = await this.#attached?.child.wait();
-    if (exit?.exitCode === null && exit.signal === null) {
-      throw Object.assign(new Error("The MicrosandboxRuntime was closed while Claude Code was running"), { code: "runtimeClosed" });
-    }
+    if (exit?.exitCode === null && exit.signal === null) throw closedError();
     return exit as ProcessExit;
   }
 
@@ -211,7 +264,7 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
   /** Leaves the CLI as it is, for another process to join. A lost one has only its record left. */
   #fail(error: unknown): void {
     this.#failed.abort(error);
-    if (codeOf(error) !== "runLost") void this.#attached?.child.detach();
+    if (codeOf(error) !== "runLost") void this.#attached?.child.detach().catch(ignore);
   }
 
   /** If this fails, the guest removes the record once it has been abandoned. */
@@ -222,6 +275,6 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
     // This is refused if the run has been taken over, or this client has detached.
     const isOurs = await attached.child.saveOffset(this.#savedOffset).then(() => true, () => false);
     if (isOurs) await attached.run.remove().catch(ignore);
-    await attached.child.detach();
+    await attached.child.detach().catch(ignore);
   }
 }

@@ -14,6 +14,9 @@ export type Delivery = "new" | "repeat" | "closed";
 
 const UNKNOWN_OUTCOME = "The process that was running this tool was replaced before it answered. The tool may or may not have taken effect.";
 
+const AMBIGUOUS_PROMPT =
+  "This prompt has the text of the session's first, whose turn is over, so it may be a new prompt or the conversation sent again. Give each prompt a `uuid` that is the same in every process.";
+
 /** Ends each uuid that the adapter makes. */
 const OWN_UUID = "c1a0de";
 
@@ -25,6 +28,12 @@ function uuidFrom(text: string): string {
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-4${hex.slice(13, 16)}-8${hex.slice(17, 20)}-${hex.slice(20, 26)}${OWN_UUID}`;
 }
 
+function deliveryOf(error: unknown): Delivery {
+  if (codeOf(error) === "inputConflict") return "repeat";
+  if (codeOf(error) === "inputClosed" || codeOf(error) === "runLost") return "closed";
+  throw error;
+}
+
 export class Session {
   readonly #child: AttachedRun;
   readonly #history: History;
@@ -34,6 +43,10 @@ export class Session {
   readonly #spent = new Set<string>();
   /** The requests that this process has been asked. */
   readonly #asked = new Set<string>();
+  /** For a request whose first key a look has used up. */
+  readonly #answerKeys = new Map<unknown, string>();
+  /** The uuid that the first prompt has, if it was given none and later turns have followed it. */
+  #opening: string | undefined;
 
   private constructor(child: AttachedRun, history: History, salt: string) {
     [this.#child, this.#history, this.#salt] = [child, history, salt];
@@ -41,6 +54,12 @@ export class Session {
     for (const [uuid, result] of history.results) {
       if (history.isHandled(result) && result !== history.finalResult) this.#spent.add(uuid);
     }
+    [this.#opening] = this.#spent;
+  }
+
+  /** Whether a caller that starts from its first prompt would have finished turns to go through. */
+  get hasPastTurns(): boolean {
+    return [...this.#history.results.values()].some((result) => this.#history.isHandled(result));
   }
 
   /** `child` has just attached from `"now"`. */
@@ -55,6 +74,8 @@ export class Session {
     if (frame.type !== "user" || frame.uuid !== undefined) return frame;
     const text = this.#salt + JSON.stringify(frame.message);
     let uuid = uuidFrom(text);
+    if (uuid === this.#opening) throw Object.assign(new Error(AMBIGUOUS_PROMPT), { code: "inputConflict" });
+    this.#opening = undefined;
     while (this.#spent.has(uuid)) uuid = uuidFrom(uuid);
     this.#spent.add(uuid);
     return { ...frame, uuid };
@@ -62,13 +83,41 @@ export class Session {
 
   send(frame: Frame): Promise<Delivery> {
     if (frame.type === "user") return this.#write(lineOf(frame), `prompt ${frame.uuid}`);
-    return this.#write(lineOf(frame), frame.type === "control_response" ? `answer ${frame.response?.request_id}` : undefined);
+    const id = frame.response?.request_id;
+    return this.#write(lineOf(frame), frame.type === "control_response" ? (this.#answerKeys.get(id) ?? `answer ${id}`) : undefined);
   }
 
-  /** The result that a prompt had before this process joined. */
+  /** The calls of hooks that await an answer, and that this `initialize` has a hook for. Sending it would cancel them. */
+  async pendingHooks({ request: initialize }: Frame): Promise<Frame[]> {
+    const pending: Frame[] = [];
+    for (const [id, frame] of this.#history.openHooks) {
+      const { callback_id: callback = "", input } = frame.request ?? {};
+      const hasHook = listOf(initialize?.hooks?.[input?.hook_event_name ?? ""]).some((matcher) => matcher.hookCallbackIds?.includes(callback));
+      if (hasHook && (await this.#isUnanswered(id))) pending.push(frame);
+    }
+    return pending;
+  }
+
+  /** The only way to look at a key is to write nothing under it. That uses the key up, so the answer takes the next. */
+  async #isUnanswered(id: string): Promise<boolean> {
+    for (let key = `answer ${id}`; ; key += "+") {
+      const look = await this.#child.write("", { key }).catch((error: unknown) => void deliveryOf(error));
+      if (!look) return false;
+      if (look.duplicate) continue;
+      this.#answerKeys.set(id, `${key}+`);
+      return true;
+    }
+  }
+
+  /** The result that a prompt has had so far. */
   resultOf({ uuid = "" }: Frame): (Line & { isHandled: boolean }) | undefined {
     const result = this.#history.results.get(uuid);
     return result && { ...result, isHandled: this.#history.isHandled(result) };
+  }
+
+  /** Whether no turn had begun after this result when this process joined. */
+  isLast({ end }: Line): boolean {
+    return end === this.#history.finalResult?.end;
   }
 
   /** Answers an `initialize` that the CLI can no longer read, as it answered the first. */
@@ -88,6 +137,7 @@ export class Session {
     for (const frame of openRequests.values()) yield* this.#unlessBegun({ frame, end });
 
     for await (const line of linesIn(this.#chunksFrom(end), end)) {
+      if (line.frame.type === "result") this.#history.noteResult(line);
       if (line.frame.type === "control_request") yield* this.#unlessBegun(line);
       else if (line.frame.type === "control_response") yield* this.#withPending(line);
       else if (!isAboutOwnUuid(line.frame)) yield line;
@@ -124,9 +174,7 @@ export class Session {
     try {
       return (await this.#child.write(text, { key })).duplicate ? "repeat" : "new";
     } catch (error) {
-      if (codeOf(error) === "inputConflict") return "repeat";
-      if (codeOf(error) === "inputClosed" || codeOf(error) === "runLost") return "closed";
-      throw error;
+      return deliveryOf(error);
     }
   }
 }

@@ -7,6 +7,7 @@ import { DirectoryNotEmptyError, DirectoryNotFoundError, FileExistsError, FileNo
 import { NotDirectoryError, PermissionError, StaleFileError, UnsupportedGrepPatternError } from "@mastra/core/workspace";
 import type { CopyOptions, FileContent, FileEntry, FileStat, ListOptions, ProviderStatus, ReadOptions, RemoveOptions, WorkspaceFilesystem, WriteOptions } from "@mastra/core/workspace";
 import { codeOf, ifMissing, makeParent } from "../shared/files";
+import { Spellings } from "./spellings";
 import { withUndecodedLines } from "./undecoded";
 import type { Site } from "./site";
 
@@ -32,6 +33,7 @@ export class GuestFilesystem extends MastraFilesystem {
   readonly #workspace: Workspace;
   readonly #fs: Workspace["fs"];
   readonly #folder: string | undefined;
+  readonly #spellings = new Spellings();
 
   constructor({ handle, workspace, folder }: Site) {
     super({ name: "MicrosandboxFilesystem" });
@@ -50,16 +52,18 @@ export class GuestFilesystem extends MastraFilesystem {
   }
 
   readFile(path: string, options: ReadOptions = {}): Promise<string | Buffer> {
+    this.#spellings.noteRead(path);
     return this.#at(path, FileNotFoundError, (file) => this.#fs.readFile(file, { encoding: options.encoding }));
   }
 
   writeFile(path: string, content: FileContent, { recursive, overwrite, expectedMtime }: WriteOptions = {}): Promise<void> {
-    return this.#at(path, DirectoryNotFoundError, async (file) => {
+    const write = async (file: string): Promise<void> => {
       if (recursive !== false) await makeParent(this.#fs, file);
       const mtime = expectedMtime && (await this.#fs.stat(file).catch(ifMissing(undefined)))?.mtime;
       if (mtime && mtime.getTime() !== expectedMtime.getTime()) throw new StaleFileError(path, expectedMtime, mtime);
       await this.#fs.writeFile(file, await this.#keepingBytes(file, content), { flag: overwrite === false ? "wx" : "w" });
-    });
+    };
+    return this.#at(path, DirectoryNotFoundError, (file) => this.#spellings.write(path, posix.normalize(file), () => write(file)));
   }
 
   appendFile(path: string, content: FileContent): Promise<void> {

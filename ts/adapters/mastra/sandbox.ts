@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import type { DurableRun } from "@agent-relay/microsandbox";
 import { MastraSandbox, ProcessHandle, SandboxProcessManager } from "@mastra/core/workspace";
-import type { CommandResult, ExecuteCommandOptions, ProcessInfo, ProviderStatus, SpawnProcessOptions } from "@mastra/core/workspace";
+import type { CommandResult, ExecuteCommandOptions, ProcessInfo, ProviderStatus, SandboxCloneOptions, SpawnProcessOptions } from "@mastra/core/workspace";
 import { discard, follow, LogReader, quoted } from "../shared/runs";
 import type { Site } from "./site";
 
@@ -129,6 +129,8 @@ class RunManager extends SandboxProcessManager {
   }
 }
 
+type CheckpointNames = Pick<SandboxCloneOptions, "checkpointName" | "seedCheckpointName">;
+
 export class GuestSandbox extends MastraSandbox {
   readonly id: string;
   override readonly name = "Microsandbox";
@@ -137,16 +139,31 @@ export class GuestSandbox extends MastraSandbox {
   declare readonly processes: RunManager;
   readonly #site: Site;
   readonly #timeoutMs: number;
+  readonly #checkpoints: CheckpointNames;
+  override readonly supportsCheckpoints: boolean;
 
-  constructor(site: Site, timeoutMs: number) {
+  constructor(site: Site, timeoutMs: number, checkpoints: CheckpointNames) {
     super({ name: "Microsandbox", processes: new RunManager(site), workingDirectory: site.folder });
     this.id = site.handle.id;
     this.#site = site;
     this.#timeoutMs = timeoutMs;
+    this.#checkpoints = checkpoints;
+    this.supportsCheckpoints = checkpoints.checkpointName !== undefined;
   }
 
   override async start(): Promise<void> {
-    await this.#site.workspace.create();
+    const [{ workspace }, { checkpointName, seedCheckpointName }] = [this.#site, this.#checkpoints];
+    await workspace.create();
+    if ((checkpointName ?? seedCheckpointName) === undefined || (await workspace.fs.readdir(".")).length > 0) return;
+    const stored = (await workspace.listCheckpoints()).map(({ name }) => name);
+    const seed = [checkpointName, seedCheckpointName].find((name) => name !== undefined && stored.includes(name));
+    if (seed) await workspace.removeCheckpoint(await workspace.restore(seed));
+  }
+
+  /** As with Mastra's own sandbox, it does nothing without a `checkpointName`. */
+  override async snapshot(): Promise<void> {
+    const { checkpointName: name } = this.#checkpoints;
+    if (name !== undefined) await this.#site.workspace.checkpoint({ name, replace: true });
   }
 
   /** Its processes go on, and another object can find them. */

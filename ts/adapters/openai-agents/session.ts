@@ -5,10 +5,11 @@ import { buffer } from "node:stream/consumers";
 import type { MicrosandboxRuntime, PortForward, RuntimeHandle, Workspace, WorkspaceOptions } from "@agent-relay/microsandbox";
 import { type Editor, UserError } from "@openai/agents-core";
 import { Manifest, normalizeExposedPort, recordExposedPortEndpoint, WorkspacePathPolicy } from "@openai/agents-core/sandbox";
-import type { ExecCommandArgs, ExposedPortEndpoint, ListDirectoryArgs, MaterializeEntryArgs, ReadFileArgs, SandboxDirectoryEntry, SandboxExecResult, ViewImageArgs, WriteStdinArgs } from "@openai/agents-core/sandbox";
+import type { ExecCommandArgs, ExposedPortEndpoint, ListDirectoryArgs, MaterializeEntryArgs, ReadFileArgs, SandboxDirectoryEntry, SandboxExecResult, ViewImageArgs, WorkspaceArchiveData, WorkspaceArchiveOptions, WriteStdinArgs } from "@openai/agents-core/sandbox";
 import { assertViewImageByteLength, formatExecResponse, imageOutputFromBytes, MAX_VIEW_IMAGE_BYTES, mergeManifestDelta } from "@openai/agents-core/sandbox/internal";
 import type { MicrosandboxSession, MicrosandboxSessionState } from "../openai-agents";
 import { codeOf, ifMissing } from "../shared/files";
+import { hydrate, persist } from "./archives";
 import { Commands } from "./commands";
 import { editorOf } from "./editor";
 import { addAccounts, materialize } from "./manifest";
@@ -105,6 +106,14 @@ export class GuestSession implements MicrosandboxSession {
     await this.applyManifest(new Manifest({ root: this.state.manifest.root, entries: { [workspaceRelativePath]: entry } }), runAs);
   }
 
+  async persistWorkspace(): Promise<Uint8Array> {
+    return await persist(await this.#ownersWorkspace(), this.state.manifest);
+  }
+
+  async hydrateWorkspace(data: WorkspaceArchiveData, options?: WorkspaceArchiveOptions): Promise<void> {
+    await hydrate(await this.#ownersWorkspace(), data, options);
+  }
+
   /** The endpoint is on this machine's loopback, for as long as this object is open. */
   async resolveExposedPort(given: number): Promise<ExposedPortEndpoint> {
     const port = normalizeExposedPort(given);
@@ -124,6 +133,12 @@ export class GuestSession implements MicrosandboxSession {
   #workspaceOf(user: string | number | undefined): Workspace {
     const env = { ...this.#place.env, ...this.state.environment };
     return this.#runtime.workspace(this.handle, { ...this.#place, cwd: this.state.manifest.root, user: user ?? this.#place.user, env });
+  }
+
+  /** A manifest may have given the folder to a user of its own. */
+  async #ownersWorkspace(): Promise<Workspace> {
+    const { uid, gid } = await this.#workspaceOf(undefined).fs.stat(".");
+    return this.#workspaceOf(this.#place.user ?? `${uid}:${gid}`);
   }
 
   #policy(): WorkspacePathPolicy {

@@ -1,4 +1,5 @@
 import type { Readable, Writable } from "node:stream";
+import type { ApplyOptions, ApplyResult, Checkpoint, CheckpointOptions, CheckpointReference, CopyToOptions, DiffOptions, DiffResult, ImportCheckpointOptions } from "./checkpoints";
 import type { FileSystemOptions, SandboxFileSystem } from "./fs";
 import type { AbortOptions } from "./options";
 import type { SandboxProcess, SpawnOptions, SpawnOptionsWithStdio } from "./process";
@@ -133,4 +134,23 @@ export interface Workspace {
   /** Starts a command in the same shell as a live process, which may have a terminal and ends with its connection. */
   spawn(command: string, options: Omit<SpawnOptionsWithStdio, "shell" | "user">): SandboxProcess<Writable | null, Readable | null>;
   spawn(command: string, options?: Omit<SpawnOptions, "shell" | "user">): SandboxProcess;
+
+  /** Records the whole folder, with ignored files and `.git`, in the sandbox. */
+  checkpoint(options?: CheckpointOptions): Promise<Checkpoint>;
+  /** Those of this user and folder, oldest first. */
+  listCheckpoints(options?: AbortOptions): Promise<Checkpoint[]>;
+  /** Frees the space that only it took. It succeeds if there is none. */
+  removeCheckpoint(checkpoint: CheckpointReference, options?: AbortOptions): Promise<void>;
+  /** Makes the folder equal to the checkpoint, and touches only what differs. It gives a new checkpoint of how things were. */
+  restore(checkpoint: CheckpointReference, options?: AbortOptions): Promise<Checkpoint>;
+  /** What has changed since the checkpoint, without `.git` and what git would ignore. */
+  diff(checkpoint: CheckpointReference, options?: DiffOptions): Promise<DiffResult>;
+  /** Makes another workspace equal to a checkpoint of this one. It gives that checkpoint, which both then have. */
+  copyTo(other: Workspace, options?: CopyToOptions): Promise<Checkpoint>;
+  /** Makes the changes of `diff` in a folder of this machine. If the host has changed one of those files too, it rejects with `conflict` and changes nothing. */
+  applyTo(hostDir: string, options: ApplyOptions): Promise<ApplyResult>;
+  /** A tar archive of the checkpoint's files. */
+  exportCheckpoint(checkpoint: CheckpointReference, options?: AbortOptions): Readable;
+  /** Adds an exported checkpoint, or any tar archive, to this folder's checkpoints. The folder stays as it is until a `restore`. */
+  importCheckpoint(archive: Uint8Array | AsyncIterable<Uint8Array>, options?: ImportCheckpointOptions): Promise<Checkpoint>;
 }

@@ -5,6 +5,7 @@ pub mod inherited;
 mod pool;
 mod servers;
 pub mod state_dir;
+mod stores;
 
 use std::sync::Arc;
 
@@ -83,6 +84,7 @@ fn answer_now(site: &Site, action: Action) -> Reply<Answer> {
             };
             Answer::Lease(lease::answer(&Linux, &site, &request)?)
         }
+        Action::MakeStore(user) => stores::make(site.fingerprint, &user).map(|()| Answer::Done)?,
         Action::EndSetUp => pool::end_set_up(site).map(|()| Answer::Done)?,
         Action::Clean => pool::clean(site).map(|()| Answer::Done)?,
         Action::Lifetime(change) => Answer::Lifetime(timer::change(site.fingerprint, change)?),

@@ -11,8 +11,8 @@ use guest_records::{Folder, Kind, System, found};
 use rustix::io::Errno;
 
 use super::disk::Linux;
-use super::servers;
 use super::state_dir::{Site, records_in};
+use super::{servers, stores};
 use crate::failure;
 use crate::process::table::{self, Process, kill};
 use crate::timer::{self, KEEP_TIME};
@@ -31,6 +31,7 @@ pub fn end_set_up(site: &Site) -> Reply<()> {
         SERVERS,
         Vec::from_iter(servers::now()?).join("\n").as_bytes(),
     )?;
+    stores::keep(site.fingerprint)?;
     let now = Linux.uptime();
     home.replace(MARK, format!("{now}\n").as_bytes())?;
     // No later process may start in the same tick.
@@ -63,6 +64,7 @@ pub fn clean(site: &Site) -> Reply<()> {
             return Err(failure(Errno::SRCH));
         }
     }
+    stores::put_back(site.fingerprint)?;
     timer::change(site.fingerprint, Lifetime::Unlimited)?;
     let Some(state) = site.state_dir()? else {
         return Ok(());

@@ -14,7 +14,7 @@ use rustix::fs::{
 };
 use rustix::io::{Errno, Result};
 
-use super::survey::node_of;
+use super::node_of;
 use super::temporary::{Temporary, remove_if_abandoned};
 use super::upload::{PRIVATE, set_access, set_times};
 use super::{FOLDER, identity_of, open_beneath};
@@ -101,7 +101,7 @@ impl Replacement {
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
         let now =
-            open_beneath(parent, &name.to_string_lossy(), FOLDER).and_then(|it| identity_of(&it));
+            open_beneath(parent, &*name.to_string_lossy(), FOLDER).and_then(|it| identity_of(&it));
         if now.ok() != self.old {
             return Ok(false);
         }

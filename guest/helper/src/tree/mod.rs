@@ -12,11 +12,12 @@ mod upload;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
+use guest_nodes::{node_of, open_beneath};
 use guest_protocol::Reply;
 use guest_protocol::channel::Stream;
 use guest_protocol::fs::Opened;
 use guest_protocol::tree::{Call, Identity, Node, Page};
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags, fstat, openat2, statx};
+use rustix::fs::{AtFlags, OFlags, StatxFlags, fstat, statx};
 use rustix::io::{Errno, Result};
 
 use crate::fs::{find_folder, send_file};
@@ -62,7 +63,7 @@ fn describe(top: &str) -> Reply<Option<(Node, Identity)>> {
         Err(cause) if cause == failure(Errno::NOENT) => return Ok(None),
         found => found?,
     };
-    let node = survey::node_of(&fstat(&folder).or_failure()?, None);
+    let node = node_of(&fstat(&folder).or_failure()?, None);
     Ok(Some((node, identity_of(&folder).or_failure()?)))
 }
 
@@ -77,18 +78,6 @@ fn identity_of(folder: &OwnedFd) -> Result<Identity> {
         found.stx_ino,
         (found.stx_btime.tv_sec, found.stx_btime.tv_nsec),
     ))
-}
-
-fn open_beneath(top: impl AsFd, path: &str, flags: OFlags) -> Result<OwnedFd> {
-    let path = if path.is_empty() { "." } else { path };
-    let only_beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    openat2(
-        top,
-        path,
-        flags | OFlags::CLOEXEC,
-        Mode::empty(),
-        only_beneath,
-    )
 }
 
 /// It was listed as a regular file, and may have been swapped since.

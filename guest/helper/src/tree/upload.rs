@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
+use guest_nodes::{changed, has_versions, now};
 use guest_protocol::channel::{Receiver, Stream};
 use guest_protocol::tree::{Batch, MAX_BATCH_BYTES, Step, Time, Times, Upload, Uploaded, version};
 use guest_protocol::{Owner, Reply};
@@ -17,7 +18,6 @@ use rustix::fs::{
 use rustix::io::{Errno, Result};
 
 use super::atomic::Replacement;
-use super::survey::{changed, has_versions, now};
 use super::temporary::Temporary;
 use super::{FOLDER, open_beneath, split};
 use crate::fs::{find_folder, wait};

@@ -91,21 +91,40 @@ impl Review<'_> {
     }
 }
 
+fn list(paths: &BTreeSet<String>) -> String {
+    let shown = Vec::from_iter(
+        paths
+            .iter()
+            .take(PATHS_SHOWN)
+            .map(|path| format!("{path:?}")),
+    );
+    match paths.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// The host and the workspace have both changed these.
+pub(super) fn refuse_to_apply(host: &HostTree, paths: BTreeSet<String>) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Conflict {
+        message: format!(
+            "{} has changes of its own since the checkpoint, in {}, so nothing was applied. Merge the patch of `diff` by hand, or give `overwrite: true` to replace them",
+            host.0.display(),
+            list(&paths)
+        ),
+        paths: paths.into_iter().collect(),
+    })
+}
+
 /// `refs` hold commits that the guest lacks.
 pub(super) fn refuse(
     host: &HostTree,
     files: BTreeSet<String>,
     refs: BTreeSet<String>,
 ) -> Result<()> {
-    let list = |paths: &BTreeSet<String>| {
-        let shown: Vec<_> = (paths.iter().take(PATHS_SHOWN))
-            .map(|path| format!("{path:?}"))
-            .collect();
-        match paths.len() - shown.len() {
-            0 => shown.join(", "),
-            more => format!("{} and {more} more", shown.join(", ")),
-        }
-    };
     let mut causes = Vec::new();
     if !refs.is_empty() {
         causes.push(format!("commits that the guest lacks, at {}", list(&refs)));

@@ -96,15 +96,7 @@ pub async fn run(
     // Now, so that an edit which is made during the download still counts as one.
     let mut copied = (baseline.describe(host, skipped(&plan), Direction::Down)).await?;
 
-    let bytes = Quota::new(limits.max_bytes, "bytes", "Raise `maxBytes` to allow more");
-    let download = Download {
-        guest,
-        draft: DraftTree::open(&host.0, finish(transfer, top)).await?,
-        transfer,
-        bytes,
-    };
-    download.fill(&plan).await?;
-    let draft = download.draft;
+    let draft = fetch(guest, host, top, &plan, limits, transfer).await?;
     if limits.inside_links_only {
         let links = draft.drop_outside_links().await?;
         take_back(&mut plan, links, Reason::OutsideLink, transfer);
@@ -143,11 +135,30 @@ pub async fn run(
     blocking(move || point_submodules_home(&host, &pointers)).await
 }
 
-fn entries_quota(limit: u64, unit: &'static str) -> Quota {
+/// Brings what the plan sends into a draft. `top` is for the host's folder, if that has to be made.
+pub(super) async fn fetch(
+    guest: &GuestTree<'_>,
+    host: &HostTree,
+    top: Node,
+    plan: &Plan,
+    limits: DownloadOptions,
+    transfer: &Transfer,
+) -> Result<DraftTree> {
+    let download = Download {
+        guest,
+        draft: DraftTree::open(&host.0, finish(transfer, top)).await?,
+        transfer,
+        bytes: Quota::new(limits.max_bytes, "bytes", "Raise `maxBytes` to allow more"),
+    };
+    download.fill(plan).await?;
+    Ok(download.draft)
+}
+
+pub(super) fn entries_quota(limit: u64, unit: &'static str) -> Quota {
     Quota::new(limit, unit, "Raise `maxEntries` to allow more")
 }
 
-fn bounded_tree<'a>(
+pub(super) fn bounded_tree<'a>(
     files: &'a dyn FileSystem,
     guest_dir: &str,
     max_entries: u64,
@@ -198,7 +209,7 @@ async fn make_plan(
 }
 
 /// The baseline's entries for what has arrived, from before anyone else can change it.
-async fn describe_draft(
+pub(super) async fn describe_draft(
     draft: &DraftTree,
     plan: &Plan,
     baseline: &Baseline,
@@ -236,7 +247,7 @@ fn arrived(plan: &Plan) -> impl Iterator<Item = (&String, Node)> {
     })
 }
 
-fn check_names_for_windows(guest: &GuestTree<'_>, plan: &Plan) -> Result<()> {
+pub(super) fn check_names_for_windows(guest: &GuestTree<'_>, plan: &Plan) -> Result<()> {
     for Item { path, .. } in &plan.items {
         let (_, name) = split(path);
         if is_unfit_for_windows(name) {
@@ -266,9 +277,13 @@ impl Download<'_> {
         let files = rest.iter().filter(|item| item.node.kind == NodeKind::File);
         self.bytes
             .check(files.fold(0, |sum, item| item.node.size.saturating_add(sum)))?;
-        let made = folders
-            .iter()
-            .map(|item| (item.path.clone(), finish(transfer, item.node)));
+        let made = folders.iter().map(|item| {
+            // A folder that is only entered keeps the mode that the host has given it.
+            let kept = item.old.filter(|_| item.action == Action::Enter);
+            let new = finish(transfer, item.node);
+            let mode = kept.map_or(new.mode, |old| old.mode);
+            (item.path.clone(), Finish { mode, ..new })
+        });
         self.draft.add_folders(made.collect()).await?;
         transfer.advance(
             folders

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use guest_protocol::Errno;
-use guest_protocol::tree::{Page, Pruned, Survey};
+use guest_protocol::tree::{Page, Pruned, Survey, is_temporary};
 use parking_lot::Mutex;
 
 use super::git::Repository;
@@ -44,6 +44,10 @@ pub(super) fn unless_failed<T>(outcome: Result<T>) -> Result<Option<T>> {
         Err(error) if error.is_connection_lost() => Err(error),
         outcome => Ok(outcome.ok()),
     }
+}
+
+fn is_file_name(name: &str, max_bytes: usize) -> bool {
+    !matches!(name, "" | "." | "..") && !name.contains(['/', '\0']) && name.len() <= max_bytes
 }
 
 impl<'a> GuestTree<'a> {
@@ -116,6 +120,24 @@ impl<'a> GuestTree<'a> {
         self.error(path, &problem).with_errno(name)
     }
 
+    /// For a path that has come in no listing.
+    pub fn check_path(&self, path: &str) -> Result<()> {
+        let names = Vec::from_iter(path.split('/'));
+        let is_name =
+            |name: &&str| is_file_name(name, MAX_FILE_NAME_BYTES) && !is_temporary(name.as_bytes());
+        match names.iter().all(is_name) && names.len() <= MAX_DEPTH && path.len() <= MAX_PATH_BYTES
+        {
+            true => self.path_bytes.take(path.len() as u64),
+            false => Err(self.error(
+                "",
+                &format!(
+                    "{:?} is not a path within it, or is too long or too deep",
+                    summary(path)
+                ),
+            )),
+        }
+    }
+
     /// Checks a name, and counts it.
     fn admit(&self, folder: &str, name: &str, names: &mut HashSet<String>) -> Result<()> {
         let len = folder.len() + name.len() + usize::from(!folder.is_empty());
@@ -124,10 +146,7 @@ impl<'a> GuestTree<'a> {
         // Each byte that is not UTF-8 has become three, and two names may have become one.
         let is_damaged = name.contains(char::REPLACEMENT_CHARACTER);
         let max_bytes = MAX_FILE_NAME_BYTES * if is_damaged { 3 } else { 1 };
-        let problem = if matches!(name, "" | "." | "..")
-            || name.contains(['/', '\0'])
-            || name.len() > max_bytes
-        {
+        let problem = if !is_file_name(name, max_bytes) {
             "is not a file name"
         } else if len > MAX_PATH_BYTES {
             "makes too long a path"

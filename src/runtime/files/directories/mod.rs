@@ -1,6 +1,7 @@
 //! Copying a folder's contents into or out of a sandbox. Either way, a plan is made from two trees
 //! and then carried out.
 
+pub(super) mod apply;
 mod arrival;
 mod baseline;
 mod compare;
@@ -28,4 +29,4 @@ pub use download::DownloadOptions;
 pub use exclude::Exclude;
 pub use gitignore::Gitignore;
 pub(super) use host_tree::mode_of;
-pub use transfer::{Progress, Report, Transfer, TransferOptions};
+pub use transfer::{Omitted, Progress, Report, Transfer, TransferOptions};

@@ -51,7 +51,7 @@ pub struct Report {
     skipped: u64,
     deleted: u64,
     /// In order.
-    omitted: Vec<Omitted>,
+    pub omitted: Vec<Omitted>,
 }
 
 #[derive(ToJs)]

@@ -146,7 +146,7 @@ impl Guard {
     }
 
     /// A file or a link on the way to a trusted place counts too, since it could lead elsewhere.
-    fn is_trusted(&self, path: &str, is_folder: bool) -> bool {
+    pub fn is_trusted(&self, path: &str, is_folder: bool) -> bool {
         !self.trusted.is_empty() && {
             let path = fold(path);
             let overlaps = |trusted: &String| {

@@ -5,18 +5,14 @@ use std::path::Path;
 use gix::hash::Kind;
 use gix::index::entry::Flags;
 use gix::index::{State, decode, write};
+pub use guest_protocol::git_index::MAX_BYTES;
+use guest_protocol::git_index::{self, number};
 use sha2::{Digest, Sha256};
 
 use super::layout::check_name;
-use crate::provider::MAX_PATH_BYTES;
 use crate::runtime::files::directories::host_tree::read_start;
 
-/// About two million files.
-pub const MAX_BYTES: u64 = 256 << 20;
 const SIGNATURE: &[u8; 4] = b"DIRC";
-const HEADER_BYTES: usize = 12;
-/// An entry's times, ids, mode and size.
-const STAT_BYTES: usize = 40;
 
 pub struct Index {
     pub state: State,
@@ -37,7 +33,8 @@ pub fn parse_either(content: &[u8]) -> Option<Index> {
 
 /// Reads the entries alone. Extensions are caches, and one of them can show git further entries.
 pub fn parse(content: &[u8], hash: Kind) -> Option<Index> {
-    let (entries, rest) = content.split_at_checked(end_of_entries(content, hash)?)?;
+    let (entries, rest) =
+        content.split_at_checked(git_index::walk(content, hash.len_in_bytes(), |_| {})?)?;
     let bare = [entries, hash.null().as_slice()].concat();
     let options = decode::Options {
         thread_limit: Some(1),
@@ -52,37 +49,6 @@ pub fn parse(content: &[u8], hash: Kind) -> Option<Index> {
     Some(Index { state, shared })
 }
 
-/// It also bounds the paths, which version 4 can make far longer than the file.
-fn end_of_entries(content: &[u8], hash: Kind) -> Option<usize> {
-    const HAS_MORE_FLAGS: u8 = 0x40;
-    let (version, count) = (number(content.get(4..)?)?, number(content.get(8..)?)?);
-    let (mut at, mut path_len, mut path_bytes) = (HEADER_BYTES, 0_usize, 0);
-    for _ in 0..count {
-        let flags_at = at + STAT_BYTES + hash.len_in_bytes();
-        let has_more_flags = content.get(flags_at)? & HAS_MORE_FLAGS != 0;
-        let mut name = content.get(flags_at + if has_more_flags { 4 } else { 2 }..)?;
-        let kept = if version == 4 {
-            let (dropped, _) = gix::utils::decode::leb64_from_read(&mut name).ok()?;
-            path_len.checked_sub(dropped.try_into().ok()?)?
-        } else {
-            0
-        };
-        let added = name.iter().position(|byte| *byte == 0)?;
-        let end = content.len() - name.len() + added + 1;
-        at = if version == 4 {
-            end
-        } else {
-            at + (end - at).next_multiple_of(8)
-        };
-        path_len = kept + added;
-        path_bytes += path_len as u64;
-        if path_len > MAX_PATH_BYTES || path_bytes > MAX_BYTES {
-            return None;
-        }
-    }
-    Some(at)
-}
-
 fn find_extension<'a>(mut extensions: &'a [u8], signature: &[u8]) -> Option<&'a [u8]> {
     loop {
         let len = number(extensions.get(4..)?)? as usize;
@@ -92,10 +58,6 @@ fn find_extension<'a>(mut extensions: &'a [u8], signature: &[u8]) -> Option<&'a 
         }
         extensions = rest;
     }
-}
-
-fn number(bytes: &[u8]) -> Option<u32> {
-    bytes.first_chunk().copied().map(u32::from_be_bytes)
 }
 
 /// `None` for a file that only has the name, which may be a large one.
@@ -145,7 +107,7 @@ mod tests {
 
     /// Each entry of version 4 keeps all of the last one's path, and adds this to it.
     fn growing_index(count: u32, added: &[u8]) -> Vec<u8> {
-        let mut entry = vec![0; STAT_BYTES + 20 + 2 + 1];
+        let mut entry = vec![0; git_index::STAT_BYTES + 20 + 2 + 1];
         entry[24..28].copy_from_slice(&0o100_644_u32.to_be_bytes());
         entry.extend(added.iter().chain(&[0]));
         let header = [*SIGNATURE, 4_u32.to_be_bytes(), count.to_be_bytes()].concat();

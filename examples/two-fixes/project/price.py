@@ -1,0 +1,2 @@
+def half_of(cents):
+    return cents // 2
