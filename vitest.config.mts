@@ -7,7 +7,7 @@ const provider = process.env.TESTBED_PROVIDER;
 
 const providerTests: Record<string, string[]> = {
   microvm: ["suite", "microvm", "smoke"],
-  cloud: ["suite", "cloud", "integrations", "frameworks"],
+  cloud: ["suite", "cloud", "builds", "integrations", "frameworks"],
   sdk: ["suite"],
 };
 const folders = provider ? providerTests[provider] : ["contract", "guest", "process", "package", "testbed", "emulated-host"];

@@ -8,6 +8,7 @@ import { statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { checkout } from "../testbed/setup.mjs";
+import { measureBuilds } from "./builds.mjs";
 import { CHECKPOINT_MEASURES } from "./checkpoints.mjs";
 import { FILE_MEASURES } from "./files.mjs";
 import { LIVE_MEASURES } from "./live.mjs";
@@ -28,7 +29,7 @@ function growth(title, smallMs, largeMs) {
   return { title, result, target: "10× at most", isMet: ratio <= 10 };
 }
 
-/** @type {Record<string, () => Promise<Row>>} */
+/** @type {Record<string, () => Promise<Row | Row[]>>} */
 const MEASURES = {
   async import() {
     // From a file, as in an application: under `node -e` the first import also starts the module loader.
@@ -140,6 +141,7 @@ const MEASURES = {
 
   ...FILE_MEASURES,
   ...CHECKPOINT_MEASURES,
+  builds: () => measureBuilds(cloud.backend, 5),
   grep,
 };
 

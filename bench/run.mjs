@@ -17,12 +17,12 @@ import { WORK } from "./work.mjs";
 const PARTS = ["cloud", "costs", "microvm"];
 const MEASURES = [
   "import", "loop", "upload", "download", "follow", "wait", "echo", "answer", "writes", "stall", "flood", "waiters", "watch", "kills",
-  "keystroke", "acquire", "crowd", "socket", "fetch", "full-link", "drain", "bundles", "small-file", "sync-bytes", "trees", "grep", "checkpoints", "checkpoint-growth",
+  "keystroke", "acquire", "crowd", "socket", "fetch", "full-link", "drain", "bundles", "small-file", "sync-bytes", "trees", "grep", "checkpoints", "checkpoint-growth", "builds",
 ];
 /** Each is a script that runs on microVMs, and writes a row or a list of rows. */
-const MICROVM_MEASURES = { "warm-start": "bench/acquire.mjs", "beside-exec": "bench/beside-exec.mjs" };
+const MICROVM_MEASURES = { "warm-start": "bench/acquire.mjs", "beside-exec": "bench/beside-exec.mjs", "local-builds": "bench/local-builds.mjs" };
 /** The rows that a user would choose by. */
-const PUBLISHED = ["exec", "status", "run", "bundle", "parallel", "upload", "download", "text-up", "tree-up", "tree-down", "tree-sync", "launch", "kills", "acquire", "small-file", "trees", "grep", "checkpoints", "warm-start"];
+const PUBLISHED = ["exec", "status", "run", "bundle", "parallel", "upload", "download", "text-up", "tree-up", "tree-down", "tree-sync", "launch", "kills", "acquire", "small-file", "trees", "grep", "checkpoints", "builds", "warm-start", "local-builds"];
 
 const { values, positionals } = parseArgs({ options: { published: { type: "boolean" }, write: { type: "boolean" } }, allowPositionals: true });
 if (values.published) positionals.push(...PUBLISHED);
@@ -38,7 +38,7 @@ function chosen(names) {
 await ensureNodeModules();
 ensureMsb();
 const { startCloud } = await import("../testbed/cloud/index.mjs");
-const { BUSYBOX } = await import("../testbed/images.mjs");
+const { BUILDER, BUSYBOX } = await import("../testbed/images.mjs");
 const { runWithMicroVms } = await import("../testbed/microvm.mjs");
 
 const out = join(checkout, "target", "bench");
@@ -71,7 +71,7 @@ const save = () => writeFileSync(join(out, "results.json"), JSON.stringify(resul
 
 /** @param {string[]} args */
 async function onMicroVms(...args) {
-  const status = await runWithMicroVms([process.execPath, ...args], { images: [BUSYBOX], outDir: out });
+  const status = await runWithMicroVms([process.execPath, ...args], { images: args[0].includes("builds") ? [BUSYBOX, BUILDER] : [BUSYBOX], outDir: out });
   if (status !== 0) throw new Error(`${args[0]} ended with ${status}. The rows that it finished are kept, so name the others to go on`);
 }
 

@@ -45,12 +45,12 @@ const debian = on("debian", "cloud", ...COMMANDS_RUNS_AND_FILES);
 const QUICK = [
   [on("host", "", "--exclude", "__test__/emulated-host/**"), { name: "rust", command: ["cargo", "test", "--locked", "--lib", "--quiet"] }, { name: "rust-guest", command: ["cargo", "test", "--locked", "--quiet", "--manifest-path", "guest/Cargo.toml", "--target-dir", "target"] }, { name: "types", command: [node, "__test__/types/check.mjs"] }, { name: "docs", command: [node, "__test__/types/docs.mjs"] }],
   [on("cloud-runs", "cloud", ...RUNS), on("cloud-folders", "cloud", ...FOLDERS)],
-  [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, ...RUNS.map((start) => `${start}*`), CHECKPOINT_FAULTS, "__test__/integrations/**", "__test__/frameworks/**"].flatMap((file) => ["--exclude", file]))],
+  [on("cloud", "cloud", ...[...WAITS, ...FOLDERS, ...RUNS.map((start) => `${start}*`), CHECKPOINT_FAULTS, "__test__/builds/**", "__test__/integrations/**", "__test__/frameworks/**"].flatMap((file) => ["--exclude", file]))],
   [on("cloud-waits", "cloud", ...WAITS), onMicroVms("smoke", ["--images", BUSYBOX_NONROOT], "__test__/smoke/")],
 ];
 // The tests that boot most have a host of their own, since each of the suite's idle shared sandboxes would slow those boots.
 const REST = [
-  [onMicroVms("microvm", [], "__test__/suite/", "--tagsFilter", "microvm"), on("sdk", "sdk"), on("checkpoint-faults", "cloud", CHECKPOINT_FAULTS)],
+  [onMicroVms("microvm", [], "__test__/suite/", "--tagsFilter", "microvm"), on("sdk", "sdk"), on("checkpoint-faults", "cloud", CHECKPOINT_FAULTS), on("builds", "cloud", "__test__/builds/")],
   [
     onMicroVms("microvm-only", [], "__test__/microvm/"),
     on("emulated-host", "", "__test__/emulated-host/"),

@@ -138,6 +138,14 @@ pub enum Error {
         exit_code: i64,
         output: String,
     },
+    /// `line` is the Dockerfile's, and `output` the end of the build's.
+    #[error("{message}")]
+    BuildFailed {
+        message: String,
+        line: Option<u32>,
+        exit_code: Option<i64>,
+        output: String,
+    },
     #[error("This MicrosandboxRuntime is closed")]
     Closed,
     /// JavaScript replaces this with the reason of the caller's signal.
@@ -174,6 +182,8 @@ impl SdkClass {
     /// What the npm SDK gives a failure that it has no class for.
     pub const GENERIC: Self = Self::new("Error", "GenericFailure");
 
+    pub const BUILD_NOT_FOUND: Self = Self::new("Error", "buildNotFound");
+    pub const REGISTRY: Self = Self::new("Error", "registryFailed");
     pub const CHECKPOINT_DAMAGED: Self = Self::new("Error", "checkpointDamaged");
     pub const CHECKPOINT_EXISTS: Self = Self::new("Error", "checkpointExists");
     pub const CHECKPOINT_NOT_FOUND: Self = Self::new("Error", "checkpointNotFound");

@@ -135,7 +135,9 @@ function build(reference, folder) {
   writeLayer(folder);
   const rootfs = { type: "layers", diff_ids: [`sha256:${sha256(readFileSync(join(folder, "layer.tar")))}`] };
   const architecture = process.arch === "x64" ? "amd64" : process.arch;
-  writeFileSync(join(folder, "config.json"), JSON.stringify({ architecture, os: "linux", config, rootfs }));
+  // Buildah matches cached steps by their history, which every builder writes.
+  const history = [{ created: "2023-11-14T22:13:20Z", created_by: "testbed" }];
+  writeFileSync(join(folder, "config.json"), JSON.stringify({ architecture, os: "linux", config, rootfs, history }));
   writeFileSync(join(folder, "manifest.json"), JSON.stringify([{ Config: "config.json", RepoTags: [reference], Layers: ["layer.tar"] }]));
   execFileSync("tar", ["-cf", "image.tar", "manifest.json", "config.json", "layer.tar"], { cwd: folder });
 }

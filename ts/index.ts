@@ -19,6 +19,7 @@ export { MicrosandboxRuntime } from "./api/runtime";
 export type * from "./api/types/attach";
 export type * from "./api/types/checkpoints";
 export type * from "./api/types/fs";
+export type * from "./api/types/images";
 export type * from "./api/types/leases";
 export type * from "./api/types/options";
 export type * from "./api/types/original";

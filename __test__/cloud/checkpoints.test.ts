@@ -23,7 +23,8 @@ test.for(["1", "2", "3"])("after random edits with seed %s, a restore equals a c
     const copy = `/var/tmp/${unique()}`;
     await sh(`cp -a . ${copy}`);
     states.push({ checkpoint: await workspace.checkpoint(), description: await describe(), copy });
-    if (toNow) expect(await workspace.diff(states.at(-2).checkpoint, { to: states.at(-1).checkpoint })).toEqual(toNow);
+    const between = toNow && (await workspace.diff(states.at(-2).checkpoint, { to: states.at(-1).checkpoint }));
+    if (between) expect([between.changes, between.patch.equals(toNow.patch)]).toEqual([toNow.changes, true]);
   }
   for (const [from, to] of [[0, 1], [1, 5], [4, 2], [3, 4]].map((pair) => pair.map((index) => states[index]))) {
     const { patch } = await workspace.diff(from.checkpoint, { to: to.checkpoint });

@@ -121,7 +121,7 @@ test("an image that the registry lacks is named, with what to do", async () => {
   expect(error).toMatchObject({ name: "ImageError", code: "image" });
   expect(error.message).toContain(`"${image}" was not found`);
   expect(error.message).toContain("Check its name and tag");
-  expect(registry.requests).toContainEqual({ method: "GET", path: "/v2/local/absent/manifests/1", status: 404 });
+  expect(registry.requests).toContainEqual(expect.objectContaining({ method: "GET", path: "/v2/local/absent/manifests/1", status: 404 }));
   expect(await runtime.getById(name)).toBeNull();
 });
 

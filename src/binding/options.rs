@@ -329,7 +329,7 @@ fn seconds(seconds: &Input) -> Result<Option<u64>> {
     }
 }
 
-fn network(network: &Input) -> Result<Network> {
+pub fn network(network: &Input) -> Result<Network> {
     if network.loose_string().is_ok_and(|word| word == "none") {
         return Ok(Network::None);
     }

@@ -23,9 +23,10 @@ const PORT_LOOKUP_OPTIONS: [&str; 9] = [
 const PORT_COMMAND_OPTIONS: [&str; 3] = ["command", "sessionId", "suppressInputEcho"];
 
 /// What other calls and other tools name an option, in lower case, and what it is here.
-const SYNONYMS: [(&str, &str); 16] = [
+const SYNONYMS: [(&str, &str); 19] = [
     ("abortsignal", "signal"),
     ("baseurl", "url"),
+    ("buildargs", "args"),
     ("cwd", "workdir"),
     ("environment", "env"),
     ("envs", "env"),
@@ -35,6 +36,8 @@ const SYNONYMS: [(&str, &str); 16] = [
     ("networking", "network"),
     ("networkmode", "network"),
     ("networkpolicy", "network"),
+    ("secrets", "buildSecrets"),
+    ("tag", "push"),
     ("timeoutms", "createTimeoutSeconds"),
     ("uid", "user"),
     ("volumes", "mounts"),

@@ -12,6 +12,7 @@ pub mod native;
 mod spec;
 mod supervisor;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -25,6 +26,7 @@ pub use folder::*;
 pub use spec::*;
 pub use supervisor::*;
 
+use self::native::registries::{Login, Registries};
 use crate::budget::Budget;
 use crate::data::ToJs;
 use crate::egress::Secret;
@@ -100,6 +102,15 @@ pub trait Provider: Send + Sync {
     fn volumes(&self, feature: &'static str) -> Result<&dyn Volumes> {
         Err(needs_native(feature))
     }
+
+    /// `None` where images come only from registries.
+    fn loaded_images(&self) -> Option<&dyn LoadedImages> {
+        None
+    }
+
+    async fn registries(&self, _logins: Vec<Login>) -> Result<Registries> {
+        Err(needs_native("buildImage"))
+    }
 }
 
 impl dyn Provider {
@@ -169,6 +180,14 @@ pub trait Snapshots: Send + Sync {
     async fn create(&self, sandbox: &str, name: &str) -> Result<SnapshotInfo>;
     async fn list(&self) -> Result<Vec<SnapshotInfo>>;
     async fn remove(&self, name: &str) -> Result<()>;
+}
+
+#[async_trait]
+pub trait LoadedImages: Send + Sync {
+    async fn has(&self, image: &str) -> Result<bool>;
+    async fn load(&self, archive: PathBuf, image: &str) -> Result<()>;
+    /// One that a sandbox uses is refused. One that is absent is no error.
+    async fn remove(&self, image: &str) -> Result<()>;
 }
 
 #[async_trait]

@@ -61,6 +61,8 @@ pub enum Purpose {
     Caller,
     /// Whoever asks for its name, and so may have it before its create has ended.
     Shared,
+    /// One build. It gets none of the runtime's variables, and the backend removes it when it stops.
+    Builder,
     /// With the values of [`POOL_LABEL`] and [`POOL_VERSION_LABEL`].
     Pool {
         identity: String,
@@ -179,7 +181,7 @@ impl CreateSpec {
                 version,
                 reuses,
             } => (Some(identity), version, reuses),
-            Purpose::Caller | Purpose::Shared => (None, None, false),
+            Purpose::Caller | Purpose::Shared | Purpose::Builder => (None, None, false),
         };
         let lifetime_ms = (self.machine.lifetime).map(|time| time.as_millis().to_string());
         let labels = [

@@ -5,6 +5,7 @@ pub mod commands;
 mod connections;
 mod context;
 pub mod files;
+pub mod images;
 pub mod leases;
 pub mod lifetimes;
 mod ownership;
@@ -14,6 +15,7 @@ pub mod processes;
 mod queue;
 pub mod runs;
 pub mod sandboxes;
+mod state;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,7 @@ pub use context::{Context, Settings};
 use self::commands::Commands;
 use self::connections::Connections;
 use self::files::Files;
+use self::images::Images;
 use self::leases::Leases;
 use self::lifetimes::Lifetimes;
 use self::ownership::Ownership;
@@ -49,6 +52,7 @@ pub struct Runtime {
     pub workspaces: Workspaces,
     pub leases: Arc<Leases>,
     pub lifetimes: Lifetimes,
+    pub images: Arc<Images>,
 }
 
 impl Runtime {
@@ -64,8 +68,16 @@ impl Runtime {
         let connections = Connections::new(&context, &ownership);
         let sandboxes = Sandboxes::new(&connections, &ownership);
         let (files, runs) = (Files::new(&connections), Runs::new(&connections));
+        let launcher = Launcher::new(&sandboxes);
         Arc::new(Self {
-            launcher: Launcher::new(&sandboxes),
+            images: Arc::new(Images {
+                context: context.clone(),
+                connections: connections.clone(),
+                sandboxes: sandboxes.clone(),
+                launcher: launcher.clone(),
+                ports: Ports(connections.clone()),
+            }),
+            launcher,
             commands: Commands(connections.clone()),
             processes: Processes(connections.clone()),
             ports: Ports(connections.clone()),

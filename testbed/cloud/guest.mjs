@@ -4,12 +4,11 @@ import { once } from "node:events";
 import { closeSync, mkdirSync, openSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { ensureImage } from "../images.mjs";
 import { FrameReader, TERMINAL, encodeFrame } from "./frames.mjs";
 
 /** @import { Socket } from "node:net" */
-/** @import { Image } from "../images.mjs" */
 /** @import { Connection } from "./connection.mjs" */
+/** @import { Unpacked } from "./pull.mjs" */
 /** @import { Spec } from "./types.d.mts" */
 
 const MAX_CONNECTIONS = 128;
@@ -18,9 +17,6 @@ const ID_RANGES = 1024;
 const IDS_PER_RANGE = Math.floor(0xffffffff / ID_RANGES);
 
 const run = promisify(execFile);
-
-/** @type {Map<string, Image>} */
-const images = new Map();
 
 /**
  * Removes a folder in which a guest may have left files that nobody may read.
@@ -32,13 +28,11 @@ export async function removeTree(folder) {
 
 /**
  * @param {Spec} spec
+ * @param {Unpacked} image
  * @param {string} stateDir
  * @param {number} diskMib
  */
-function agentArguments(spec, stateDir, diskMib) {
-  const image = images.get(spec.image.reference) ?? ensureImage(spec.image.reference);
-  images.set(spec.image.reference, image);
-  const { rootfs, config } = image;
+function agentArguments(spec, { rootfs, config }, stateDir, diskMib) {
   const imageEnv = config.Env.map((pair) => ({ key: pair.split("=", 1)[0], value: pair.slice(pair.indexOf("=") + 1) }));
   const bootstrap = {
     user: spec.runtime?.user ?? config.User,
@@ -68,12 +62,13 @@ export class Guest {
   /**
    * @param {string} binary
    * @param {Spec} spec
+   * @param {Unpacked} image
    * @param {string} stateDir
    * @param {unknown[]} binds
    */
-  constructor(binary, spec, stateDir, binds) {
+  constructor(binary, spec, image, stateDir, binds) {
     const diskMib = Number(spec.labels?.["testbed.disk-mib"] ?? spec.resources?.disk_size_mib ?? 0);
-    const args = [...agentArguments(spec, stateDir, diskMib), JSON.stringify(binds)];
+    const args = [...agentArguments(spec, image, stateDir, diskMib), JSON.stringify(binds)];
     mkdirSync(join(stateDir, "root"), { recursive: true });
     const child = spawn(binary, args, { env: {}, stdio: ["ignore", "pipe", "pipe", "pipe"] });
     this.#process = child;

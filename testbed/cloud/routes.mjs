@@ -110,10 +110,11 @@ export async function perform(state, call, fault) {
   if (call.route === "volumes") return call.id ? volumes.remove(call.id) : call.name ? volumes.add(call.name) : volumes.all;
   if (call.body) {
     // The registry's credentials are no part of the spec, so they never come back.
-    const { registry: _registry, slug: _slug, ...spec } = call.body;
+    const { registry: login, slug: _slug, ...spec } = call.body;
     if (typeof spec.name !== "string" || !/^[A-Za-z0-9][\w.-]{0,127}$/.test(spec.name)) throw invalid("invalid sandbox name");
     if (spec.image?.type !== "oci") throw invalid("the image must be an OCI reference");
     const created = state.sandboxes.add(spec);
+    created.login = login;
     if (call.query.get("start") === "true") await created.start(slowMs);
     return created.toJSON();
   }

@@ -1,10 +1,11 @@
 // The cloud's records, and their lifecycle.
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ApiError } from "./api-error.mjs";
 import { Guest, removeTree } from "./guest.mjs";
+import { imageFor } from "./pull.mjs";
 import { Volumes } from "./volumes.mjs";
 
 /** @import { Labels, Spec, Status } from "./types.d.mts" */
@@ -29,6 +30,10 @@ export class Sandbox {
   #failure = null;
   /** Counts starts, so that a slow one can tell that it was overtaken. */
   #starts = 0;
+  /** @type {import("./pull.mjs").Unpacked | undefined} */
+  #image;
+  /** For its image. @type {import("./pull.mjs").Login | undefined} */
+  login;
   #store;
 
   /**
@@ -86,9 +91,11 @@ export class Sandbox {
 
   /** @returns {Promise<Guest | undefined>} its guest, booted if need be; nothing if that failed */
   async boot() {
-    if (this.#store.closed) return undefined;
+    const { status } = this;
     try {
-      this.guest ??= this.#watch(new Guest(this.#store.agentBinary, this.spec, this.stateDir, this.#store.volumes.bindsOf(this.spec)));
+      this.#image ??= await imageFor(this.spec.image.reference, this.login, dirname(this.stateDir));
+      if (this.#store.closed || (!this.guest && this.status !== status)) return undefined;
+      this.guest ??= this.#watch(new Guest(this.#store.agentBinary, this.spec, this.#image, this.stateDir, this.#store.volumes.bindsOf(this.spec)));
     } catch (error) {
       this.#ended("failed", /** @type {Error} */ (error).message);
       return undefined;

@@ -5,6 +5,7 @@ import type * as Forwards from "./forward";
 import type * as Files from "./fs";
 import { HiddenField } from "./hidden";
 import { partingTasksOf } from "./parting";
+import type { BuildCacheInfo, BuildImageOptions, BuiltImage, BuiltImageInfo } from "./types/images";
 import { leaseOf } from "./lease";
 import type * as Pools from "./pool";
 import type * as Processes from "./process";
@@ -384,6 +385,29 @@ export class MicrosandboxRuntime implements SandboxRuntime, WorkflowRuntime, Asy
   /** Deletes a volume and all that it holds. One that a running sandbox mounts is refused. */
   async removeVolume(name: string): Promise<void> {
     await core.of(this).runtime.removeVolume({ name });
+  }
+
+  /** Builds a Dockerfile in a sandbox of its own. If nothing has changed, it gives the earlier image at once. */
+  async buildImage(options: BuildImageOptions): Promise<BuiltImage> {
+    return await core.of(this).runtime.buildImage({ options });
+  }
+
+  /** Those that this user has built on this machine, newest first. */
+  async listBuiltImages(): Promise<BuiltImageInfo[]> {
+    return await core.of(this).runtime.listBuiltImages({});
+  }
+
+  /** One that a local sandbox uses is refused. A registry keeps its copy. */
+  async removeBuiltImage(image: string): Promise<void> {
+    await core.of(this).runtime.removeBuiltImage({ image });
+  }
+
+  async listBuildCaches(): Promise<BuildCacheInfo[]> {
+    return await core.of(this).runtime.listBuildCaches({});
+  }
+
+  async removeBuildCache(cacheKey: string): Promise<void> {
+    await core.of(this).runtime.removeBuildCache({ cacheKey });
   }
 
   /** Checks what the backend needs, and changes nothing. */

@@ -49,6 +49,7 @@ function construct(message: string, e: Exclude<ErrorData["detail"], { type: "thr
       return withFields({ name: "ExecTimeoutError", code: "execTimeout", timeoutMs, stdout, stderr, truncated: truncated || undefined });
     }
     case "runEnded": return withFields({ code: "runEnded", sessionId: e.sessionId, exitCode: e.exitCode, output: e.output });
+    case "buildFailed": return withFields({ code: "buildFailed", line: e.line, exitCode: e.exitCode, output: e.output });
     case "timeUp":
     case "suspended": return withFields({ name: "SandboxNotRunningError", code: "sandboxNotRunning" });
     case "noLongerAvailable": return withFields({ code: "sandboxNotFound" });

@@ -10,7 +10,11 @@ export const refusal = (code: "usage" | "declined" | "sandboxNotFound", message:
 export interface Invocation {
   runtime: MicrosandboxRuntime;
   operands: string[];
-  options: { json?: boolean; follow?: boolean; label?: string[]; pool?: string; user?: string; yes?: boolean; force?: boolean };
+  options: Partial<
+    Record<"json" | "follow" | "yes" | "force" | "pull" | "no-cache", boolean> &
+      Record<"pool" | "user" | "file" | "target" | "push" | "builder-image", string> &
+      Record<"label" | "build-arg" | "secret", string[]>
+  >;
 }
 
 export interface Claim {

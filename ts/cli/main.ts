@@ -6,6 +6,7 @@ import { constants, homedir } from "node:os";
 import { parseArgs } from "node:util";
 import { MicrosandboxRuntime, type MicrosandboxRuntimeOptions } from "@agent-relay/microsandbox";
 import { attach } from "./attach";
+import { build } from "./build";
 import { type Command, EXIT, refusal } from "./command";
 import { doctor } from "./doctor";
 import { ls } from "./ls";
@@ -21,6 +22,7 @@ const HELP = `Usage: relay-sandbox COMMAND BACKEND [OPTIONS]
 
 Commands
   doctor                        Check what the backend needs. Changes nothing
+  build [FOLDER]                Build its Dockerfile, and print the image's name
   ls [FILTER]...                List sandboxes, with their time left, pool, lease and live runs
   rm SANDBOX... | FILTER...     Remove sandboxes. It asks first, unless given --yes,
                                 and spares those that are leased, unless given --force
@@ -35,6 +37,10 @@ Filters
   --label LABELS                KEY=VALUE, or several with commas: a=1,b=2
   --pool POOL                   One version of a pool, as ls shows it
 
+Options of build
+  --file FILE, --target STAGE, --build-arg NAME[=VALUE], --secret VARIABLE,
+  --push REGISTRY/NAME:TAG, --pull, --no-cache, --builder-image IMAGE
+
 Backend, one of
   --backend local               MicroVMs on this machine. --home FOLDER replaces MSB_HOME
   --profile NAME                A cloud profile in microsandbox's config.json
@@ -47,17 +53,20 @@ Options
 
 Exit codes
   0    Done                     125  The call or its connection failed
-  1    A check failed, or ls    126  The run was lost, or the shell killed
-       or rm left some out      127  No such sandbox or run
+  1    A check or a build       126  The run was lost, or the shell killed
+       failed, or ls or rm      127  No such sandbox or run
+       left some out
   2    Wrong usage
   logs --follow, attach and shell otherwise exit with the code of the run or the shell.
 
-To create or stop sandboxes, and for images, use msb.`;
+To create or stop sandboxes, use msb.`;
 
-const COMMANDS = new Map<string, Command>(Object.entries({ doctor, ls, rm, runs, logs, attach, kill, shell }));
+const COMMANDS = new Map<string, Command>(Object.entries({ doctor, build, ls, rm, runs, logs, attach, kill, shell }));
 const [flag, text] = [{ type: "boolean" }, { type: "string" }] as const;
 const SHARED = { backend: text, profile: text, url: text, home: text, "run-state-dir": text, json: flag, version: flag, help: { ...flag, short: "h" } } as const;
-const OPTIONS = { ...SHARED, label: { ...text, multiple: true }, follow: { ...flag, short: "f" }, user: text, pool: text, yes: { ...flag, short: "y" }, force: flag } as const;
+const texts = { ...text, multiple: true } as const;
+const OF_BUILD = { file: text, target: text, "build-arg": texts, secret: texts, push: text, pull: flag, "no-cache": flag, "builder-image": text } as const;
+const OPTIONS = { ...SHARED, ...OF_BUILD, label: texts, follow: { ...flag, short: "f" }, user: text, pool: text, yes: { ...flag, short: "y" }, force: flag } as const;
 
 const usage = (problem: string): Error => refusal("usage", problem);
 
@@ -99,14 +108,14 @@ async function main(): Promise<number> {
 
   const backend = backendOf(values, tokens.filter((token) => token.kind === "option" && ["backend", "profile", "url"].includes(token.name)).length);
   if (values.home !== undefined && backend !== "local") throw usage("--home goes with --backend local");
-  if (values.home && name !== "doctor" && !existsSync(values.home.replace(/^~(?=\/|$)/, homedir()))) throw usage(`--home ${values.home} does not exist`);
-  // Nothing is launched, so the image is never used.
+  if (values.home && name !== "doctor" && name !== "build" && !existsSync(values.home.replace(/^~(?=\/|$)/, homedir()))) throw usage(`--home ${values.home} does not exist`);
+  // Only a builder is ever launched, and it has an image of its own.
   const runtime = new MicrosandboxRuntime({ backend, image: "none", homeDir: "/", home: values.home, runStateDir: values["run-state-dir"], lookupTimeoutMs: 60_000 });
   return await command.run({ runtime, operands, options: values });
 }
 
 function exitCodeOf(error: NodeJS.ErrnoException): number {
-  const byCode: Record<string, number> = { declined: EXIT.problems, usage: EXIT.usage, invalidArgument: EXIT.usage, runLost: EXIT.lost, runNotFound: EXIT.notFound, sandboxNotFound: EXIT.notFound };
+  const byCode: Record<string, number> = { declined: EXIT.problems, buildFailed: EXIT.problems, usage: EXIT.usage, invalidArgument: EXIT.usage, runLost: EXIT.lost, runNotFound: EXIT.notFound, sandboxNotFound: EXIT.notFound };
   return error.code?.startsWith("ERR_PARSE_ARGS") ? EXIT.usage : (byCode[error.code ?? ""] ?? EXIT.failed);
 }
 

@@ -91,7 +91,7 @@ impl ToJs for Encoded {
 }
 
 /// JavaScript decodes it for the callback.
-struct Text(Vec<u8>);
+pub(super) struct Text(Vec<u8>);
 
 declare!("string": Text);
 
@@ -172,7 +172,7 @@ fn is_buffer(encoding: &Input) -> Result<bool> {
     }
 }
 
-fn on_output(listeners: [Option<(&'static str, Callback<Text>)>; 2]) -> OnOutput {
+pub(super) fn on_output(listeners: [Option<(&'static str, Callback<Text>)>; 2]) -> OnOutput {
     let room = Arc::new(Semaphore::new(MAX_BACKLOG_BYTES));
     Arc::new(move |stream, data| {
         let Some((option, callback)) = &listeners[usize::from(stream == Stream::Stderr)] else {

@@ -5,6 +5,7 @@ mod checkpoints;
 mod commands;
 mod files;
 mod fs;
+mod images;
 mod launch;
 mod leases;
 mod lifetimes;

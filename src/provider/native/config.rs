@@ -17,7 +17,7 @@ use super::local_only;
 use crate::egress::{Network, Secret};
 use crate::error::{Error, Result};
 use crate::provider::{
-    CreateSpec, Mount, MountSource, NO_POLICY, OWN_LABELS, POLICY_LABEL, Source,
+    CreateSpec, Mount, MountSource, NO_POLICY, OWN_LABELS, POLICY_LABEL, Purpose, Source,
 };
 
 /// The journal alone takes 64 MiB, and the formatter counts 4 KiB blocks in 32 bits.
@@ -150,6 +150,10 @@ fn builder_for(is_local: bool, spec: &CreateSpec) -> Result<SandboxBuilder> {
             builder.registry(|registry| registry.auth(auth))
         })
         .with(spec.replace.then_some(()), |builder, ()| builder.replace())
+        .with(
+            (spec.purpose == Purpose::Builder).then_some(true),
+            SandboxBuilder::ephemeral,
+        )
         .envs(spec.env.clone())
         .labels(spec.labels.clone())
         // A local sandbox inherits its image's labels, so an image could claim a policy for it.

@@ -7,6 +7,7 @@ mod config;
 mod errors;
 mod helper;
 mod local;
+pub mod registries;
 mod time_limit;
 
 use std::path::PathBuf;

@@ -160,7 +160,9 @@ impl Launcher {
                 .require_agent("lifetimeMs")?;
         }
         let mut env = settings.env.clone();
-        env.retain(|(name, _)| label(&launch.env, name).is_none());
+        env.retain(|(name, _)| {
+            launch.purpose != Purpose::Builder && label(&launch.env, name).is_none()
+        });
         env.extend(launch.env);
 
         let mut labels = launch.labels;

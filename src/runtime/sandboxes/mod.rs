@@ -15,6 +15,7 @@ use std::sync::Arc;
 pub use get_or_launch::Contest;
 pub use launch::{Launch, Launched, Launcher};
 pub use lookup::{Lookup, States};
+pub use reclaim::{OnReclaimFailure, UnderWay};
 
 use super::connections::Connections;
 use super::context::Context;

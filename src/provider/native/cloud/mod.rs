@@ -17,6 +17,8 @@ use self::api::{Api, Cause, Failure, Request};
 use self::record::{Record, Records};
 use self::sandbox::CloudSandbox;
 use super::errors::advise;
+use super::local::backend_at;
+use super::registries::{Login, Registries};
 use super::{local_only, page_size};
 use crate::error::{Error, Result};
 use crate::provider::{
@@ -125,6 +127,10 @@ impl Provider for CloudProvider {
             Ok("The service accepts the API key".to_owned())
         };
         Ok(vec![Check::Credentials.found(ask.await)])
+    }
+
+    async fn registries(&self, logins: Vec<Login>) -> Result<Registries> {
+        Registries::new(backend_at(None).await?, logins).await
     }
 
     fn volumes(&self, _: &'static str) -> Result<&dyn Volumes> {

@@ -5,6 +5,7 @@ mod create;
 mod database_locks;
 mod home;
 mod host;
+mod images;
 mod listing;
 mod liveness;
 mod orphan;
@@ -22,15 +23,18 @@ use async_trait::async_trait;
 use microsandbox::{MicrosandboxError, MicrosandboxResult};
 use tokio::sync::OnceCell;
 
+pub(super) use home::backend_at;
 pub use host::MsbLocation;
 
 use self::home::Home;
 use self::host::Host;
 use self::sandbox::LocalSandbox;
 use super::errors::{advise, convert};
+use super::registries::{Login, Registries};
 use crate::error::Result;
 use crate::provider::{
-    Check, CreateSpec, Creating, Diagnosis, Page, PageQuery, Provider, Sandbox, Snapshots, Volumes,
+    Check, CreateSpec, Creating, Diagnosis, LoadedImages, Page, PageQuery, Provider, Sandbox,
+    Snapshots, Volumes,
 };
 
 pub struct LocalProvider {
@@ -102,6 +106,14 @@ impl Provider for LocalProvider {
             virtualization,
             Check::Home.found(home),
         ])
+    }
+
+    fn loaded_images(&self) -> Option<&dyn LoadedImages> {
+        Some(self)
+    }
+
+    async fn registries(&self, logins: Vec<Login>) -> Result<Registries> {
+        Registries::new(self.home().await?.backend.clone(), logins).await
     }
 
     fn volumes(&self, _: &'static str) -> Result<&dyn Volumes> {

@@ -1,7 +1,7 @@
 //! Where the host keeps its baselines: a folder for each sandbox, with a file for each pair of folders.
 //! They are not kept in the guest, which could remove them.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,11 +10,10 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::Entries;
-use crate::backoff::Backoff;
 use crate::error::{Error, Result};
 use crate::provider::blocking;
+use crate::runtime::state;
 
-const APPLICATION: &str = "agent-relay-microsandbox";
 /// The number is the version of the files' format.
 const BASELINES: &str = "baselines-1";
 const TURN_FILES: u8 = 64;
@@ -22,37 +21,16 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// For the folders of sandboxes that something else has removed.
 const KEPT_FOR_DAYS: u32 = 90;
 
-/// The second serves a user who has no home to write to, as in many containers.
-fn roots() -> impl Iterator<Item = PathBuf> {
-    let state = dirs::state_dir().or_else(dirs::data_local_dir);
-    let temporary = std::env::temp_dir().join(format!("{APPLICATION}-{}", user_id()));
-    (state.map(|state| state.join(APPLICATION)).into_iter()).chain([temporary])
-}
-
 /// Makes the sandbox's folder if need be.
 pub async fn baselines_of(fingerprint: String) -> Result<PathBuf> {
-    blocking(move || {
-        let mut failure = None;
-        for root in roots() {
-            let folder = root.join(BASELINES).join(&fingerprint);
-            match make_private(&root).and_then(|()| fs::create_dir_all(&folder)) {
-                Ok(()) => return Ok(folder),
-                Err(error) => failure = failure.or(Some((root, error))),
-            }
-        }
-        let (root, error) = failure.expect("there is a root");
-        let problem = format!(
-            "{error}. Copies of folders are recorded there, so set XDG_STATE_HOME or TMPDIR to a folder that this user can write to"
-        );
-        Err(Error::host_io(&root, io::Error::new(error.kind(), problem)))
-    })
-    .await
+    blocking(move || state::folder(&Path::new(BASELINES).join(fingerprint), "Copies of folders"))
+        .await
 }
 
 /// For a sandbox that has been destroyed. What cannot be removed now expires.
 pub async fn forget_copies(fingerprint: String) {
     let _ = blocking(move || {
-        for root in roots() {
+        for root in state::roots() {
             let _ = fs::remove_dir_all(root.join(BASELINES).join(&fingerprint));
         }
         Ok(())
@@ -66,16 +44,7 @@ pub async fn take_turn(baselines: &Path, host_dir: &Path) -> Result<File> {
     // Folders share the files, so that these cannot pile up.
     let number = Sha256::digest(host_dir.as_os_str().as_encoded_bytes())[0];
     let path = baselines.with_file_name(format!("turn-{:x}", number % TURN_FILES));
-    let failed = |error| Error::host_io(&path, error);
-    let file = tokio::fs::File::create(&path).await.map_err(failed)?;
-    let (file, mut backoff) = (file.into_std().await, Backoff::jittered());
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => backoff.pause().await,
-            Err(TryLockError::Error(error)) => return Err(failed(error)),
-        }
-    }
+    state::lock(&path).await
 }
 
 /// Empty if there is no such file, and `None` if it is damaged.
@@ -123,32 +92,4 @@ fn remove_expired(baselines: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-#[cfg(unix)]
-fn user_id() -> u32 {
-    // SAFETY: it takes nothing, and cannot fail.
-    unsafe { libc::geteuid() }
-}
-
-/// Each user has a temporary folder of their own there.
-#[cfg(windows)]
-fn user_id() -> u32 {
-    0
-}
-
-#[cfg(unix)]
-fn make_private(folder: &Path) -> io::Result<()> {
-    use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-    (fs::DirBuilder::new().recursive(true).mode(0o700)).create(folder)?;
-    if fs::symlink_metadata(folder)?.uid() != user_id() {
-        let problem = "it belongs to another user";
-        return Err(io::Error::new(ErrorKind::PermissionDenied, problem));
-    }
-    Ok(())
-}
-
-#[cfg(windows)]
-fn make_private(folder: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder)
 }
