@@ -127,61 +127,6 @@ export declare class MicrosandboxLeaseLostError extends Error {
 	readonly token: number;
 	constructor(sandboxName: string, token: number);
 }
-export interface FileSystemOptions {
-	/** A name, a uid or `uid:gid`, in place of the sandbox's user. */
-	user?: string | number;
-	/** Where relative paths start, in place of the workdir. */
-	cwd?: string;
-}
-export interface ReadStreamOptions {
-	encoding?: BufferEncoding | null;
-	flags?: string | number;
-	highWaterMark?: number;
-	autoClose?: boolean;
-	emitClose?: boolean;
-	start?: number;
-	/** The last byte to read. */
-	end?: number;
-	signal?: AbortSignal;
-}
-export interface WriteStreamOptions {
-	encoding?: BufferEncoding | null;
-	flags?: string | number;
-	mode?: Mode;
-	/** Syncs the file to the guest's disk before it is closed. */
-	flush?: boolean;
-	highWaterMark?: number;
-	autoClose?: boolean;
-	emitClose?: boolean;
-	start?: number;
-	signal?: AbortSignal;
-}
-export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "start" | "highWaterMark" | "autoClose" | "emitClose"> {
-	flag?: string | number;
-	/** The path holds the whole old file or the whole new one, even to a reader meanwhile or after a crash of the guest. */
-	atomic?: boolean;
-}
-/** Those of Node 22's `glob`, which the declarations for Node 20 lack. */
-export interface FileGlobOptions<Entry> {
-	cwd?: string | URL;
-	/** Globs, or a function. A folder is left out with all that is in it. */
-	exclude?: readonly string[] | ((entry: Entry) => boolean);
-}
-interface Closable {
-	close(callback?: () => void): void;
-}
-/** Stands in for `node:fs/promises`, and acts as the sandbox's user. A path is never a file handle. */
-export interface SandboxFileSystem extends Pick<typeof NodeFs, "access" | "appendFile" | "chmod" | "copyFile" | "cp" | "lstat" | "mkdir" | "mkdtemp" | "readdir" | "readFile" | "readlink" | "realpath" | "rename" | "rm" | "rmdir" | "stat" | "symlink" | "unlink" | "utimes" | "watch"> {
-	glob(pattern: string | readonly string[], options: FileGlobOptions<Dirent> & {
-		withFileTypes: true;
-	}): AsyncIterableIterator<Dirent>;
-	glob(pattern: string | readonly string[], options?: FileGlobOptions<string> & {
-		withFileTypes?: false;
-	}): AsyncIterableIterator<string>;
-	writeFile: typeof NodeFs.writeFile & ((path: PathLike, data: Parameters<typeof NodeFs.writeFile>[1], options: WriteFileOptions) => Promise<void>);
-	createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable & Closable;
-	createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable & Closable;
-}
 /** Names a sandbox by its `id`. It is plain data, so it can be stored as JSON and used elsewhere. */
 export interface RuntimeHandle {
 	id: string;
@@ -644,6 +589,123 @@ export interface TransferResult extends TransferProgress {
 		reason: "vanished" | "outside-link" | "unsafe-for-git" | "git-worktree" | "unignored-by-guest";
 	}>;
 }
+export interface BuildRegistryAuth {
+	username: string;
+	password: string;
+	/** The only host that is sent this login. Defaults to the registry of `push`. */
+	registry?: string;
+}
+export interface BuildImageOptions extends AbortOptions {
+	/** A folder of this machine. What its `.dockerignore` lists is not read. */
+	context: string;
+	/** A path from `context`. Defaults to `Dockerfile`. */
+	dockerfile?: string;
+	/** Values for `ARG`. */
+	args?: Record<string, string | undefined>;
+	/** The stage to build. Defaults to the last. */
+	target?: string;
+	/** By id, for `RUN --mount=type=secret,id=…`. */
+	buildSecrets?: Record<string, string | undefined>;
+	/** `registry/name:tag`. The cloud backend needs it. */
+	push?: string;
+	/** For base images, for `push` and for `builderImage`. No step of the build can read it. */
+	registryAuth?: BuildRegistryAuth | readonly BuildRegistryAuth[];
+	/** Asks the registries for newer base images. */
+	pull?: boolean;
+	/** Runs every step again. */
+	noCache?: boolean;
+	/** Builds with one key share a cache, and so must trust each other. Defaults to the real path of `context`. */
+	cacheKey?: string;
+	/** An image with Buildah, `sh`, `mount` and the usual tools. Defaults to Buildah's own, at version 1.43.0. */
+	builderImage?: string;
+	/** The builder's. Defaults to the runtime's. */
+	cpus?: number;
+	/** The builder's. Defaults to the runtime's, and to at least 2048. */
+	memoryMiB?: number;
+	/** The builder's. Defaults to the runtime's, and locally to at least 32 GiB. */
+	diskMiB?: number;
+	/** What `RUN` and `ADD` can reach. Defaults to the runtime's. */
+	network?: MicrosandboxRuntimeOptions["network"];
+	/** The most that one base image, or the build's new layers, may take on this machine. Defaults to 32 GiB. */
+	maxBytes?: number;
+	onOutput?: (text: string) => void;
+}
+export interface BuiltImage {
+	/** For `launch`. It always means this very image. */
+	image: string;
+	/** Of its OCI manifest. */
+	digest: string;
+	/** Whether an earlier build had made it, so that nothing was booted. */
+	cached: boolean;
+}
+export interface BuiltImageInfo {
+	image: string;
+	cacheKey: string;
+	createdAt: string;
+	/** Compressed, with the layers that it shares. */
+	sizeBytes: number;
+}
+export interface BuildCacheInfo {
+	cacheKey: string;
+	usedAt: string;
+	/** Compressed, with the layers that it shares. */
+	sizeBytes: number;
+}
+export interface FileSystemOptions {
+	/** A name, a uid or `uid:gid`, in place of the sandbox's user. */
+	user?: string | number;
+	/** Where relative paths start, in place of the workdir. */
+	cwd?: string;
+}
+export interface ReadStreamOptions {
+	encoding?: BufferEncoding | null;
+	flags?: string | number;
+	highWaterMark?: number;
+	autoClose?: boolean;
+	emitClose?: boolean;
+	start?: number;
+	/** The last byte to read. */
+	end?: number;
+	signal?: AbortSignal;
+}
+export interface WriteStreamOptions {
+	encoding?: BufferEncoding | null;
+	flags?: string | number;
+	mode?: Mode;
+	/** Syncs the file to the guest's disk before it is closed. */
+	flush?: boolean;
+	highWaterMark?: number;
+	autoClose?: boolean;
+	emitClose?: boolean;
+	start?: number;
+	signal?: AbortSignal;
+}
+export interface WriteFileOptions extends Omit<WriteStreamOptions, "flags" | "start" | "highWaterMark" | "autoClose" | "emitClose"> {
+	flag?: string | number;
+	/** The path holds the whole old file or the whole new one, even to a reader meanwhile or after a crash of the guest. */
+	atomic?: boolean;
+}
+/** Those of Node 22's `glob`, which the declarations for Node 20 lack. */
+export interface FileGlobOptions<Entry> {
+	cwd?: string | URL;
+	/** Globs, or a function. A folder is left out with all that is in it. */
+	exclude?: readonly string[] | ((entry: Entry) => boolean);
+}
+interface Closable {
+	close(callback?: () => void): void;
+}
+/** Stands in for `node:fs/promises`, and acts as the sandbox's user. A path is never a file handle. */
+export interface SandboxFileSystem extends Pick<typeof NodeFs, "access" | "appendFile" | "chmod" | "copyFile" | "cp" | "lstat" | "mkdir" | "mkdtemp" | "readdir" | "readFile" | "readlink" | "realpath" | "rename" | "rm" | "rmdir" | "stat" | "symlink" | "unlink" | "utimes" | "watch"> {
+	glob(pattern: string | readonly string[], options: FileGlobOptions<Dirent> & {
+		withFileTypes: true;
+	}): AsyncIterableIterator<Dirent>;
+	glob(pattern: string | readonly string[], options?: FileGlobOptions<string> & {
+		withFileTypes?: false;
+	}): AsyncIterableIterator<string>;
+	writeFile: typeof NodeFs.writeFile & ((path: PathLike, data: Parameters<typeof NodeFs.writeFile>[1], options: WriteFileOptions) => Promise<void>);
+	createReadStream(path: PathLike, options?: ReadStreamOptions | BufferEncoding): Readable & Closable;
+	createWriteStream(path: PathLike, options?: WriteStreamOptions | BufferEncoding): Writable & Closable;
+}
 export interface LeaseOptions extends AbortOptions {
 	/** How long the lease lasts, from its grant and from each renewal, on the guest's clock. */
 	ttlMs: number;
@@ -1001,6 +1063,61 @@ export interface SandboxLifetime {
 	/** ISO 8601: the earlier of the lifetime's end and that of `maxDurationSeconds`. `null` if it has neither. */
 	endsAt: string | null;
 }
+export interface Checkpoint {
+	id: string;
+	name: string | null;
+	/** ISO 8601, on the guest's clock. */
+	createdAt: string;
+}
+/** A checkpoint, its id or its name. */
+export type CheckpointReference = string | {
+	id: string;
+};
+export interface ImportCheckpointOptions extends AbortOptions {
+	/** It must be free among the folder's checkpoints, or the call rejects with `checkpointExists`. */
+	name?: string;
+	/** Removes the checkpoint that has the name, once the new one exists. */
+	replace?: boolean;
+}
+export interface CheckpointOptions extends ImportCheckpointOptions {
+	/** Lines in the syntax of `.gitignore`. What they match is not recorded, and a restore leaves it alone. */
+	exclude?: readonly string[];
+}
+export interface DiffOptions extends AbortOptions {
+	/** Defaults to the folder as it is now. */
+	to?: CheckpointReference;
+	/** Includes what git would ignore. */
+	includeIgnored?: boolean;
+	/** Includes `.git`. `git apply` refuses such a patch. */
+	includeGit?: boolean;
+	/** Leaves `patch` empty, as a diff of very large files needs. */
+	changesOnly?: boolean;
+}
+/** Of a file or a link. Its path leads from the workspace. */
+export interface FileChange {
+	path: string;
+	kind: "added" | "modified" | "deleted";
+}
+export interface DiffResult {
+	/** In the order of their paths. */
+	changes: FileChange[];
+	/** For `git apply`, with binary files, modes and links. */
+	patch: Buffer;
+}
+export interface CopyToOptions extends AbortOptions {
+	/** Defaults to a new checkpoint of the folder as it is now. */
+	checkpoint?: CheckpointReference;
+}
+export interface ApplyOptions extends AbortOptions, Pick<DownloadDirectoryOptions, "links" | "maxBytes" | "maxEntries" | "overwrite"> {
+	/** The checkpoint at which the workspace had what the host's folder had. */
+	since: CheckpointReference;
+	/** Includes what git would ignore. */
+	includeIgnored?: boolean;
+}
+export interface ApplyResult extends Pick<TransferResult, "omitted"> {
+	/** What the host's folder now has. */
+	changes: FileChange[];
+}
 export interface WorkspaceOptions extends FileSystemOptions {
 	/** Added to the sandbox's, for each command. */
 	env?: Record<string, string | undefined>;
@@ -1120,6 +1237,24 @@ export interface Workspace {
 	/** Starts a command in the same shell as a live process, which may have a terminal and ends with its connection. */
 	spawn(command: string, options: Omit<SpawnOptionsWithStdio, "shell" | "user">): SandboxProcess<Writable | null, Readable | null>;
 	spawn(command: string, options?: Omit<SpawnOptions, "shell" | "user">): SandboxProcess;
+	/** Records the whole folder, with ignored files and `.git`, in the sandbox. */
+	checkpoint(options?: CheckpointOptions): Promise<Checkpoint>;
+	/** Those of this user and folder, oldest first. */
+	listCheckpoints(options?: AbortOptions): Promise<Checkpoint[]>;
+	/** Frees the space that only it took. It succeeds if there is none. */
+	removeCheckpoint(checkpoint: CheckpointReference, options?: AbortOptions): Promise<void>;
+	/** Makes the folder equal to the checkpoint, and touches only what differs. It gives a new checkpoint of how things were. */
+	restore(checkpoint: CheckpointReference, options?: AbortOptions): Promise<Checkpoint>;
+	/** What has changed since the checkpoint, without `.git` and what git would ignore. */
+	diff(checkpoint: CheckpointReference, options?: DiffOptions): Promise<DiffResult>;
+	/** Makes another workspace equal to a checkpoint of this one. It gives that checkpoint, which both then have. */
+	copyTo(other: Workspace, options?: CopyToOptions): Promise<Checkpoint>;
+	/** Makes the changes of `diff` in a folder of this machine. If the host has changed one of those files too, it rejects with `conflict` and changes nothing. */
+	applyTo(hostDir: string, options: ApplyOptions): Promise<ApplyResult>;
+	/** A tar archive of the checkpoint's files. */
+	exportCheckpoint(checkpoint: CheckpointReference, options?: AbortOptions): Readable;
+	/** Adds an exported checkpoint, or any tar archive, to this folder's checkpoints. The folder stays as it is until a `restore`. */
+	importCheckpoint(archive: Uint8Array | AsyncIterable<Uint8Array>, options?: ImportCheckpointOptions): Promise<Checkpoint>;
 }
 /**
  * Runs commands in microsandbox microVMs, local or cloud.
@@ -1250,6 +1385,14 @@ export declare class MicrosandboxRuntime implements SandboxRuntime, WorkflowRunt
 	listVolumes(): Promise<VolumeInfo[]>;
 	/** Deletes a volume and all that it holds. One that a running sandbox mounts is refused. */
 	removeVolume(name: string): Promise<void>;
+	/** Builds a Dockerfile in a sandbox of its own. If nothing has changed, it gives the earlier image at once. */
+	buildImage(options: BuildImageOptions): Promise<BuiltImage>;
+	/** Those that this user has built on this machine, newest first. */
+	listBuiltImages(): Promise<BuiltImageInfo[]>;
+	/** One that a local sandbox uses is refused. A registry keeps its copy. */
+	removeBuiltImage(image: string): Promise<void>;
+	listBuildCaches(): Promise<BuildCacheInfo[]>;
+	removeBuildCache(cacheKey: string): Promise<void>;
 	/** Checks what the backend needs, and changes nothing. */
 	diagnose(options?: AbortOptions): Promise<Diagnosis[]>;
 	/** Waits for pending reclamations, and drops connections. It stops no sandbox. Later calls reject. */

@@ -76,9 +76,19 @@ export const CHECKPOINT_MEASURES = {
 
   async "checkpoint-growth"() {
     const { handle, sh, editThree, workspace } = await guestWithTree();
-    await workspace.checkpoint();
-    const times = await collect(105, () => editThree().then(() => timed(() => workspace.checkpoint())));
-    const [early, late] = [times.slice(0, 10), times.slice(-10)].map(median);
+    await collect(100, () => editThree().then(() => workspace.checkpoint()));
+    // A second guest stays at its second checkpoint. The two take turns, since the machine's speed drifts.
+    const young = await guestWithTree();
+    let last = await young.workspace.checkpoint();
+    const [late, early] = medians(await collect(SAMPLES, async () => {
+      await Promise.all([editThree(), young.editThree()]);
+      const lateMs = await timed(() => workspace.checkpoint());
+      const previous = last;
+      const earlyMs = await timed(async () => (last = await young.workspace.checkpoint()));
+      await young.workspace.removeCheckpoint(previous);
+      return [lateMs, earlyMs];
+    }));
+    await runtime.destroy(young.handle);
 
     await runtime.exec(handle, "mkdir /srv/large && chown agent /srv/large", { user: 0 });
     await sh("for copy in 0 1 2 3 4 5 6 7 8 9; do cp -a /srv/tree $copy; done; sleep 1", "/srv/large");

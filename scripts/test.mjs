@@ -3,7 +3,7 @@
 
 import { execFileSync } from "node:child_process";
 import { parseArgs } from "node:util";
-import { BUSYBOX_NONROOT, DEBIAN, ONE_PROGRAM } from "../testbed/images.mjs";
+import { BUILDER, BUSYBOX_NONROOT, DEBIAN, IMAGES, ONE_PROGRAM } from "../testbed/images.mjs";
 import { ensureNode22 } from "../testbed/conda.mjs";
 import { checkout, ensureDebianPackages, ensureMsb, hasHardwareVirtualization } from "../testbed/setup.mjs";
 import { ensureNodeModules } from "./bootstrap.mjs";
@@ -52,7 +52,7 @@ const QUICK = [
 const REST = [
   [onMicroVms("microvm", [], "__test__/suite/", "--tagsFilter", "microvm"), on("sdk", "sdk"), on("checkpoint-faults", "cloud", CHECKPOINT_FAULTS), on("builds", "cloud", "__test__/builds/")],
   [
-    onMicroVms("microvm-only", [], "__test__/microvm/"),
+    onMicroVms("microvm-only", ["--images", [...IMAGES, BUILDER].join()], "__test__/microvm/"),
     on("emulated-host", "", "__test__/emulated-host/"),
     on("integrations", "cloud", "__test__/integrations/"),
     { ...on("frameworks", "cloud"), get command() { return [ensureNode22(), ...vitest.slice(1), "__test__/frameworks/"]; } },

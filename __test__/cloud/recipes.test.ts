@@ -8,16 +8,17 @@ import { DEBIAN } from "../support/sandboxes";
 
 const EXITED = { exitCode: 0, reason: "exited" };
 
-test("each recipe prints what its page says", async (context) => {
+test("the examples of commands and durable runs print what their pages say", async (context) => {
   const { another, handle, cloud } = await privateSandbox(context, { image: DEBIAN });
   const printed = [];
-  for (const code of blocksOf("docs/recipes.md")) printed.push(await runCode(code, { runtime: another(), handle }));
+  for (const code of ["commands", "durable-runs"].flatMap((page) => blocksOf(`docs/${page}.md`))) printed.push(await runCode(code, { runtime: another(), handle }));
   expect(printed).toMatchObject([
-    [[{ sessionId: "server", state: "running" }]],
-    [expect.stringMatching(/^started/)],
+    [0],
     [2],
     [],
     [expect.stringMatching(/^git version/), EXITED],
+    [expect.stringMatching(/^started/)],
+    ["running"],
   ]);
   expect(await cloud.sandboxes()).toHaveLength(1);
 });
@@ -36,5 +37,8 @@ test("the README's example works for a user who is not root", async (context) =>
   function MicrosandboxRuntime(options) {
     return another({ ...options, backend: cloud.backend, image: DEBIAN });
   }
-  expect(await runCode(blocksOf("README.md")[0], { MicrosandboxRuntime })).toEqual(["Linux\n", EXITED]);
+  const check = "import unittest, calc\nclass T(unittest.TestCase):\n  def test(self): self.assertEqual(calc.add(1, 2), 3)";
+  const { folder, host } = repositoryWith({ "calc.py": "def add(a, b): return a - b", "test_calc.py": check, ".gitignore": "__pycache__" });
+  await runCode(blocksOf("README.md")[0].replaceAll('"./project"', JSON.stringify(folder)), { MicrosandboxRuntime });
+  expect(host("git status --short; cat calc.py")).toMatch(/^ M calc.py\n.*a \+ b/);
 });

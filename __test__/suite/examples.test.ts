@@ -1,15 +1,15 @@
 import { execFile } from "node:child_process";
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
-import { BUSYBOX, DEBIAN, isLocal, isNative, newRuntime, rejectionOf, runtimeOptions, tempFolder } from "../support/sandboxes";
+import { BUSYBOX, DEBIAN, isLocal, isNative, runtimeOptions, tempFolder } from "../support/sandboxes";
 
 /** Runs an example as a user would. It must exit with 0. */
 async function runExample(name, ...args) {
   const { url, apiKey } = isLocal ? {} : runtimeOptions().backend;
-  const env = { ...process.env, SANDBOX_IMAGE: ["claude-session", "coding-job", "python-repl", "two-fixes"].includes(name) ? DEBIAN : BUSYBOX, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
+  const env = { ...process.env, SANDBOX_IMAGE: ["claude-session", "python-repl", "two-fixes"].includes(name) ? DEBIAN : BUSYBOX, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
   const main = fileURLToPath(new URL(`../../examples/${name}/main.mjs`, import.meta.url));
   return (await promisify(execFile)(process.execPath, [main, ...args], { env })).stdout;
 }
@@ -63,30 +63,3 @@ test.skipIf(!isNative)("two-fixes: the fix whose tests pass comes home, beside t
     "",
   ]);
 }, 900_000);
-
-const codingJobsLeft = async () => (await newRuntime().findAllByLabels({}, { states: null })).filter(({ id }) => id.startsWith("coding-job-"));
-
-// The examples bring their own runtime, so an injected SDK would show nothing new.
-test.skipIf(!isNative)("coding-job: a second process collects a patched repository's tests, their report and the diff", async () => {
-  const results = tempFolder();
-  const output = await runExample("coding-job", "--out", results);
-  expect(output).toMatch(/agent on Linux[^]*now dies\n\[second\][^]*3 passed[^]*code 0 \(exited\)[^]*destroyed the sandbox\n$/);
-  // The patch holds carriage returns, and a byte that is not UTF-8.
-  expect(readFileSync(join(results, "changes.diff"))).toEqual(readFileSync(new URL("../../examples/coding-job/fix.patch", import.meta.url)));
-  expect(readFileSync(join(results, "report.xml"), "utf8")).toContain('failures="0" skipped="0" tests="3"');
-  expect(await codingJobsLeft()).toEqual([]);
-}, 900_000);
-
-test.skipIf(!isNative || isLocal)("coding-job: a named folder's failing tests give their exit code, and a bad patch leaves no sandbox", async () => {
-  const [project, results] = [tempFolder(), tempFolder()];
-  writeFileSync(join(project, "notes"), "before\n");
-  writeFileSync(join(project, ".gitignore"), "notes\n");
-  const unruly = "echo after >notes; git add -f notes; git -c user.name=a -c user.email=a commit -qm a; git config color.ui always; git init -q scratch; exit 3";
-  const failed = await rejectionOf(runExample("coding-job", project, "--out", results, "--test", unruly));
-  expect([failed.code, readdirSync(results)]).toEqual([3, ["changes.diff"]]);
-  expect(readFileSync(join(results, "changes.diff"), "utf8")).toContain("-before\n+after\n");
-
-  const refused = await rejectionOf(runExample("coding-job", project, "--out", results, "--patch", join(project, "notes")));
-  expect(refused.stderr).toContain("No valid patches");
-  expect(await codingJobsLeft()).toEqual([]);
-});

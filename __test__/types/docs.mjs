@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import ts from "typescript";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
-const pages = ["README.md", ...readdirSync(join(root, "docs")).filter((name) => name.endsWith(".md")).map((name) => `docs/${name}`)];
+const pages = ["README.md", "examples/README.md", ...readdirSync(join(root, "docs"), { recursive: true }).filter((name) => name.endsWith(".md")).map((name) => `docs/${name}`)];
 /** Their blocks are pieces of the source, or use the untyped testbed. */
 const INTERNALS = ["docs/architecture.md", "docs/testbed.md"];
 const read = (path) => readFileSync(resolve(root, path), "utf8");
@@ -22,7 +22,8 @@ const GIVEN = `
 // Each block is a module whose lines have the numbers that they have in its page.
 const files = new Map([[join(root, "docs/given.mts"), GIVEN]]);
 for (const page of pages.filter((name) => !INTERNALS.includes(name))) {
-  const text = read(page);
+  // The tutorial's blocks are one program, so what lies between them becomes empty lines.
+  const text = read(page).replace(/^```\n(?:(?!```)[^])*^```js$/gm, (between) => (page.endsWith("tutorial.md") ? between.replace(/.+/g, "") : between));
   for (const { 1: code, index } of text.matchAll(/^```(?:js|ts)\n([^]*?)^```/gm)) {
     files.set(join(root, `${page}.${index}.mts`), `${"\n".repeat(text.slice(0, index).split("\n").length)}${code}export {};`);
   }

@@ -135,7 +135,7 @@ impl Builder {
             max_output_bytes: Some(0),
             ..shell(
                 include_str!("build.sh"),
-                arguments(request, &host, registries),
+                arguments(request, &host, registries, server.has_cache()),
             )
         };
         let connection = self.images.connections.reach(&self.sandbox).await?;
@@ -186,7 +186,12 @@ fn secret_variable(index: usize) -> String {
     format!("BUILD_SECRET_{index}")
 }
 
-fn arguments(request: &Request, host: &str, registries: &BTreeSet<String>) -> Vec<String> {
+fn arguments(
+    request: &Request,
+    host: &str,
+    registries: &BTreeSet<String>,
+    has_cache: bool,
+) -> Vec<String> {
     let entry = |prefix: &str, location: &str| {
         format!("[[registry]]\nprefix = \"{prefix}\"\nlocation = \"{location}\"\ninsecure = true\n")
     };
@@ -202,9 +207,9 @@ fn arguments(request: &Request, host: &str, registries: &BTreeSet<String>) -> Ve
         settings,
         format!("docker://{host}/{RESULT}"),
         format!("--file=http://{host}/{DOCKERFILE}"),
-        format!("--cache-from={host}/{CACHE}"),
         format!("--cache-to={host}/{CACHE}"),
     ];
+    words.extend(has_cache.then(|| format!("--cache-from={host}/{CACHE}")));
     words.extend(
         request
             .target

@@ -78,6 +78,10 @@ impl Server {
         })
     }
 
+    pub fn has_cache(&self) -> bool {
+        !self.cached.is_empty()
+    }
+
     /// Until the client has gone.
     pub async fn serve(self: Arc<Self>, socket: Socket) {
         let (near, far) = tokio::io::duplex(PIECE_BYTES);
