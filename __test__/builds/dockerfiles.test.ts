@@ -40,12 +40,42 @@ RUN false
   execFileSync("mkfifo", [join(folder, "src/fifo")]);
   const built = await build({ args: { TAG: "2", GREETING: "it's $HOME, \"x\"\n--y", UNSET: undefined }, target: "final" });
 
-  expect(built).toMatchObject({ image: `${registry.host}/team/app@${built.digest}`, cached: false, log: expect.stringContaining("STEP 7/10: RUN echo $VIA") });
+  expect(built).toMatchObject({ image: `${registry.host}/team/app@${built.digest}`, cached: false, log: expect.stringContaining("STEP 7/11: RUN echo $VIA") });
   const shown = await inside(built, 'cd /opt; cat made note via; wc -l <group; cd - >/dev/null; echo "$FROM_IMAGE" $(id -un) $PWD; ./run.sh; readlink link; echo *; test ! -e /bin/vi');
   expect(shown).toBe("it's $HOME, \"x\"\n--y\na note\nshell\n2\na b agent /srv/app\nran\n/etc/passwd\nlink run.sh é $x\n");
   const { bytes, mediaType } = registry.paths.get("/v2/team/app/manifests/1");
   expect([mediaType, bytes.includes("docker")]).toEqual(["application/vnd.oci.image.manifest.v1+json", false]);
   expect([await cloud.sandboxes(), built.log.includes("/cache")]).toEqual([[], false]);
+});
+
+test("heredocs, WORKDIR and the names of stages mean what they do in Docker", async (context) => {
+  const { project, inside } = await buildSite(context);
+  const { build } = project(String.raw`FROM scratch AS Bare
+WORKDIR /made
+FROM BASE AS Base
+USER agent
+WORKDIR /home/agent/first
+RUN cat <<END >piped && cat >>piped <<'OTHER'
+FROM nowhere
+END
+$kept
+OTHER
+RUN <<END
+#!/bin/awk -f
+BEGIN { print "$0 by awk" >"script" }
+END
+FROM base AS Final
+ARG PORT=80
+COPY --from=BARE / /from-bare/
+COPY <<END /site.conf
+listen $PORT; root \$uri "\$1";
+END
+WORKDIR /etc
+WORKDIR /workspace
+CMD ["sh"]
+`);
+  const shown = await inside(await build({ target: "FINAL" }), "pwd; stat -c %U . /etc; cat /home/agent/first/* /site.conf; ls -d /from-bare/m*; ls -A / | grep -c -e ^.builder -e ^.heredoc; :");
+  expect(shown).toBe('/workspace\nagent\nroot\nFROM nowhere\n$kept\n$0 by awk\nlisten 80; root $uri "$1";\n/from-bare/made\n0\n');
 });
 
 test("a .dockerignore has Docker's rules, and files from Windows give the same image", async (context) => {

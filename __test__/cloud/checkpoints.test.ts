@@ -1,10 +1,11 @@
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { DESCRIBE, listed, project, STORE, withShell } from "../support/checkpoints";
-import { MIB } from "../support/observe";
+import { eventually, MIB } from "../support/observe";
 import { poolOn } from "../support/pools";
 import { privateSandbox } from "../support/private-cloud";
 import { DEBIAN, rejectionOf, unique } from "../support/sandboxes";
@@ -86,6 +87,14 @@ describe("restore", () => {
     expect(listed(await workspace.diff(before))).toEqual(["modified a"]);
     await workspace.restore(before);
     expect(await sh("cat a cache/x; ls")).toBe("a\n2\na\ncache\nroots\n");
+  });
+
+  test("does all the rest when something excluded is in the way, and says where", async () => {
+    const { workspace, sh } = await project("echo a >a; echo z >z");
+    const before = await workspace.checkpoint({ exclude: ["*.db"] });
+    await sh("rm a z; mkdir a; touch a/x.db");
+    await expect(workspace.restore(before)).rejects.toThrow('"a" was not restored');
+    expect(await sh("cat z; ls a")).toBe("z\nx.db\n");
   });
 
   test("works on another file system than the store's", async () => {
@@ -236,4 +245,22 @@ describe("a checkpoint travels", () => {
     await workspace.restore(await workspace.importCheckpoint(plain));
     expect(await describe()).toBe(description);
   });
+});
+
+test("a removal does not wait for an export that is not being read, and its space is freed after that", async (context) => {
+  const { workspace, sh } = withShell(await privateSandbox(context, { image: DEBIAN }), { cwd: "/home/agent" });
+  await sh("truncate -s 40M large");
+  const exported = workspace.exportCheckpoint(await workspace.checkpoint());
+  await once(exported, "readable");
+  const before = await objectsIn(sh);
+  await sh("echo new >small");
+  await workspace.removeCheckpoint(await workspace.checkpoint());
+  await buffer(exported);
+  await eventually(() => objectsIn(sh)).toBe(before);
+});
+
+test("a sparse file that would be imported as other bytes is refused", async () => {
+  const { workspace, sh } = await project("truncate -s 5M sparse");
+  await sh("tar -cSf ../sparse.tar --format=pax sparse", { user: 0 });
+  await expect(workspace.importCheckpoint(await workspace.fs.readFile("../sparse.tar"))).rejects.toThrow("sparse file");
 });

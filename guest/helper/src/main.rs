@@ -46,6 +46,8 @@ fn main() -> ExitCode {
         [SUPERVISE] if geteuid().is_root() => run::supervisor::main(),
         [KEEP_TIME, fingerprint] if geteuid().is_root() => timer::main(fingerprint),
         [DESCRIBE] => describe(),
+        // A build runs this as a step, since Buildah makes a working directory only for one.
+        ["make-workdir"] => Ok(()),
         _ => Err(io::Error::other("only @agent-relay/microsandbox runs this")),
     };
     if let Err(error) = outcome {

@@ -116,6 +116,8 @@ pub enum Problem {
     /// The text says what is wrong with it.
     BadArchive(String),
     BadExclude(String),
+    /// A restore has done all but this path, where something is that it must leave alone.
+    InTheWay(String),
     PatchTooLarge,
     TooDeep,
 }

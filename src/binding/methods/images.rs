@@ -109,7 +109,7 @@ impl BuildImageOptions {
             context: self.context,
             dockerfile: self.dockerfile.map(PathBuf::from),
             args: self.args,
-            target: self.target,
+            target: self.target.map(|stage| stage.to_ascii_lowercase()),
             secrets: self.build_secrets,
             push: self.push,
             pull: self.pull,

@@ -171,6 +171,10 @@ fn checkpoint_error(problem: Problem) -> Error {
             "The patch, or a file that has changed, is over {} MiB. `changesOnly: true` still lists the changes",
             MAX_PATCH_BYTES >> 20
         )),
+        Problem::InTheWay(path) => SdkClass::FS.error(format!(
+            "{:?} was not restored, since something that the checkpoint excludes is in its place or beneath it. Move that away, and call again. `listCheckpoints` has the state from before this call",
+            summary(&path)
+        )),
         Problem::TooDeep => SdkClass::LIMIT_EXCEEDED.error(format!("The folder is more than {MAX_DEPTH} folders deep")),
     }
 }

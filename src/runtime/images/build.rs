@@ -10,7 +10,7 @@ use super::dockerfile::{Base, Outline};
 use super::log::{Log, failure};
 use super::oci::Digest;
 use super::secrets::{Redactor, Scanner};
-use super::server::{Received, Server};
+use super::server::{DOCKERFILE, Received, Server};
 use super::store::{ImageRecord, Store, Tags, Used, Work};
 use super::transfers::Transfers;
 use super::{HOST_ARCHITECTURE, LOCAL_REGISTRY, Request, now};
@@ -70,6 +70,9 @@ impl Build<'_> {
         );
         let cache = blocking(move || store.lend_cache(&work, &key)).await?;
         let outline = self.outline(builder.architecture().await?)?;
+        let dockerfile = self.work.folder.path().join(DOCKERFILE);
+        std::fs::write(&dockerfile, &outline.text)
+            .map_err(|error| Error::host_io(&dockerfile, error))?;
         let bases = self.gather(&outline, &cache.bases()).await?;
         let cached = match self.request.no_cache {
             true => Tags::new(),

@@ -33,7 +33,14 @@ chmod +x netavark
 export CONTAINERS_CONF="$PWD/containers.conf" CONTAINERS_STORAGE_CONF="$PWD/storage.conf"
 export CONTAINERS_REGISTRIES_CONF="$PWD/registries.conf" TMPDIR="$PWD/tmp"
 
+# The host adds a step that runs the helper, where a WORKDIR would otherwise not be made.
+mkdir helper
+for helper in /dev/.msb-helper-*; do break; done
+cp "$helper" helper/helper
+chmod 755 helper helper/helper
+
 # In OCI's format Buildah would ignore SHELL. The host converts the result.
 buildah build --signature-policy "$PWD/policy.json" --isolation chroot --network host \
-  --format docker --layers --identity-label=false --ignorefile /dev/null --iidfile id "$@"
+  --format docker --layers --identity-label=false --ignorefile /dev/null --iidfile id \
+  --build-context "agent-relay=$PWD/helper" "$@"
 exec buildah push --signature-policy "$PWD/policy.json" --quiet --tls-verify=false "$(cat id)" "$destination"

@@ -47,6 +47,7 @@ impl Context {
         let ignore_files = [
             path.with_added_extension("dockerignore"),
             folder.join(".dockerignore"),
+            folder.join(".containerignore"),
         ];
         let rules = match ignore_files.iter().find(|file| file.exists()) {
             None => Dockerignore::default(),

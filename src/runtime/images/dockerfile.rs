@@ -1,29 +1,21 @@
 //! What the host must know of a Dockerfile before any of it runs: which images it starts from, and on
-//! which line each step is. The builder does all the rest.
+//! which line each step is. The builder carries it out.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
+use std::collections::{BTreeSet, HashMap};
 
-use parse_dockerfile::{Dockerfile, Flag, Instruction, Stage};
-use regex::{Captures, Regex};
-
+use super::as_docker::{MAKE_WORKDIR, leaves_workdir_unmade, mend_heredocs};
 use super::log::failure;
+use super::syntax::{Instruction, parse};
+use super::variables::Variables;
 use crate::error::{Error, Result};
 use crate::provider::Pairs;
-
-/// No image's name is longer, and an `ARG` that doubles itself stops here.
-const MAX_VALUE_CHARS: usize = 1024;
-const MAX_NESTING: usize = 8;
-
-static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?-u)\$(\w+)|\$\{(\w+)(?:(:?)([-+?])((?u:[^${}]*)))?\}";
-    Regex::new(pattern).expect("the pattern is valid")
-});
 
 pub struct Outline {
     pub bases: BTreeSet<Base>,
     /// For each stage, the lines of its steps.
     pub lines: Vec<Vec<u32>>,
+    /// What the builder is given.
+    pub text: String,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -33,184 +25,172 @@ pub struct Base {
     pub line: u32,
 }
 
+#[derive(Default)]
+struct Stage {
+    /// The earlier stages that it reads.
+    needs: Vec<usize>,
+    bases: Vec<Base>,
+    lines: Vec<u32>,
+}
+
+/// Goes through the stages in their order.
+struct Reader<'a> {
+    globals: &'a Variables<'a>,
+    architecture: &'a str,
+    /// In lower case, since Docker takes them in any and Buildah does not.
+    names: HashMap<String, usize>,
+    stages: Vec<Stage>,
+    text: String,
+}
+
 impl Outline {
     /// `architecture` is the builder's.
     pub fn of(text: &str, args: &Pairs, target: Option<&str>, architecture: &str) -> Result<Self> {
-        let file = parse_dockerfile::parse(text).map_err(|error| {
-            let line = u32::try_from(error.line()).ok().filter(|line| *line > 0);
-            failure(line, &error.to_string())
-        })?;
-        let stages = Vec::from_iter(file.stages());
-        let line_ends = Vec::from_iter(text.match_indices('\n').map(|(at, _)| at));
-        let line_of = |offset: usize| line_ends.partition_point(|end| *end < offset) as u32 + 1;
-        let globals = Variables::global(&file, args, architecture);
+        let file = parse(text)?;
+        let (head, body) = file.instructions.split_at(
+            file.instructions
+                .iter()
+                .take_while(|it| it.keyword == "ARG")
+                .count(),
+        );
+        if body.first().is_none_or(|first| first.keyword != "FROM") {
+            return Err(failure(
+                body.first().map(|it| it.line),
+                "a Dockerfile must begin with FROM",
+            ));
+        }
+        let (mut globals, mut text) = (
+            Variables::built_in(args, architecture),
+            format!("# escape={}\n", file.escape),
+        );
+        for arg in head {
+            globals.declare(&arg.words);
+            text += &arg.source;
+        }
+        let mut reader = Reader {
+            globals: &globals,
+            architecture,
+            names: HashMap::new(),
+            stages: Vec::new(),
+            text,
+        };
+        for stage in body.chunk_by(|_, next| next.keyword != "FROM") {
+            reader.read(stage);
+        }
 
-        let mut needed = BTreeSet::from([index_of_target(&stages, target)?]);
-        let mut bases = BTreeSet::new();
+        let (mut needed, mut bases) = (BTreeSet::from([reader.index_of(target)?]), BTreeSet::new());
         while let Some(index) = needed.pop_last() {
-            let stage = &stages[index];
-            let platform = value_of(&stage.from.options, "platform").next();
-            let platform = platform.map(|platform| globals.expand(platform));
-            let own = platform.as_ref().and_then(|it| it.split('/').nth(1));
-            for (position, (name, offset)) in
-                sources_of(stage, globals.clone()).into_iter().enumerate()
-            {
-                let by_number = name.parse().ok().filter(|at| position > 0 && *at < index);
-                let by_name = (stages[..index].iter()).rposition(|it| is_named(it, &name));
-                match by_number.or(by_name) {
-                    Some(earlier) => drop(needed.insert(earlier)),
-                    None if name == "scratch" => {}
-                    None => drop(bases.insert(Base {
-                        name,
-                        architecture: own.unwrap_or(architecture).to_owned(),
-                        line: line_of(offset),
-                    })),
+            needed.extend(&reader.stages[index].needs);
+            bases.extend(reader.stages[index].bases.drain(..));
+        }
+        let lines = reader.stages.into_iter().map(|stage| stage.lines).collect();
+        Ok(Self {
+            bases,
+            lines,
+            text: reader.text,
+        })
+    }
+}
+
+impl Reader<'_> {
+    fn read(&mut self, instructions: &[Instruction]) {
+        let (mut stage, mut variables, mut name) =
+            (Stage::default(), self.globals.for_stage(), None);
+        for (index, written) in instructions.iter().enumerate() {
+            let (mut step, flags) = (written.clone(), written.flag_count());
+            let platform =
+                (written.words[..flags].iter()).find_map(|flag| flag.strip_prefix("--platform="));
+            let platform = variables.expand(platform.unwrap_or_default());
+            let architecture = platform.split('/').nth(1).unwrap_or(self.architecture);
+            let mut source =
+                |word: &str| self.resolve(&mut stage, (word, &variables), architecture, written);
+            match (written.keyword.as_str(), &mut step.words[flags..]) {
+                ("ARG", _) => variables.declare(&written.words),
+                ("FROM", [image, rest @ ..]) => {
+                    *image = source(image);
+                    if let [_, own] = rest {
+                        own.make_ascii_lowercase();
+                        name = Some(own.clone());
+                    }
                 }
+                _ => (step.words[..flags].iter_mut())
+                    .for_each(|flag| *flag = with_sources(flag, &mut source)),
+            }
+            mend_heredocs(&mut step);
+            self.text += &if step == *written {
+                step.source
+            } else {
+                step.rewritten()
+            };
+            stage.lines.push(written.line);
+            if leaves_workdir_unmade(&instructions[index..]) {
+                self.text += MAKE_WORKDIR;
+                stage.lines.push(written.line);
             }
         }
-        let lines_of = |stage: &Stage| {
-            let starts = stage.instructions.iter().map(start_of);
-            ([stage.from.from.span.start].into_iter().chain(starts))
-                .map(line_of)
-                .collect()
+        self.names
+            .extend(name.map(|name| (name, self.stages.len())));
+        self.stages.push(stage);
+    }
+
+    /// Notes the stage or the image that a word names, and gives the word as the builder should have it.
+    fn resolve(
+        &self,
+        stage: &mut Stage,
+        (word, variables): (&str, &Variables),
+        architecture: &str,
+        step: &Instruction,
+    ) -> String {
+        let name = variables.expand(word);
+        let by_number = name
+            .parse()
+            .ok()
+            .filter(|at| step.keyword != "FROM" && *at < self.stages.len());
+        if let Some(earlier) = by_number.or(self.names.get(&name.to_ascii_lowercase()).copied()) {
+            stage.needs.push(earlier);
+            return name.to_ascii_lowercase();
+        }
+        if name != "scratch" {
+            stage.bases.push(Base {
+                name: if name.is_empty() {
+                    word.to_owned()
+                } else {
+                    name
+                },
+                architecture: architecture.to_owned(),
+                line: step.line,
+            });
+        }
+        word.to_owned()
+    }
+
+    fn index_of(&self, target: Option<&str>) -> Result<usize> {
+        let Some(target) = target else {
+            return Ok(self.stages.len() - 1);
         };
-        let lines = stages.iter().map(lines_of).collect();
-        Ok(Self { bases, lines })
+        self.names.get(target).copied().ok_or_else(|| {
+            let names = Vec::from_iter(BTreeSet::from_iter(self.names.keys().cloned())).join(", ");
+            let known = if names.is_empty() { "none" } else { &names };
+            Error::invalid(
+                "target",
+                format!("is not a stage of the Dockerfile, which names {known}"),
+            )
+        })
     }
 }
 
-fn name_of<'a>(stage: &'a Stage) -> Option<&'a str> {
-    stage.from.as_.as_ref().map(|(_, name)| &*name.value)
-}
-
-fn is_named(stage: &Stage, name: &str) -> bool {
-    name_of(stage).is_some_and(|own| own.eq_ignore_ascii_case(name))
-}
-
-fn index_of_target(stages: &[Stage], target: Option<&str>) -> Result<usize> {
-    let Some(target) = target else {
-        return Ok(stages.len() - 1);
+/// Passes what `--from=`, or the `from=` of a mount, names through `source`.
+fn with_sources(flag: &str, source: &mut impl FnMut(&str) -> String) -> String {
+    let mut field = |field: &str| match field.strip_prefix("from=") {
+        Some(word) => format!("from={}", source(word)),
+        None => field.to_owned(),
     };
-    let found = stages.iter().position(|stage| is_named(stage, target));
-    found.ok_or_else(|| {
-        let names = Vec::from_iter(stages.iter().filter_map(name_of)).join(", ");
-        let known = if names.is_empty() { "none" } else { &names };
-        Error::invalid(
-            "target",
-            format!("is not a stage of the Dockerfile, which names {known}"),
-        )
-    })
-}
-
-fn value_of<'a>(flags: &'a [Flag], name: &'a str) -> impl Iterator<Item = &'a str> {
-    let named = flags.iter().filter(move |flag| flag.name.value == name);
-    named.filter_map(|flag| Some(&*flag.value.as_ref()?.value))
-}
-
-/// The stages and images that a stage reads, its base first, each with its offset in the file.
-fn sources_of(stage: &Stage, mut variables: Variables) -> Vec<(String, usize)> {
-    let mut sources = vec![(
-        variables.expand(&stage.from.image.value),
-        stage.from.from.span.start,
-    )];
-    for instruction in stage.instructions {
-        let names = match instruction {
-            Instruction::Arg(arg) => {
-                variables.declare(&arg.arguments.value);
-                continue;
-            }
-            Instruction::Copy(copy) => Vec::from_iter(value_of(&copy.options, "from")),
-            Instruction::Run(run) => value_of(&run.options, "mount")
-                .flat_map(|mount| mount.split(','))
-                .filter_map(|field| field.strip_prefix("from="))
-                .collect(),
-            _ => continue,
-        };
-        let at = start_of(instruction);
-        sources.extend(names.into_iter().map(|name| (variables.expand(name), at)));
-    }
-    sources
-}
-
-fn start_of(instruction: &Instruction) -> usize {
-    let keyword = match instruction {
-        Instruction::Add(it) => &it.add,
-        Instruction::Arg(it) => &it.arg,
-        Instruction::Cmd(it) => &it.cmd,
-        Instruction::Copy(it) => &it.copy,
-        Instruction::Entrypoint(it) => &it.entrypoint,
-        Instruction::Env(it) => &it.env,
-        Instruction::Expose(it) => &it.expose,
-        Instruction::From(it) => &it.from,
-        Instruction::Healthcheck(it) => &it.healthcheck,
-        Instruction::Label(it) => &it.label,
-        Instruction::Maintainer(it) => &it.maintainer,
-        Instruction::Onbuild(it) => &it.onbuild,
-        Instruction::Run(it) => &it.run,
-        Instruction::Shell(it) => &it.shell,
-        Instruction::Stopsignal(it) => &it.stopsignal,
-        Instruction::User(it) => &it.user,
-        Instruction::Volume(it) => &it.volume,
-        Instruction::Workdir(it) => &it.workdir,
-        _ => return 0,
-    };
-    keyword.span.start
-}
-
-/// The values of `ARG`s, as far as the name of an image can depend on them.
-#[derive(Clone)]
-struct Variables<'a> {
-    values: BTreeMap<String, String>,
-    args: &'a Pairs,
-}
-
-impl<'a> Variables<'a> {
-    fn global(file: &Dockerfile, args: &'a Pairs, architecture: &str) -> Self {
-        let platform = format!("linux/{architecture}");
-        let facts = [
-            ("PLATFORM", &*platform),
-            ("OS", "linux"),
-            ("ARCH", architecture),
-        ];
-        let built_in = ["BUILD", "TARGET"].into_iter().flat_map(|side| {
-            facts.map(|(name, value)| (format!("{side}{name}"), value.to_owned()))
-        });
-        let values = built_in.collect();
-        let mut variables = Self { values, args };
-        for arg in file.global_args() {
-            variables.declare(&arg.arguments.value);
-        }
-        variables
-    }
-
-    fn declare(&mut self, arguments: &str) {
-        for word in arguments.split_whitespace() {
-            let name = word.split('=').next().unwrap_or(word);
-            let given = crate::provider::label(self.args, name).map(str::to_owned);
-            let default = || Some(self.expand(word.split_once('=')?.1));
-            if let Some(value) = given.or_else(default) {
-                self.values.insert(name.to_owned(), value);
-            }
-        }
-    }
-
-    /// A form that is not known here stays as it is, and is then no valid name.
-    fn expand(&self, word: &str) -> String {
-        let replace = |found: &Captures| {
-            let part = |index| found.get(index).map_or("", |part| part.as_str());
-            let value = self.values.get(&[part(1), part(2)].concat());
-            let counted = value.filter(|value| part(3).is_empty() || !value.is_empty());
-            match (part(4), counted) {
-                ("-", None) | ("+", Some(_)) => part(5).to_owned(),
-                (_, counted) => counted.cloned().unwrap_or_default(),
-            }
-        };
-        let mut text = word.replace(['"', '\''], "");
-        for _ in 0..MAX_NESTING {
-            let start = String::from_iter(text.chars().take(MAX_VALUE_CHARS));
-            text = VARIABLE.replace_all(&start, replace).into_owned();
-        }
-        text
+    match flag.strip_prefix("--mount=") {
+        Some(fields) => format!(
+            "--mount={}",
+            Vec::from_iter(fields.split(',').map(field)).join(",")
+        ),
+        None => format!("--{}", field(&flag["--".len()..])),
     }
 }
 
@@ -221,16 +201,20 @@ mod tests {
     #[test]
     fn only_the_images_that_the_target_needs_are_named() {
         let text = r#"
-ARG REGISTRY=example.test VERSION="3"
+ARG REGISTRY=example.test VERSION="3" NOTE="not REGISTRY= this"
 ARG TOOLS=${REGISTRY}/tools:${TAG:-v$VERSION} FLAVOUR
 FROM unused AS spare
 FROM --platform=linux/riscv64 data${FLAVOUR:+-$FLAVOUR}
-FROM $TOOLS AS tools-arm64
+from $TOOLS as Tools-arm64
 FROM tools-$TARGETARCH AS final
-COPY --from=1 a a
-RUN --mount=type=bind,from=mounted,target=/m <<EOF
+COPY \
+  # a comment
+
+  --from=1 a a
+RUN --mount=type=bind,from=mounted,target=/m echo $((1 << 2)) "<<NO" && cat <<-'END' >a
 FROM not-an-instruction
-EOF
+	END
+USER 1
 FROM later
 "#;
         let args = [("VERSION", "4"), ("FLAVOUR", "slim"), ("TAG", "undeclared")];
@@ -247,9 +231,9 @@ FROM later
             [
                 "data-slim riscv64 5",
                 "example.test/tools:v4 arm64 6",
-                "mounted arm64 9"
+                "mounted arm64 12"
             ]
         );
-        assert_eq!(outline.lines[3], [7, 8, 9]);
+        assert_eq!(outline.lines[3], [7, 8, 12, 15]);
     }
 }

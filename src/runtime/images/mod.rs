@@ -1,5 +1,6 @@
 //! Builds images from Dockerfiles, and keeps them.
 
+mod as_docker;
 mod blobs;
 mod build;
 mod builder;
@@ -13,7 +14,9 @@ mod request;
 mod secrets;
 mod server;
 mod store;
+mod syntax;
 mod transfers;
+mod variables;
 
 use std::sync::Arc;
 use std::time::SystemTime;

@@ -10,7 +10,7 @@ use super::oci::Digest;
 use super::store::{ImageRecord, Store};
 use super::{LOCAL_REGISTRY, server};
 use crate::data::ToJs;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::provider::native::registries::{Login, Reference, Registries, registry_of};
 use crate::provider::{Machine, OnOutput, Pairs, RegistryAuth, blocking};
 use crate::runtime::sandboxes::OnReclaimFailure;
@@ -164,9 +164,6 @@ impl Request {
 impl Survey {
     /// Gives the digest of what it has packed. This blocks.
     pub fn pack(&self, into: &Path) -> Result<Digest> {
-        let dockerfile = into.join(server::DOCKERFILE);
-        std::fs::write(&dockerfile, &self.context.dockerfile)
-            .map_err(|error| Error::host_io(&dockerfile, error))?;
         (self.context).pack(&into.join(server::CONTEXT), &|| {
             !self.dropped.is_cancelled()
         })

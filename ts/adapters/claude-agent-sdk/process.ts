@@ -7,6 +7,7 @@ import type { AttachedRun, DurableRun, ProcessExit } from "@agent-relay/microsan
 import type { SpawnedProcess } from "@anthropic-ai/claude-agent-sdk";
 import { partingTasksOf } from "../../api/parting";
 import { type Frame, type Line, lineOf, linesIn } from "./frames";
+import { type Input, Inputs } from "./inputs";
 import { codeOf, type Launch, launch } from "./launch";
 import { Session } from "./session";
 import { Transcripts } from "./store";
@@ -22,12 +23,6 @@ const ignore = (): void => {};
 
 const closedError = (): Error => Object.assign(new Error("The MicrosandboxRuntime was closed while Claude Code was running"), { code: "runtimeClosed" });
 
-/** A frame of the SDK's, and how many results the SDK had been given when it wrote that. */
-interface Input {
-  frame: Frame;
-  resultsBefore: number;
-}
-
 export class CliProcess extends EventEmitter implements SpawnedProcess {
   readonly stdin = new PassThrough({ writableObjectMode: true, readableObjectMode: true });
   readonly stdout = new PassThrough();
@@ -37,8 +32,7 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
   readonly #launch: Launch;
   readonly #transcripts: Transcripts;
   readonly #isTracked: () => boolean;
-  /** What the SDK has written and the CLI has yet to get. */
-  readonly #inputs: Input[] = [];
+  readonly #inputs = new Inputs(this.stdin, () => this.#results.length);
   /** Where each message ends in the log, until it has been handled. */
   readonly #ends = new Map<string, number>();
   /** Where each result ends that the SDK has been given. */
@@ -57,8 +51,6 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
     super();
     [this.#launch, this.#transcripts, this.#isTracked] = [how, new Transcripts(how.request), isTracked];
     this.stdout.on("error", ignore);
-    // The SDK writes one whole line at a time.
-    this.stdin.on("data", (line: string) => this.#inputs.push({ frame: JSON.parse(line) as Frame, resultsBefore: this.#results.length }));
     this.#ended = this.#run();
   }
 
@@ -170,8 +162,8 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
     for (const frame of hooks) this.#pass({ frame, end: 0 });
     for (const { request_id: id } of hooks) {
       const isAnswer = ({ frame }: Input): boolean => frame.response?.request_id === id;
-      const answer = await this.#firstInput(isAnswer);
-      if (answer) await session.send(this.#take(answer).frame);
+      const answer = await this.#inputs.take(isAnswer);
+      if (answer) await session.send(answer.frame);
     }
   }
 
@@ -179,9 +171,9 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
   async #join(): Promise<[Session, AttachedRun]> {
     for (;;) {
       const { run, child } = await this.#attach("now");
-      const [session, initialize] = await Promise.all([Session.join(run, child), this.#firstInput()]);
+      const [session, initialize] = await Promise.all([Session.join(run, child), this.#inputs.take()]);
       if (!initialize) return [session, child];
-      const hooks = await session.pendingHooks(this.#take(initialize).frame);
+      const hooks = await session.pendingHooks(initialize.frame);
       await Promise.race([this.#askAgain(session, hooks), child.wait()]);
       if ((await session.send(initialize.frame)) !== "closed") return [session, child];
 
@@ -189,7 +181,7 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
       // A CLI that never greeted has failed at its start, and would do so again.
       if (!greeting) return [session, child];
       this.#pass({ frame: greeting, end: 0 });
-      const prompt = await Promise.race([this.#firstInput(), sleep(PROMPT_WAIT_MS, undefined, { ref: false })]);
+      const prompt = await Promise.race([this.#inputs.peek(), sleep(PROMPT_WAIT_MS, undefined, { ref: false })]);
       if (prompt?.frame.type !== "user") return [session, child];
       const identified = session.identify(prompt.frame);
       if ((await session.send(identified)) !== "closed") {
@@ -198,7 +190,7 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
       }
       await child.wait().catch(ignore);
       await this.#removeRecord();
-      this.#inputs.unshift(initialize);
+      this.#inputs.putBack(initialize);
     }
   }
 
@@ -218,23 +210,9 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
     return { run, child };
   }
 
-  /** `undefined` once the SDK has ended the input. */
-  async #firstInput(isWanted = (_: Input): boolean => true): Promise<Input | undefined> {
-    while (!this.#inputs.some(isWanted) && !this.stdin.readableEnded) {
-      const done = new AbortController();
-      await Promise.race(["data", "end"].map((event) => once(this.stdin, event, done))).finally(() => done.abort());
-    }
-    return this.#inputs.find(isWanted);
-  }
-
-  #take(input: Input): Input {
-    this.#inputs.splice(this.#inputs.indexOf(input), 1);
-    return input;
-  }
-
   async #forwardInput(child: AttachedRun, send: (input: Input) => Promise<void> | void): Promise<void> {
     try {
-      for (let input = await this.#firstInput(); input; input = await this.#firstInput()) await send(this.#take(input));
+      for (let input = await this.#inputs.take(); input; input = await this.#inputs.take()) await send(input);
       child.stdin.end();
     } catch (error) {
       this.#fail(error);

@@ -169,6 +169,12 @@ struct Draft {
 
 impl Draft {
     fn add(&mut self, entry: &mut tar::Entry<impl Read>, incoming: &mut Incoming) -> Outcome<()> {
+        let mut extensions = entry.pax_extensions().map_err(bad)?.into_iter().flatten();
+        if extensions.any(|it| it.is_ok_and(|it| it.key_bytes().starts_with(b"GNU.sparse."))) {
+            return Err(bad(
+                "it has a sparse file in pax's format, so make it with `--format=gnu`",
+            ));
+        }
         let path = entry.path().map_err(bad)?.into_owned();
         let (names, mode) = (
             names_in(&path)?,

@@ -2,21 +2,23 @@
 //!
 //! Only what the first tree has is removed, so a file that has appeared since it was recorded stays.
 
+use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use guest_protocol::checkpoint::Content;
+use guest_protocol::checkpoint::{Content, Problem};
 use guest_protocol::tools::Outcome;
 use guest_protocol::tree::{NodeKind, is_temporary};
 use rustix::fs::{
-    AtFlags, CWD, FileType, Mode, OFlags, fchmod, fstat, mkdirat, openat, renameat, symlinkat,
-    unlinkat,
+    AtFlags, CWD, FileType, Mode, OFlags, fchmod, fstat, mkdirat, openat, renameat, statat,
+    symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 
 use super::folder::{Folder, Opened, find_in, own_path, set_mode};
 use super::objects::{Incoming, check_depth, write_sparsely};
+use super::refuse;
 use super::tree::{beneath, differences, is_folder};
 
 /// A file is made ready under this name: in the store, or beside its place on another file system. No listing shows
@@ -28,6 +30,8 @@ struct Restore<'a> {
     folder: &'a Folder,
     /// A draft in the store is seen by no watcher of the folder.
     drafts: OwnedFd,
+    /// The first path that something excluded has kept from being restored.
+    blocked: OnceCell<PathBuf>,
 }
 
 pub fn run(incoming: &Incoming, folder: &Folder, from: Content, to: Content) -> Outcome<()> {
@@ -38,8 +42,11 @@ pub fn run(incoming: &Incoming, folder: &Folder, from: Content, to: Content) -> 
         incoming,
         folder,
         drafts,
+        blocked: OnceCell::new(),
     };
-    restore.change_folder(folder.find()?, Path::new(""), Some(from), Some(to))
+    restore.change_folder(folder.find()?, Path::new(""), Some(from), Some(to))?;
+    let blocked = restore.blocked.get().map(|path| path.display().to_string());
+    blocked.map_or(Ok(()), |path| refuse(Problem::InTheWay(path)))
 }
 
 impl Restore<'_> {
@@ -82,6 +89,16 @@ impl Restore<'_> {
         new: Option<Content>,
     ) -> Outcome<()> {
         let failed = self.folder.at_path::<Errno>(path);
+        let is_in_the_way = |new| {
+            let there = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW);
+            there.is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_dir() != is_folder(new))
+        };
+        if new.as_ref().is_some_and(is_in_the_way)
+            && new.is_some_and(|new| !is_folder(&new) || old.is_none())
+        {
+            self.blocked.get_or_init(|| path.to_owned());
+            return Ok(());
+        }
         match (old, new) {
             (Some(old), None) if is_folder(&old) => {
                 let Some(found) = unless(Errno::NOENT, find_in(parent, name)).map_err(&failed)?

@@ -25,6 +25,8 @@ use crate::at;
 
 const RECORDS: &str = "records";
 const SEEN: &str = "seen";
+/// Present while objects wait to be removed.
+const UNSWEPT: &str = "unswept";
 
 pub struct Store {
     pub objects: Objects,
@@ -116,17 +118,26 @@ impl Store {
             Err(Refusal::Checkpoint(Problem::NotFound)) => {}
             found => self.forget(&[found?])?,
         }
-        self.lock.lock().map_err(at(&self.path))?;
-        self.sweep()
+        self.sweep_soon()
     }
 
-    /// Removes checkpoints that have been replaced. If the store is in use, a later removal frees their space.
+    /// Removes checkpoints that have been replaced.
     pub fn retire(&self, replaced: Vec<Record>) -> Outcome<()> {
-        self.forget(&replaced)?;
-        match !replaced.is_empty() && self.lock.try_lock().is_ok() {
-            true => self.sweep(),
-            false => Ok(()),
+        if replaced.is_empty() {
+            return Ok(());
         }
+        self.forget(&replaced)?;
+        self.sweep_soon()
+    }
+
+    /// It waits for no other call, since an export lasts as long as its reader likes.
+    fn sweep_soon(&self) -> Outcome<()> {
+        if self.lock.try_lock().is_ok() {
+            return self.sweep();
+        }
+        // Without room for the mark, the next removal frees the space.
+        let _ = File::create(self.path.join(UNSWEPT));
+        Ok(())
     }
 
     fn forget(&self, records: &[Record]) -> Outcome<()> {
@@ -169,6 +180,16 @@ impl Store {
             }
         }
         Ok(used)
+    }
+}
+
+/// The last call to end frees what a removal could not.
+impl Drop for Store {
+    fn drop(&mut self) {
+        let mark = self.path.join(UNSWEPT);
+        if mark.exists() && self.lock.try_lock().is_ok() && self.sweep().is_ok() {
+            let _ = fs::remove_file(mark);
+        }
     }
 }
 

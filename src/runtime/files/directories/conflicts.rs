@@ -111,7 +111,7 @@ pub(super) fn refuse_to_apply(host: &HostTree, paths: BTreeSet<String>) -> Resul
     }
     Err(Error::Conflict {
         message: format!(
-            "{} has changes of its own since the checkpoint, in {}, so nothing was applied. Merge the patch of `diff` by hand, or give `overwrite: true` to replace them",
+            "{} has changes of its own since the checkpoint, in {}, so nothing was applied. Merge the patch of `diff` by hand, or give `overwrite: true` to replace them. If an earlier `applyTo` made them, `since` must be a checkpoint of that time",
             host.0.display(),
             list(&paths)
         ),
