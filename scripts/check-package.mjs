@@ -18,8 +18,8 @@ import { ensureNodeModules, npm, readJson, root } from "./bootstrap.mjs";
 import { checkLinuxAddon } from "./check-binary.mjs";
 import { ADDON_FILE, PLATFORM, PLATFORMS } from "./platform.mjs";
 
-/** The size of the npm SDK's Linux addon, and room for the guest's tools, which that has no counterpart to. */
-const MAX_ADDON_BYTES = 29_000_000 + 2_000_000;
+/** The size of the npm SDK's Linux addon, and room for the guest's tools and for builds, which that has no counterpart to. */
+const MAX_ADDON_BYTES = 29_000_000 + 3_000_000;
 
 const flag = /** @type {const} */ ({ type: "boolean" });
 const { values } = parseArgs({ options: { packed: flag, "no-sandboxes": flag, "max-glibc": { type: "string" } } });

@@ -76,7 +76,8 @@ pub fn parse(text: &str) -> Result<Dockerfile> {
                 break;
             }
         }
-        let (line, mut words) = (first as u32 + 1, words_of(&joined, escape).into_iter());
+        let line = u32::try_from(first + 1).unwrap_or(u32::MAX);
+        let mut words = words_of(&joined, escape).into_iter();
         let keyword = words.next().unwrap_or_default().to_uppercase();
         if !KEYWORDS.split(' ').any(|known| known == keyword) {
             return Err(failure(
