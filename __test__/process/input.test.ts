@@ -48,7 +48,7 @@ test("a slip in an option is refused before anything is done, and the error says
     ["files[0].mdoe", "`mode`", () => runtime.uploadBundle(handle, { files: [{ source: Buffer.from(""), destination: "/a", mdoe: 1 }] })],
     ["gitIgnore", "`gitignore`", () => runtime.uploadDirectory(handle, "/absent", "/a", { gitIgnore: true })],
     ["folow", "`follow`", () => run.text({ folow: true }).next()],
-    ["network", "belongs to MicrosandboxRuntime, getOrLaunch, launch, launchDetached", () => runtime.exec(handle, "true", { network: "none" })],
+    ["network", "belongs to MicrosandboxRuntime, buildImage, getOrLaunch, launch, launchDetached", () => runtime.exec(handle, "true", { network: "none" })],
     ["killAfterMs", "belongs to startExec, startScript", () => runtime.exec(handle, "true", { killAfterMs: 5 })],
     ["namePrefix", "belongs to MicrosandboxRuntime", () => runtime.launch({ namePrefix: "a" })],
     ["timeoutMs", "belongs to", () => run.wait({ timeoutMs: 5 })],

@@ -29,7 +29,7 @@ impl Runtime {
         let is_held = Arc::strong_count(&self.launcher.creates)
             + Arc::strong_count(&self.launcher)
             + Arc::strong_count(&self.runs)
-            > 4;
+            > 5;
         self.launcher.creates.is_idle() && self.connections.census().1 == 0 && !is_held
     }
 
