@@ -90,7 +90,7 @@ test("a .dockerignore has Docker's rules, and files from Windows give the same i
   edit(saved(dockerfile), { ".dockerignore": Buffer.from(saved(rules), "utf16le"), "a.log": "changed" });
   expect(await build()).toMatchObject({ image: built.image, cached: true });
 
-  writeFileSync(join(folder, "Dockerfile.dockerignore"), "*\n!a.log");
+  writeFileSync(join(folder, "Dockerfile.dockerignore"), "*\r!a.log");
   expect(await inside(await build(), "ls -A /app")).toBe("a.log\n");
 });
 

@@ -223,7 +223,8 @@ fn read_text(context: &Path, path: &Path) -> Result<String> {
     };
     let bytes = read().map_err(|error| Error::host_io(path, error))?;
     let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
-    Ok(text.replace("\r\n", "\n"))
+    let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+    Ok(text.replace(line_end, "\n"))
 }
 
 #[cfg(unix)]
