@@ -110,5 +110,5 @@ test("input that is written in the middle of an outage arrives after it", async 
   const echoed = text(child.stdout);
   await sleep(2500);
   await cloud.clearFaults();
-  expect(await echoed).toBe("before during");
+  expect([await echoed, await child.wait()]).toEqual(["before during", { exitCode: 0, signal: null }]);
 });
