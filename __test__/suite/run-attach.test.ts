@@ -93,6 +93,8 @@ describe.skipIf(!isNative)("attach", () => {
     const [child, runtime] = [run.attach({ from: "now" }), newRuntime()];
     await child.detach();
     expect(child.offset).toBe(5);
+    // The close of a pool is not that of its runtime.
+    await runtime.createPool({ labels: { test: sessionId }, size: 0, maxSize: 1 }).close();
     const events = eventsOf(runtime.getRun(handle, sessionId).attach());
     await runtime.close();
     expect(await events).toEqual([["close", null, null]]);

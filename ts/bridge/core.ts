@@ -100,9 +100,10 @@ export class Core {
   }
 
   #start<Of extends keyof Methods>(of: Of, name: keyof Methods[Of], args: CallArgs, trace: Trace): Promise<unknown> | undefined {
+    const isClosing = of === "runtime" && name === "close";
+    this.#isClosed ||= isClosing;
     // A runtime that was never used closes without loading the addon.
-    this.#isClosed ||= name === "close";
-    if (name === "close" && !this.#owner) return undefined;
+    if (isClosing && !this.#owner) return undefined;
     if (this.#isClosed && !this.#owner) throw errorFrom(CLOSED, trace.site);
     this.#owner ??= this.#open();
     const methods: Record<PropertyKey, NativeMethod> = this.#owner.bridge.addon[of];
