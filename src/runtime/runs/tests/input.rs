@@ -46,7 +46,11 @@ async fn a_repeat_is_the_same_message_for_a_run_that_is_as_old_as_the_call() {
         panic!("there were not three attempts of those ages");
     };
     assert_eq!((&first.key, &first.repeat), (&repeat.key, &repeat.repeat));
-    assert!(next.key != first.key);
+    let digest_of = |message: &run::Message| match &message.repeat {
+        run::Repeat::Digest { digest, .. } => digest.clone(),
+        run::Repeat::Sequence(_) => panic!("a write has no sequence number"),
+    };
+    assert!(next.key != first.key && digest_of(next) == digest_of(first));
 }
 
 #[tokio::test(start_paused = true)]
