@@ -17,7 +17,7 @@ export function ensureCondaPackage(name, version) {
   try {
     execFileSync("micromamba", ["create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge", `${name}=${version}`], toStderr);
   } catch (cause) {
-    throw new Error(`These tests need ${name} ${version}. Install micromamba, which gets it from conda-forge`, { cause });
+    throw new Error(`This needs ${name} ${version}. Install micromamba, which gets it from conda-forge`, { cause });
   }
   writeFileSync(done, "");
   return prefix;

@@ -3,9 +3,9 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { BUILDER, BUSYBOX } from "../../testbed/images.mjs";
 import { allowInsecureRegistry, startRegistry } from "../../testbed/registry.mjs";
-import { writeFiles } from "../support/builds";
 import { outputOf } from "../support/observe";
 import { newRuntime, tempFolder } from "../support/sandboxes";
+import { folderWith } from "../support/trees";
 
 test("an image is built on the builder's disk with no network, loaded into the home, and removed from it", async () => {
   vi.stubEnv("XDG_STATE_HOME", tempFolder());
@@ -13,14 +13,15 @@ test("an image is built on the builder's disk with no network, loaded into the h
   onTestFinished(registry.close);
   allowInsecureRegistry(process.env.MSB_HOME, registry.host);
   const runtime = newRuntime({ network: "none" });
-  const Dockerfile = `FROM ${registry.reference(BUSYBOX)}\nRUN ls /sys/class/net >/seen; stat -f -c %b*%S / >/disk; rm /bin/vi\nUSER agent\n`;
-  const options = { context: writeFiles(tempFolder(), { Dockerfile }), builderImage: BUILDER, memoryMiB: 768 };
+  const Dockerfile = `FROM ${registry.reference(BUSYBOX)}\nRUN ls /sys/class/net >/seen; stat -f -c %b*%S / >/disk; rm /bin/vi\nUSER agent\nWORKDIR /workspace\n`;
+  const options = { context: folderWith({ Dockerfile }), builderImage: BUILDER, memoryMiB: 768 };
   const built = await runtime.buildImage(options);
   expect(await runtime.buildImage(options)).toEqual({ ...built, cached: true });
 
   const handle = await runtime.launch({ image: built.image });
   const shown = await outputOf({ runtime, handle }, "id -un; grep -c eth /seen; echo $(($(cat /disk) >> 30)); test ! -e /bin/vi");
   expect(shown).toMatch(/^agent\n0\n3\d\n$/);
+  expect(await outputOf({ runtime, handle }, "pwd; stat -c %U .")).toBe("/workspace\nagent\n");
   await expect(runtime.removeBuiltImage(built.image)).rejects.toMatchObject({ code: "imageInUse" });
   await runtime.destroy(handle);
   await runtime.removeBuiltImage(built.image);

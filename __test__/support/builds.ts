@@ -1,21 +1,13 @@
 // Real Buildah on the loopback cloud, with a loopback registry for bases and results.
 
-import { mkdirSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { vi } from "vitest";
 import { BUILDER, BUSYBOX } from "../../testbed/images.mjs";
 import { allowInsecureRegistry, startRegistry } from "../../testbed/registry.mjs";
 import { outputOf } from "./observe";
 import { privateCloud } from "./private-cloud";
 import { tempFolder } from "./sandboxes";
-
-export function writeFiles(folder, files) {
-  for (const [path, content] of Object.entries(files)) {
-    mkdirSync(dirname(join(folder, path)), { recursive: true });
-    writeFileSync(join(folder, path), content);
-  }
-  return folder;
-}
+import { folderWith } from "./trees";
 
 /** The host's store and settings are the test's own. */
 export async function buildSite(context, { registry: registryOptions, ...runtimeOverrides } = {}) {
@@ -36,7 +28,7 @@ export async function buildSite(context, { registry: registryOptions, ...runtime
   /** `BASE` in a Dockerfile stands for busybox. */
   function project(dockerfile, files = {}) {
     const folder = tempFolder(context);
-    const edit = (text, more = {}) => writeFiles(folder, { Dockerfile: text.replaceAll(/\bBASE\b/g, registry.reference(BUSYBOX)), ...more });
+    const edit = (text, more = {}) => folderWith({ Dockerfile: text.replaceAll(/\bBASE\b/g, registry.reference(BUSYBOX)), ...more }, folder);
     edit(dockerfile, files);
     async function build(options = {}) {
       let log = "";

@@ -3,8 +3,7 @@ import { dirname, join } from "node:path";
 import { outputOf, sha256 } from "./observe";
 import { sharedSandbox, tempFolder, unique } from "./sandboxes";
 
-export function folderWith(files) {
-  const top = tempFolder();
+export function folderWith(files, top = tempFolder()) {
   for (const [path, content] of Object.entries(files)) {
     mkdirSync(dirname(join(top, path)), { recursive: true });
     writeFileSync(join(top, path), content);

@@ -186,14 +186,7 @@ export class Attachment extends ChildEvents implements AttachedRun {
     const hasFailed = await this.#outcome.then(() => false, () => true);
     if (this.#left.signal.aborted) await this.#flush();
     this.stdin.destroy();
-    let result = [this.exitCode, this.signalCode];
-    try {
-      await this.#finishOutput();
-    } catch (error) {
-      // Output that was lost after the exit must not close as a success.
-      result = [null, null];
-      if (!hasFailed) await this.emitAlone("error", error);
-    }
+    const result = await this.resultOnceRead([this.exitCode, this.signalCode], this.#finishOutput(), hasFailed);
     if (signal) unwatchSignal(signal, this.#onAbort);
     await this.emitAlone("close", ...result);
   }

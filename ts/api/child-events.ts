@@ -25,6 +25,17 @@ export class ChildEvents extends EventEmitter {
     return outcome;
   }
 
+  /** Waits for the last output, and gives the arguments of `close`. Output that was lost after the exit must not close as a success. */
+  protected async resultOnceRead(result: unknown[], output: Promise<unknown>, hasFailed: boolean): Promise<unknown[]> {
+    try {
+      await output;
+      return result;
+    } catch (error) {
+      if (!hasFailed) await this.emitAlone("error", error);
+      return [null, null];
+    }
+  }
+
   /** In a tick of its own, so that what a listener throws is an uncaught exception, as in Node. */
   protected emitAlone(name: string, ...args: unknown[]): Promise<void> {
     return new Promise((resolve) =>

@@ -162,14 +162,7 @@ class GuestProcess extends ChildEvents implements SandboxProcess<Writable | null
 
   async #close(signal: AbortSignal | undefined): Promise<void> {
     const hasFailed = await this.#outcome.then(() => false, () => true);
-    let result = [this.exitCode, this.signalCode];
-    try {
-      await this.#finishOutput();
-    } catch (error) {
-      // Output that was lost after the exit must not close as a success.
-      result = [null, null];
-      if (!hasFailed) await this.emitAlone("error", error);
-    }
+    const result = await this.resultOnceRead([this.exitCode, this.signalCode], this.#finishOutput(), hasFailed);
     if (this.pid !== undefined && signal) unwatchSignal(signal, this.#onAbort);
     await this.emitAlone("close", ...result);
   }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use chrono::{DateTime, SecondsFormat};
+use chrono::DateTime;
 use futures::{TryStreamExt, sink};
 use guest_protocol::checkpoint::{Action, Change, Diff, Info, New};
 use napi::ValueType;
@@ -13,6 +13,7 @@ use super::prelude::*;
 use super::workspaces::Site;
 use crate::binding::resources::Resource;
 use crate::error::SdkClass;
+use crate::provider::native::iso_time;
 use crate::runtime::files::directories::Omitted;
 use crate::runtime::workspaces::{Piece, new_id};
 use crate::text::lossy;
@@ -303,9 +304,7 @@ impl From<Info> for Checkpoint {
         Self {
             id: info.id,
             name: OrNull(info.name),
-            created_at: created
-                .unwrap_or_default()
-                .to_rfc3339_opts(SecondsFormat::Millis, true),
+            created_at: iso_time(created.unwrap_or_default()),
         }
     }
 }

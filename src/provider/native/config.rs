@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use microsandbox::sandbox::{IntoImage, RootfsSource, SandboxBuilder, StatVirtualization};
 use microsandbox::{Backend, MicrosandboxError, RegistryAuth, Sandbox, SandboxConfig};
-use microsandbox_image::Reference;
 
 pub use self::network::network_of;
 use self::network::with_egress;
 use super::errors::worth_hiding;
 use super::local_only;
+use super::registries::registry_of;
 use crate::egress::{Network, Secret};
 use crate::error::{Error, Result};
 use crate::provider::{
@@ -206,17 +206,11 @@ pub fn registry_auth(spec: &CreateSpec) -> Option<RegistryAuth> {
 }
 
 fn share_a_registry(one: &Source, other: &Source) -> bool {
-    let registry_of = |source: &Source| match source {
-        Source::Image(image) => Some(
-            image
-                .parse::<Reference>()
-                .ok()?
-                .resolve_registry()
-                .to_owned(),
-        ),
+    let registry = |source: &Source| match source {
+        Source::Image(image) => registry_of(image),
         Source::Snapshot(_) => None,
     };
-    one == other || registry_of(one).is_some_and(|registry| Some(registry) == registry_of(other))
+    one == other || registry(one).is_some_and(|its| Some(its) == registry(other))
 }
 
 #[cfg(test)]

@@ -17,14 +17,17 @@ pub fn convert(error: &MicrosandboxError, secrets: &[&str]) -> Error {
             format!("[{}] {error}", variant_of(error)),
         ),
     };
-    // reqwest says only "error sending request"; why is at the end of the chain.
-    if let MicrosandboxError::Http(http) = error {
-        let first: &dyn std::error::Error = http;
-        if let Some(root) = std::iter::successors(first.source(), |cause| cause.source()).last() {
-            message = format!("{message}: {root}");
-        }
+    if let MicrosandboxError::Http(http) = error
+        && let Some(root) = root_cause(http)
+    {
+        message = format!("{message}: {root}");
     }
     class.error(redact(message, secrets))
+}
+
+/// reqwest says only "error sending request". Why is at the end of the chain.
+pub fn root_cause(error: &dyn std::error::Error) -> Option<&dyn std::error::Error> {
+    std::iter::successors(error.source(), |cause| cause.source()).last()
 }
 
 /// Those of these env values that are to be blanked out of errors.
@@ -53,7 +56,7 @@ pub fn advise(error: Error, advice: &str) -> Error {
     }
 }
 
-fn redact(mut message: String, secrets: &[&str]) -> String {
+pub fn redact(mut message: String, secrets: &[&str]) -> String {
     let mut secrets: Vec<&str> = secrets.iter().copied().filter(|s| !s.is_empty()).collect();
     // Longest first, or one secret inside another would leave the rest of that one showing.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));

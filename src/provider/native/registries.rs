@@ -20,7 +20,7 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, RegistryOperation};
 use parking_lot::Mutex;
 
-use super::errors::convert;
+use super::errors::{convert, redact, root_cause};
 use crate::error::{Error, Result, SdkClass, summary};
 use crate::provider::blocking;
 
@@ -203,12 +203,15 @@ fn failure(
     auth: &RegistryAuth,
     error: &OciDistributionError,
 ) -> Error {
-    let root =
-        std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source()).last();
-    let mut said = match (error, root) {
-        (OciDistributionError::RequestError(_), Some(root)) => root.to_string(),
-        _ => error.to_string(),
+    let said = match error {
+        OciDistributionError::RequestError(request) => root_cause(request).unwrap_or(request),
+        _ => error,
     };
+    let password = match auth {
+        RegistryAuth::Basic(_, password) => password,
+        _ => "",
+    };
+    let said = redact(said.to_string(), &[password]);
     let advice = match (error, auth) {
         (OciDistributionError::RequestError(error), _) if error.is_connect() => {
             "Plain HTTP and extra CAs are set under `registries` in microsandbox's config.json"
@@ -218,11 +221,6 @@ fn failure(
         }
         _ => "Check its name and tag, and the login",
     };
-    if let RegistryAuth::Basic(_, password) = auth
-        && password.len() >= 4
-    {
-        said = said.replace(password, "[hidden]");
-    }
     SdkClass::REGISTRY.error(format!(
         "The image \"{image}\" could not be {verb}: {}. {advice}",
         summary(&said)

@@ -4,6 +4,8 @@ import { randomUUID } from "node:crypto";
 import type { DurableRun, MicrosandboxRuntime, RuntimeHandle } from "@agent-relay/microsandbox";
 import type { SpawnOptions } from "@anthropic-ai/claude-agent-sdk";
 import type { ClaudeCodeSpawnerOptions } from "../claude-agent-sdk";
+import { codeOf } from "../shared/files";
+import { quoted } from "../shared/runs";
 import { environmentFor } from "./environment";
 import type { Transcripts } from "./store";
 
@@ -24,10 +26,6 @@ const SESSION_PATIENCE_MS = 3_600_000;
 /** Longer than a client takes to give a silent connection up and make another. */
 const PATIENCE_MS = 120_000;
 const SUBMIT_TRIES = 3;
-
-const quoted = (word: string): string => `'${word.replaceAll("'", "'\\''")}'`;
-
-export const codeOf = (error: unknown): string | undefined => (error as NodeJS.ErrnoException | undefined)?.code;
 
 export async function launch({ runtime, handle, options, request }: Launch, transcripts: Transcripts): Promise<DurableRun> {
   // The rest is passed on whole, so that the runtime can refuse a misspelt option.

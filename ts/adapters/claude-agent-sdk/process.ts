@@ -6,9 +6,10 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import type { AttachedRun, DurableRun, ProcessExit } from "@agent-relay/microsandbox";
 import type { SpawnedProcess } from "@anthropic-ai/claude-agent-sdk";
 import { partingTasksOf } from "../../api/parting";
+import { codeOf } from "../shared/files";
 import { type Frame, type Line, lineOf, linesIn } from "./frames";
 import { type Input, Inputs } from "./inputs";
-import { codeOf, type Launch, launch } from "./launch";
+import { type Launch, launch } from "./launch";
 import { Session } from "./session";
 import { Transcripts } from "./store";
 
@@ -131,17 +132,17 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
   async #converseInSession(): Promise<void> {
     const [session, child] = await this.#join();
     this.#held = session.hasPastTurns ? [] : undefined;
-    const impatience = setTimeout(() => this.#release(), PROMPT_WAIT_MS).unref();
+    const impatience = setTimeout(() => this.#passHeld(), PROMPT_WAIT_MS).unref();
     const forwarded = this.#forwardInput(child, async ({ frame, resultsBefore }) => {
       if (frame.type !== "user") return void (await session.send(frame));
       clearTimeout(impatience);
       const identified = session.identify(frame);
       const result = (await session.send(identified)) === "repeat" ? session.resultOf(identified) : undefined;
-      if (!result?.isHandled || session.isLast(result)) this.#release();
+      if (!result?.isHandled || session.isLast(result)) this.#passHeld();
       // The SDK waits for a result after each prompt, also where that came before it.
       if (result && (result.isHandled || this.#results.slice(0, resultsBefore).includes(result.end))) this.#pass(result);
     });
-    void forwarded.then(() => this.#release());
+    void forwarded.then(() => this.#passHeld());
     for await (const line of session.lines()) {
       if (this.#held && line.frame.type !== "control_response") this.#held.push(line);
       else this.#pass(line);
@@ -150,7 +151,7 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
     if (this.#held && !this.#failed.signal.aborted) await once(this, "released");
   }
 
-  #release(): void {
+  #passHeld(): void {
     const held = this.#held ?? [];
     this.#held = undefined;
     for (const line of held) this.#pass(line);

@@ -5,9 +5,9 @@
 import type { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import type { AttachedRun, DurableRun } from "@agent-relay/microsandbox";
+import { codeOf } from "../shared/files";
 import { type Frame, type Line, lineOf, linesIn, listOf } from "./frames";
 import { History } from "./history";
-import { codeOf } from "./launch";
 
 /** What became of a frame that was written. `"closed"` means that the CLI takes no more input. */
 export type Delivery = "new" | "repeat" | "closed";

@@ -8,7 +8,7 @@ use std::path::Path;
 use guest_protocol::checkpoint::{Change, Content};
 use sha2::{Digest, Sha256};
 
-use super::arrival::take_back;
+use super::arrival::{keep_what_is_not_replaced, take_back};
 use super::baseline::{Baseline, Changes, are_alike, take_turn};
 use super::conflicts;
 use super::download::{
@@ -67,8 +67,7 @@ pub async fn run(
             transfer,
         );
     }
-    let is_omitted = |path: &str| with_parents(path).any(|each| transfer.has_omitted(each));
-    plan.removals.retain(|removal| !is_omitted(&removal.path));
+    keep_what_is_not_replaced(&mut plan, transfer);
 
     let _turn = take_turn(baselines, &host.0).await?;
     let tree = host.clone();
@@ -100,7 +99,8 @@ pub async fn run(
             ..Changes::default()
         })
         .await?;
-    changes.retain(|change| !is_omitted(&String::from_utf8_lossy(&change.path)));
+    changes
+        .retain(|change| !transfer.has_omitted_at_or_above(&String::from_utf8_lossy(&change.path)));
     Ok(changes)
 }
 

@@ -7,7 +7,6 @@ use super::git::Guard;
 use super::host_tree::HostTree;
 use super::plan::{Action, Plan, Removal};
 use super::transfer::{Reason, Transfer};
-use super::tree::with_parents;
 use crate::error::{Error, Result};
 
 pub(super) struct Arrival {
@@ -99,7 +98,6 @@ pub(super) fn take_back(plan: &mut Plan, paths: Vec<String>, reason: Reason, tra
 }
 
 /// What was to make way for an entry stays if that has been left out.
-fn keep_what_is_not_replaced(plan: &mut Plan, transfer: &Transfer) {
-    let is_omitted = |path: &str| with_parents(path).any(|each| transfer.has_omitted(each));
-    plan.removals.retain(|removal| !is_omitted(&removal.path));
+pub(super) fn keep_what_is_not_replaced(plan: &mut Plan, transfer: &Transfer) {
+    (plan.removals).retain(|removal| !transfer.has_omitted_at_or_above(&removal.path));
 }

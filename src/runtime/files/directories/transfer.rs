@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::exclude::Exclude;
 use super::gitignore::Gitignore;
 use super::plan::{Item, Plan};
-use super::tree::Tree;
+use super::tree::{Tree, with_parents};
 use crate::data::ToJs;
 use crate::error::{Error, Result, SdkClass};
 use crate::provider::{Node, NodeKind, Times};
@@ -156,6 +156,10 @@ impl Transfer {
 
     pub(super) fn has_omitted(&self, path: &str) -> bool {
         self.tally.lock().omitted.contains_key(path)
+    }
+
+    pub(super) fn has_omitted_at_or_above(&self, path: &str) -> bool {
+        with_parents(path).any(|each| self.has_omitted(each))
     }
 
     pub(super) fn in_the_way(&self, destination: &dyn Tree, item: &Item) -> Error {
