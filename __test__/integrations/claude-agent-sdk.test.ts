@@ -70,6 +70,18 @@ test("cut connections do not touch a turn", async () => {
   expect(result).toBe("once");
 });
 
+test("a cut as the turn ends leaves no record", async () => {
+  const { runtime, cutNextRequest } = await cuttableRuntime(claude.handle);
+  const runs = Object.getPrototypeOf(runtime.getRun(claude.handle, "any"));
+  const { remove } = runs;
+  const spy = vi.spyOn(runs, "remove").mockImplementationOnce(function (...args) {
+    cutNextRequest();
+    return remove.apply(this, args);
+  });
+  await claude.converse("say this", {}, { runtime }).finally(() => spy.mockRestore());
+  expect(await claude.runtime.listRuns(claude.handle)).toEqual([]);
+});
+
 test("aborting ends the CLI and what it started", async () => {
   const [abortController, path] = [new AbortController(), `/tmp/${unique()}`];
   const ended = rejectionOf(claude.converse(`run ${hangNoting(path)}`, { abortController }));

@@ -7,14 +7,20 @@ import { isLocal, newRuntime, runtimeOptions } from "./sandboxes";
 
 /**
  * A new runtime that reaches a sandbox through a proxy. `cut` drops its open connections, and gives their
- * number. `cutMidStream` drops one half-way through the next large frame from the guest.
+ * number. `cutMidStream` drops one half-way through the next large frame from the guest, and
+ * `cutNextRequest` in place of the next frame to it.
  */
 export async function cuttableRuntime(handle) {
   const connections = new Set();
   let isArmed = false;
+  let dropsRequest = false;
   let midStreamCuts = 0;
   const proxy = await agentProxy(handle.id, ({ bytes, direction, connection, forward }) => {
     connections.add(connection);
+    if (dropsRequest && direction === "toGuest") {
+      dropsRequest = false;
+      return connection.cut();
+    }
     if (!isArmed || direction !== "toClient" || bytes.length < 4000) return forward();
     isArmed = false;
     midStreamCuts++;
@@ -28,6 +34,7 @@ export async function cuttableRuntime(handle) {
     overrides: proxy.overrides,
     cut: () => [...connections].filter((connection) => connection.isOpen).map((connection) => connection.cut()).length,
     cutMidStream: () => (isArmed = true),
+    cutNextRequest: () => (dropsRequest = true),
     midStreamCuts: () => midStreamCuts,
   };
 }

@@ -7,6 +7,7 @@ import type { AttachedRun, DurableRun, ProcessExit } from "@agent-relay/microsan
 import type { SpawnedProcess } from "@anthropic-ai/claude-agent-sdk";
 import { partingTasksOf } from "../../api/parting";
 import { codeOf } from "../shared/files";
+import { discard } from "../shared/runs";
 import { type Frame, type Line, lineOf, linesIn } from "./frames";
 import { type Input, Inputs } from "./inputs";
 import { type Launch, launch } from "./launch";
@@ -91,9 +92,8 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
     if (!run || !child || (this.#launch.options.sessionId !== undefined && !this.killed)) return;
     this.#failed.abort(closedError());
     // The write is refused if the run has been taken over.
-    const isOurs = child.write("").then(() => true, (error: unknown) => codeOf(error) === "inputClosed");
-    const removed = isOurs.then((mayEnd) => (mayEnd ? run.remove({ kill: true, graceMs: 0 }) : undefined));
-    await Promise.race([removed.catch(ignore), sleep(PARTING_MS, undefined, { ref: false })]);
+    const isOurs = (): Promise<boolean> => child.write("").then(() => true, (error: unknown) => codeOf(error) === "inputClosed");
+    await Promise.race([discard(run, { kill: true, graceMs: 0 }, isOurs), sleep(PARTING_MS, undefined, { ref: false })]);
   };
 
   async #run(): Promise<void> {
@@ -252,8 +252,8 @@ export class CliProcess extends EventEmitter implements SpawnedProcess {
     this.#attached = undefined;
     if (!attached) return;
     // This is refused if the run has been taken over, or this client has detached.
-    const isOurs = await attached.child.saveOffset(this.#savedOffset).then(() => true, () => false);
-    if (isOurs) await attached.run.remove().catch(ignore);
+    const isOurs = (): Promise<boolean> => attached.child.saveOffset(this.#savedOffset).then(() => true, () => false);
+    await discard(attached.run, undefined, isOurs);
     await attached.child.detach().catch(ignore);
   }
 }

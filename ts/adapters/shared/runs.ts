@@ -1,7 +1,12 @@
 // What several frameworks ask of commands.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import type { DurableRun, RunOutcome, RunOutputOptions } from "@agent-relay/microsandbox";
 import { codeOf } from "./files";
+
+/** For how long a removal that has lost its connection is sent again. */
+const DISCARD_MS = 5000;
+const DISCARD_PAUSE_MS = 20;
 
 export const quoted = (word: string): string => `'${word.replaceAll("'", String.raw`'\''`)}'`;
 
@@ -37,5 +42,17 @@ function isCommandsDoing(error: unknown): boolean {
   return ["runLost", "runNotFound"].includes(codeOf(error)) || (codeOf(error) === "logRead" && !(error as Error).cause);
 }
 
-/** The caller has its result by now, and must not lose that to a failure here. */
-export const discard = (run: DurableRun, options?: { kill: boolean }): Promise<void> => run.remove(options).catch(() => {});
+const isLostConnection = (error: Error): boolean => error.name === "MicrosandboxStatusProbeError" || codeOf(error) === "runtime";
+
+/**
+ * The caller has its result by now, and must not lose that to a failure here. `remove` is sent only once, since
+ * another run may take the id. So give `isOurs` unless the id is one that is never used again.
+ */
+export async function discard(run: DurableRun, options?: Parameters<DurableRun["remove"]>[0], isOurs?: () => Promise<boolean>): Promise<void> {
+  const deadline = performance.now() + DISCARD_MS;
+  while (!isOurs || (await isOurs())) {
+    const wasCut = await run.remove(options).then(() => false, isLostConnection);
+    if (!wasCut || performance.now() > deadline) return;
+    await sleep(DISCARD_PAUSE_MS);
+  }
+}
