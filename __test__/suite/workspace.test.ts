@@ -110,6 +110,16 @@ describe.skipIf(!isNative)("run", () => {
     await expect(workspace.run("true", { key })).rejects.toMatchObject({ name: "MicrosandboxSessionConflictError" });
   });
 
+  test("gives a key's result to no other folder and no other user", async () => {
+    const { runtime, workspace, handle, place, cwd } = await workspaceWith({ "sub/file": "" });
+    const key = unique();
+    await workspace.run("pwd", { key });
+    expect(await workspace.run("pwd", { key, cwd: `${cwd}/./`, env: { ATTEMPT: "2" } })).toMatchObject({ output: `${cwd}\n` });
+    const conflict = { code: "sessionConflict", message: expect.stringContaining("folder") };
+    await expect(workspace.run("pwd", { key, cwd: "sub" })).rejects.toMatchObject(conflict);
+    await expect(runtime.workspace(handle, { ...place, user: "root" }).run("pwd", { key })).rejects.toMatchObject(conflict);
+  });
+
   test("tells of a folder that has gone, touches no other in its place, and can make it again", ON_MICROVM, async () => {
     const { workspace, fs, cwd } = await workspaceWith({ "../sibling": "" });
     await workspace.run(`rm -r ${cwd}`);

@@ -96,7 +96,7 @@ export class MicrosandboxSessionConflictError extends Error {
   readonly sessionId: string;
 
   constructor(sessionId: string) {
-    super(`Session "${sessionId}" already holds a different command, so nothing was submitted. Use another session id`);
+    super(`Session "${sessionId}" already holds a different command, so nothing was submitted. Use another session id. In a workspace, a command also differs by its folder and its user`);
     this.sessionId = sessionId;
   }
 }

@@ -84,6 +84,8 @@ pub struct Job {
     pub abandon_after_ms: Option<u64>,
     /// It is run by bash if there is one, and with no working directory if its own has gone.
     pub is_for_model: bool,
+    /// With this, a record that has another place is a conflict, as one of another command is.
+    pub place: Option<String>,
 }
 
 /// A pid is text, since that is how callers get it, and another client may have recorded any.

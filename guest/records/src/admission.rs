@@ -44,6 +44,7 @@ pub fn claim<'a, S: System>(
     // The other files mean nothing after a restart, or the same when they are empty.
     let mut lasting = vec!["cmd", "boot", "pid", "start", "."];
     lasting.extend(job.id.as_ref().map(|_| "id"));
+    lasting.extend(job.place.as_ref().map(|_| "place"));
     record.folder.sync(&lasting)?;
     state.sync(&["."])?;
     Ok(Some(record))
@@ -59,6 +60,9 @@ fn fill<S: System>(record: &Record<S>, job: &Job, pid: u32, owner: Owner) -> io:
     folder.replace("tag", job.tag.to_string().as_bytes())?;
     if let Some(id) = &job.id {
         folder.replace("id", id.as_bytes())?;
+    }
+    if let Some(place) = &job.place {
+        folder.replace("place", place.as_bytes())?;
     }
     for &log in logs_of(job) {
         folder.replace(log.name(), b"")?;
@@ -92,8 +96,9 @@ pub fn adopt<S: System>(
     system: &S,
     state: &S::Folder,
     name: &str,
-    command: &str,
+    job: &Job,
 ) -> io::Result<Option<Admission>> {
+    let command = &job.command;
     for pauses in 0.. {
         let Some(Record { folder, .. }) = Record::open(system, state, name)? else {
             break;
@@ -102,12 +107,14 @@ pub fn adopt<S: System>(
         let _lock = is_overdue.then(|| folder.lock()).transpose()?;
         let pid = folder.line("pid")?;
         let recorded = found(folder.read("cmd", 0, command.len() as u64 + 1))?.unwrap_or_default();
+        let is_elsewhere = is_elsewhere(&folder, job)?;
         // What was read of a record that is being removed says nothing.
         if !state.holds(name, &folder) || (pid.is_empty() && !is_overdue) {
             system.pause(PAUSE);
             continue;
         }
-        if recorded != command.as_bytes() && !(pid.is_empty() && recorded.is_empty()) {
+        let is_blank = pid.is_empty() && recorded.is_empty();
+        if is_elsewhere || (recorded != command.as_bytes() && !is_blank) {
             return Ok(Some(Admission::Conflict));
         }
         if !pid.is_empty() {
@@ -121,4 +128,13 @@ pub fn adopt<S: System>(
         return Ok(Some(Admission::Adopted(NO_PROCESS.to_string())));
     }
     Ok(None)
+}
+
+/// Only a workspace's run has a place, and any other is judged by its command alone.
+fn is_elsewhere(folder: &impl Folder, job: &Job) -> io::Result<bool> {
+    let Some(place) = &job.place else {
+        return Ok(false);
+    };
+    let recorded = found(folder.read("place", 0, place.len() as u64 + 1))?.unwrap_or_default();
+    Ok(!recorded.is_empty() && recorded != place.as_bytes())
 }

@@ -170,6 +170,7 @@ async fn start_exec(
         terminal: options.tty.map(Size::of_run).transpose()?,
         abandon_after: options.abandon_after_ms,
         is_for_model: false,
+        place: None,
     };
     call.runs.submit(&handle.sandbox, submission).await
 }

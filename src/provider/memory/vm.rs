@@ -216,7 +216,7 @@ impl Vm {
     fn admit(&mut self, state_dir: &str, name: &str, job: &Job) -> Reply<Admission> {
         let (guest, command) = (&self.guest, &job.command);
         let state = guest.open(state_dir)?;
-        if let Some(admission) = adopt(guest, &state, name, command)? {
+        if let Some(admission) = adopt(guest, &state, name, job)? {
             return Ok(admission);
         }
         self.last_pid += 1;

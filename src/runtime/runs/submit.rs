@@ -36,6 +36,8 @@ pub struct Submission {
     pub abandon_after: Option<Duration>,
     /// As [`Job::is_for_model`].
     pub is_for_model: bool,
+    /// As [`Job::place`].
+    pub place: Option<String>,
 }
 
 #[derive(Debug, ToJs)]
@@ -83,6 +85,7 @@ impl Runs {
             abandon_after_ms: submission.abandon_after.and_then(milliseconds),
             separates_stderr: submission.separate_stderr,
             is_for_model: submission.is_for_model,
+            place: submission.place,
         };
         let connection = self.connections.reach_after_watches(sandbox).await?;
         let admitted = self

@@ -103,14 +103,18 @@ impl Workspaces {
         default_log_bytes: Option<u64>,
     ) -> Result<RunRef> {
         let sandbox = &workspace.view.target.sandbox;
+        let cwd = self.resolve(workspace, &command.cwd).await?;
+        let user = workspace.view.user.as_deref().unwrap_or_default();
         let submission = Submission {
             command: command.text,
+            // Variables do not count, since a retry may well have a new token or a new trace.
+            place: command.key.is_some().then(|| format!("{user}\0{cwd}")),
             session_id: Some(
                 command
                     .key
                     .unwrap_or_else(|| format!("shell-{}", Uuid::new_v4())),
             ),
-            cwd: Some(self.resolve(workspace, &command.cwd).await?),
+            cwd: Some(cwd),
             env: [workspace.env.clone(), command.env].concat(),
             user: workspace.view.user.clone(),
             kill_after: command.timeout.filter(|time| *time < FOR_EVER),

@@ -82,7 +82,7 @@ fn unusable(cause: Failure) -> Reply<Admission> {
 
 fn adopt_now(site: &Site, name: &str, job: &Job) -> Reply<Option<Admission>> {
     match site.state_dir()? {
-        Some(state) => Ok(adopt(&Linux, &state.folder, name, &job.command)?),
+        Some(state) => Ok(adopt(&Linux, &state.folder, name, job)?),
         None => Ok(None),
     }
 }

@@ -11,7 +11,7 @@ use crate::{Stop, list, read, remove};
 const GONE: Status = Status::Lost(Loss::ProcessGone);
 
 fn adopting(guest: &Guest, command: &str) -> Option<Admission> {
-    adopt(guest, &guest.runs(), NAME, command).unwrap()
+    adopt(guest, &guest.runs(), NAME, &job(command)).unwrap()
 }
 
 fn adopted(pid: u32) -> Option<Admission> {
