@@ -70,6 +70,26 @@ describe.skipIf(!isNative)("attach", () => {
     expect(Buffer.concat(pieces).toString()).toBe(await textOf(run));
   });
 
+  test.for([["utf8", "at once"], ["utf8", "late"], ["latin1", "at once"]])("`offset` counts the bytes behind %s text that is read in parts, with the encoding set %s", async ([encoding, when]) => {
+    // One of each length, two that are not valid, and a character that is cut off by the end.
+    const characters = ["61", "c3a9", "e282ac", "ff", "f09f9880", "e282", "62", "f09f"].map((hex) => Buffer.from(hex, "hex"));
+    const octal = [...Buffer.concat(characters)].map((byte) => `\\${byte.toString(8)}`);
+    const { run } = await started(`printf '${octal.slice(0, 4).join("")}'; sleep 0.2; printf '${octal.slice(4).join("")}'`);
+    const child = run.attach();
+    if (when === "late") await child.wait();
+    child.stdout.setEncoding(encoding);
+    let offset = 0;
+    const parts = encoding === "utf8" ? characters : [...Buffer.concat(characters)].map((byte) => Buffer.of(byte));
+    // Node drops the unfinished end of a stream that has ended before it got its encoding.
+    for (const bytes of when === "late" ? parts.slice(0, -1) : parts) {
+      expect(child.offset).toBe(offset);
+      const text = bytes.toString(encoding);
+      await eventually(() => child.stdout.read(text.length)).toBe(text);
+      offset += bytes.length;
+    }
+    expect(child.offset).toBe(offset);
+  });
+
   test("detaching, an abort, disposal and closing the runtime leave the run alone, with what was written", async () => {
     const { run, handle, sessionId } = await started("cat", { interactive: true });
     const leavers = [(child) => child.detach(), (_, { controller }) => controller.abort(), (child) => child[Symbol.dispose](), (_, { runtime }) => runtime.close()];
