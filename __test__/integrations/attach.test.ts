@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process";
+import { randomInt } from "node:crypto";
 import { createRequire } from "node:module";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -92,10 +93,40 @@ test("the recipe's MCP server keeps its state through cut connections, and for t
   }
   const lengths = [];
   for (let turn = 0; turn < 3; turn++) {
-    const [printed] = await runBlock("docs/attaching.md", 2, { runtime: another(), handle, Client: CutClient, StdioServerTransport });
+    const [printed] = await runBlock("docs/attaching.md", 2, { runtime: another(), handle, Client: CutClient, StdioServerTransport, randomInt });
     lengths.push(printed.thoughtHistoryLength);
   }
   expect(lengths).toEqual([1, 2, 3]);
+});
+
+/** It answers a first call only once a second has come. */
+const SLOW_SERVER = `#!/usr/bin/python3
+import json, sys
+def answer(request, result):
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+calls = []
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "initialize":
+        answer(request, {**request["params"], "serverInfo": {"name": "slow", "version": "1"}, "capabilities": {"tools": {}}})
+    elif request["method"] == "tools/call":
+        calls.append(request)
+        if len(calls) == 2:
+            for number, call in enumerate(calls, 1):
+                answer(call, {"content": [], "structuredContent": {"call": number}})
+`;
+
+test("the recipe's client does not take the late answer to an earlier one", async (context) => {
+  const { runtime, another, handle } = await privateSandbox(context, { image: DEBIAN });
+  await runtime.uploadFile(handle, Buffer.from(SLOW_SERVER), "/usr/local/bin/mcp-server-sequential-thinking", { mode: 0o755 });
+  class LeavingClient extends Client {
+    async callTool(...args) {
+      super.callTool(...args).catch(() => {});
+      return await sleep(100, {});
+    }
+  }
+  const runWith = (Client) => runBlock("docs/attaching.md", 2, { runtime: another(), handle, Client, StdioServerTransport, randomInt });
+  await runWith(LeavingClient);
+  expect(await runWith(Client)).toEqual([{ call: 2 }]);
 });
 
 test("input that is written in the middle of an outage arrives after it", async (context) => {
