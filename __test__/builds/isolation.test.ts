@@ -81,3 +81,14 @@ test("a secret serves its step, and ends up in no image, log or cache", async (c
   expect([built.log, failed.output, failed.message, storedText(store)].filter((text) => text.includes("tok-0123"))).toEqual([]);
   expect([storedText(store).includes("BusyBox"), [...registry.paths.keys()].some((path) => path.includes("leaky"))]).toEqual([true, false]);
 });
+
+test("a short secret is hidden in the log too, and a copy of it fails the build", async (context) => {
+  const { project } = await buildSite(context);
+  // The second is also in each of Buildah's lines that name a step.
+  const buildSecrets = { password: "hunter2", other: "STEP" };
+  const mount = "RUN --mount=type=secret,id=password";
+  const failed = await rejectionOf(project(`FROM BASE\nRUN echo STEP on >/text\n${mount} cat /run/secrets/password; false\n`).build({ buildSecrets }));
+  expect([failed.line, failed.output.includes("hunter2")]).toEqual([3, false]);
+  await expect(project(`FROM BASE\n${mount} cp /run/secrets/password /copy\n`).build({ buildSecrets })).rejects.toThrow('the secret "password"');
+  await project("FROM BASE\nRUN echo STEP on >/text; touch /hunter2\n").build({ buildSecrets });
+});

@@ -40,11 +40,7 @@ impl Log {
     /// Gives what may be shown.
     pub fn take(&mut self, data: &[u8]) -> Vec<u8> {
         let mut shown = Vec::new();
-        for piece in self
-            .redactor
-            .pass(data)
-            .split_inclusive(|byte| *byte == b'\n')
-        {
+        for piece in data.split_inclusive(|byte| *byte == b'\n') {
             let held = if may_be_noise(&self.line_start) {
                 self.line_start.clone()
             } else {
@@ -60,6 +56,8 @@ impl Log {
                 self.line_start.clear();
             }
         }
+        // This comes last, since a short secret may also be a part of Buildah's own lines.
+        let shown = self.redactor.pass(&shown);
         self.tail.extend(&shown);
         if self.tail.len() > 2 * KEPT_BYTES {
             keep_tail(&mut self.tail, KEPT_BYTES);

@@ -11,6 +11,9 @@ use crate::provider::Pairs;
 
 /// A shorter text turns up by chance.
 const MIN_BYTES: usize = 8;
+/// In a tar archive a file follows a header that ends in zeros, and more zeros fill its last block.
+const HEADER_END_ZEROS: usize = 12;
+const FILLING_ZEROS: usize = 512 - MIN_BYTES - 1;
 const HIDDEN: &[u8] = b"[hidden]";
 
 /// Finds whole values in blobs.
@@ -19,15 +22,29 @@ pub struct Scanner {
     values: AhoCorasick,
 }
 
-fn searcher(patterns: &[&str], kind: MatchKind) -> Result<AhoCorasick> {
+fn searcher(patterns: &[impl AsRef<[u8]>], kind: MatchKind) -> Result<AhoCorasick> {
     let built = AhoCorasick::builder().match_kind(kind).build(patterns);
     built.map_err(|_| Error::invalid("buildSecrets", "are too large"))
 }
 
+/// A short value counts only as a file of its own.
+fn forms_in_layer(value: &str) -> Vec<String> {
+    let [before, after] = [HEADER_END_ZEROS, FILLING_ZEROS].map(|count| "\0".repeat(count));
+    let as_file = |line_end| format!("{before}{value}{line_end}{after}");
+    match value.len() {
+        0 => Vec::new(),
+        MIN_BYTES.. => vec![value.to_owned()],
+        _ => ["", "\n", "\r\n"].map(as_file).into(),
+    }
+}
+
 impl Scanner {
     pub fn new(secrets: &Pairs) -> Result<Self> {
-        let trimmed = secrets.iter().map(|(id, value)| (id.clone(), value.trim()));
-        let (ids, values): (_, Vec<_>) = trimmed.filter(|(_, it)| it.len() >= MIN_BYTES).unzip();
+        let patterns = secrets.iter().flat_map(|(id, value)| {
+            let forms = forms_in_layer(value.trim());
+            forms.into_iter().map(|form| (id.clone(), form))
+        });
+        let (ids, values): (_, Vec<_>) = patterns.unzip();
         let values = searcher(&values, MatchKind::Standard)?;
         Ok(Self { ids, values })
     }
@@ -57,10 +74,16 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn new(secrets: &Pairs) -> Result<Self> {
-        let lines = secrets
-            .iter()
-            .flat_map(|(_, value)| value.lines().map(str::trim));
-        let lines = Vec::from_iter(lines.filter(|line| line.len() >= MIN_BYTES));
+        let lines = Vec::from_iter(secrets.iter().flat_map(|(_, value)| {
+            let lines = value.trim().lines().map(str::trim);
+            // A short line of a longer value, such as a brace, gives nothing away.
+            let min_bytes = if lines.clone().count() > 1 {
+                MIN_BYTES
+            } else {
+                1
+            };
+            lines.filter(move |line| line.len() >= min_bytes)
+        }));
         Ok(Self {
             searcher: searcher(&lines, MatchKind::LeftmostLongest)?,
             lines: lines.into_iter().map(str::to_owned).collect(),
