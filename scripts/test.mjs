@@ -1,7 +1,8 @@
 // npm test [-- STEP...]: sets up, builds the debug addon, and runs the quick steps or the named ones.
 // --all runs every step, and --rest those that are not quick.
 
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
 import { parseArgs } from "node:util";
 import { BUILDER, BUSYBOX_NONROOT, DEBIAN, IMAGES, ONE_PROGRAM } from "../testbed/images.mjs";
 import { ensureNode22 } from "../testbed/conda.mjs";
@@ -79,6 +80,8 @@ const rounds = (values.all || named.length > 0 ? [QUICK, REST] : [values.rest ? 
 
 await ensureNodeModules();
 ensureMsb();
+// The setup mostly waits for downloads, so the build goes on beside it.
+const built = once(spawn(node, ["scripts/build.mjs", "--debug"], { cwd: checkout, stdio: "inherit" }), "exit");
 /** @param {string[]} args */
 const prepare = (...args) => execFileSync(node, args, { cwd: checkout, stdio: "inherit" });
 if (isLinux) {
@@ -89,6 +92,7 @@ if (isLinux) {
   prepare("testbed/images.mjs");
   if (!hasHardwareVirtualization()) (await import("../testbed/emulated-host/boot-files.mjs")).ensureBootFiles();
 }
-prepare("scripts/build.mjs", "--debug");
+const [buildCode] = await built;
+if (buildCode !== 0) process.exit(buildCode ?? 1);
 
 await runLanes(...rounds);
