@@ -6,7 +6,7 @@ import { defineConfig } from "vitest/config";
 const provider = process.env.TESTBED_PROVIDER;
 
 const providerTests: Record<string, string[]> = {
-  microvm: ["suite", "microvm", "smoke"],
+  microvm: ["suite", "microvm", "smoke", "integrations"],
   cloud: ["suite", "cloud", "builds", "integrations", "frameworks"],
   sdk: ["suite"],
 };

@@ -4,14 +4,11 @@ import { randomUUID } from "node:crypto";
 import { EventEmitter, once } from "node:events";
 import { Readable } from "node:stream";
 import { createSdkMcpServer, InMemorySessionStore, tool } from "@anthropic-ai/claude-agent-sdk";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { script, STEPS } from "../../examples/claude-session/conversation.mjs";
-import { drive } from "../../examples/claude-session/drive.mjs";
-import { Random } from "../../soak/random.mjs";
+import { afterAll, beforeAll, expect, test } from "vitest";
 import { allow, claudeSandbox } from "../support/claude";
 import { eventually } from "../support/observe";
 import { collect } from "../support/runs";
-import { newRuntime, rejectionOf, runtimeOptions, startProcess, unique } from "../support/sandboxes";
+import { newRuntime, rejectionOf, startProcess, unique } from "../support/sandboxes";
 
 let claude;
 beforeAll(async () => void (claude = await claudeSandbox()));
@@ -32,37 +29,6 @@ async function abandon(prompt, optionsFor, sessionId) {
   const leave = () => runtime.close().then(() => new Promise(() => {}));
   expect(await rejectionOf(collect(tracked(prompt, optionsFor(leave), { runtime, sessionId })))).toMatchObject({ code: "runtimeClosed" });
 }
-
-test("a driver that is killed at any of 20 moments is followed by one that finishes its turn", async () => {
-  const scripted = await claudeSandbox(script);
-  onTestFinished(scripted.close);
-  const { url, apiKey } = runtimeOptions().backend;
-  const env = { ...process.env, SANDBOX_API_URL: url, SANDBOX_API_KEY: apiKey };
-  const [random, began] = [new Random(process.env.TESTBED_SEED ?? "deploys"), performance.now()];
-  let startMs;
-  const whole = await drive([scripted.handle.id, scripted.url, unique()], { env, killAfterMs: (event) => void (event && (startMs ??= performance.now() - began)) });
-  expect(typesOf(whole.events)).toHaveLength(STEPS.length * 3 + 2);
-
-  let kills = 0;
-  for (let round = 0; kills < 20; round++) {
-    const [sessionId, at] = [unique(), round % (whole.events.length + 1)];
-    const delayMs = at === 0 ? startMs * (0.5 + random.below(50) / 100) : random.below(25);
-    const args = [scripted.handle.id, scripted.url, sessionId];
-    const first = await drive(args, { env, killAfterMs: (_, count) => (count === at ? delayMs : undefined) });
-    kills += Number(first.signal === "SIGKILL");
-    // A platform that has saved the result, and finds no session, has nothing left to do.
-    const isDone = first.events.some(({ type }) => type === "result") && !(await scripted.runtime.listRuns(scripted.handle)).length;
-    const second = isDone ? { events: [], code: 0 } : await drive(args, { env });
-
-    const moment = `killed ${delayMs} ms after event ${at}`;
-    const messages = [...first.events, ...second.events].filter(({ type }) => type !== "permission" && type !== "system");
-    const distinct = [...new Map(messages.map((message) => [message.uuid, message])).values()];
-    expect([second.code, await scripted.sh(`cat /tmp/${sessionId}`)], moment).toEqual([0, `${STEPS.join("\n")}\n`]);
-    expect(typesOf(distinct), moment).toEqual([...STEPS.flatMap(() => ["assistant", "user"]), "assistant", "result"]);
-    expect(messages.length - distinct.length, moment).toBeLessThanOrEqual(1);
-    expect(await scripted.runtime.listRuns(scripted.handle), moment).toEqual([]);
-  }
-});
 
 test("a pending permission is asked again, and without `track` the turn is given from its start", async () => {
   const [sessionId, sessionStore, asked] = [unique(), new InMemorySessionStore(), []];

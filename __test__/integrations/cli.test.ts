@@ -197,11 +197,18 @@ describe.concurrent("relay-sandbox", () => {
     expect(await json(terminal.stdout)).toEqual({ code, wasRaw: true, isRestored: true });
   });
 
-  test.for([["exit", 7, "exited"], ["escape", 0, "running"]])("attach lends its terminal to a run, until %s", async ([ending, code, state], context) => {
-    const { runtime, handle, backend, env } = await operator(context);
+  test.for([["exit", 7, "exited"], ["escape", 0, "running"], ["escape-in-outage", 0, "running"]])("attach lends its terminal to a run, until %s", async ([ending, code, state], context) => {
+    const { cloud, runtime, handle, backend, env } = await operator(context);
     await runtime.startExec(handle, "sh -i", { sessionId: "term", tty: { cols: 20, rows: 5 } });
     const terminal = spawn("python3", [fileURLToPath(new URL("../support/terminal.py", import.meta.url)), ending, CLI, "attach", "box", "term", ...backend], { env: { ...process.env, ...env } });
+    if (ending === "escape-in-outage") {
+      await once(terminal.stderr, "data");
+      await cloud.fault({ route: "agent", action: "status", status: 503, times: Infinity });
+      await cloud.cutConnections();
+      terminal.stdin.write("\n");
+    }
     expect(await json(terminal.stdout)).toEqual({ code, wasRaw: true, isRestored: true });
+    await cloud.clearFaults();
     expect(await runtime.getRun(handle, "term").status()).toMatchObject({ state });
   });
 

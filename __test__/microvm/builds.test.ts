@@ -7,7 +7,7 @@ import { outputOf } from "../support/observe";
 import { newRuntime, tempFolder } from "../support/sandboxes";
 import { folderWith } from "../support/trees";
 
-test("an image is built on the builder's disk with no network, loaded into the home, and removed from it", async () => {
+test("an image is built on the builder's disk with no network, loaded into the home, built upon, and removed", async () => {
   vi.stubEnv("XDG_STATE_HOME", tempFolder());
   const registry = await startRegistry({ images: [BUSYBOX] });
   onTestFinished(registry.close);
@@ -24,6 +24,12 @@ test("an image is built on the builder's disk with no network, loaded into the h
   expect(await outputOf({ runtime, handle }, "pwd; stat -c %U .")).toBe("/workspace\nagent\n");
   await expect(runtime.removeBuiltImage(built.image)).rejects.toMatchObject({ code: "imageInUse" });
   await runtime.destroy(handle);
-  await runtime.removeBuiltImage(built.image);
+
+  const onTop = `FROM ${built.image}\nRUN <<END\n#!/bin/sh\nid -un >made-by\nEND\n`;
+  const pushed = await runtime.buildImage({ ...options, context: folderWith({ Dockerfile: onTop }), push: `${registry.host}/team/app:1` });
+  const second = await runtime.launch({ image: pushed.image });
+  expect([await outputOf({ runtime, handle: second }, "cat /workspace/made-by"), registry.paths.has("/v2/team/app/manifests/1")]).toEqual(["agent\n", true]);
+  await runtime.destroy(second);
+  for (const { image } of [built, pushed]) await runtime.removeBuiltImage(image);
   expect(await runtime.listBuiltImages()).toEqual([]);
 }, 900_000);

@@ -27,7 +27,7 @@ export function obey(messages) {
 /** The global teardown destroys the sandbox. */
 export async function claudeSandbox(script = obey) {
   const [runtime, api] = [newRuntime({ image: DEBIAN }), await startScriptedApi(script)];
-  const handle = await runtime.launchDetached({ network: "none", labels: SHARED_LABELS });
+  const handle = await runtime.launchDetached({ network: "none", memoryMiB: 1536, labels: SHARED_LABELS });
   await runtime.uploadFile(handle, CLI, "/usr/local/bin/claude", { mode: 0o755 });
   const route = await runtime.exposeHostPort(handle, api.port);
   const env = { ANTHROPIC_BASE_URL: route.url, ANTHROPIC_API_KEY: "none", CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1" };

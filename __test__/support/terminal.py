@@ -49,6 +49,11 @@ if ending == "exit":
     os.write(master, b"sleep 600 & exit 7\n")
 elif ending == "escape":
     os.write(master, b"\x1d")
+elif ending == "escape-in-outage":
+    print("ready", file=sys.stderr, flush=True)
+    sys.stdin.readline()
+    os.write(master, b"unsent\x1d")
+    expect(b"may not have reached")
 elif ending == "term":
     child.terminate()
 else:
