@@ -73,13 +73,13 @@ describe.skipIf(!isNative)("attach", () => {
   test.for([["utf8", "at once"], ["utf8", "late"], ["latin1", "at once"]])("`offset` counts the bytes behind %s text that is read in parts, with the encoding set %s", async ([encoding, when]) => {
     // One of each length, two that are not valid, and a character that is cut off by the end.
     const characters = ["61", "c3a9", "e282ac", "ff", "f09f9880", "e282", "62", "f09f"].map((hex) => Buffer.from(hex, "hex"));
-    const octal = [...Buffer.concat(characters)].map((byte) => `\\${byte.toString(8)}`);
+    const octal = Array.from(Buffer.concat(characters), (byte) => `\\${byte.toString(8)}`);
     const { run } = await started(`printf '${octal.slice(0, 4).join("")}'; sleep 0.2; printf '${octal.slice(4).join("")}'`);
     const child = run.attach();
     if (when === "late") await child.wait();
     child.stdout.setEncoding(encoding);
     let offset = 0;
-    const parts = encoding === "utf8" ? characters : [...Buffer.concat(characters)].map((byte) => Buffer.of(byte));
+    const parts = encoding === "utf8" ? characters : Array.from(Buffer.concat(characters), (byte) => Buffer.of(byte));
     // Node drops the unfinished end of a stream that has ended before it got its encoding.
     for (const bytes of when === "late" ? parts.slice(0, -1) : parts) {
       expect(child.offset).toBe(offset);
