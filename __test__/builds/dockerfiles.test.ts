@@ -135,6 +135,10 @@ test("what is wrong before the build is said before anything boots", async (cont
     edit(dockerfile);
     expect(await rejectionOf(build()), dockerfile).toMatchObject({ code: "buildFailed", ...(line && { line }) });
   }
+  for (const end of ["END ", "  END", ""]) {
+    edit(`FROM BASE\nRUN <<END\necho\n${end}\n`);
+    await expect(build()).rejects.toThrow('line 2 of the Dockerfile: its heredoc has no end. A line must hold only "END"');
+  }
   edit("FROM BASE\n", { ".dockerignore": "a\n[b\n" });
   await expect(build()).rejects.toThrow(".dockerignore: line 2");
   expect(await creates()).toEqual([]);

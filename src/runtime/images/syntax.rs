@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::log::failure;
-use crate::error::{Result, summary};
+use crate::error::{Error, Result, summary};
 
 const KEYWORDS: &str = "ADD ARG CMD COPY ENTRYPOINT ENV EXPOSE FROM HEALTHCHECK LABEL MAINTAINER ONBUILD RUN SHELL STOPSIGNAL USER VOLUME WORKDIR";
 const WITH_HEREDOCS: [&str; 4] = ["ADD", "COPY", "ONBUILD", "RUN"];
@@ -86,6 +86,7 @@ pub fn parse(text: &str) -> Result<Dockerfile> {
             ));
         }
         let (words, mut heredocs) = (Vec::from_iter(words), Vec::new());
+        let has_arithmetic = joined.contains("((");
         for opener in words.iter().filter(|_| WITH_HEREDOCS.contains(&&*keyword)) {
             let Some(found) = HEREDOC.captures(opener) else {
                 continue;
@@ -94,15 +95,15 @@ pub fn parse(text: &str) -> Result<Dockerfile> {
                 &found[1] == "-",
                 found[2].replace(['"', '\''], "").trim().to_owned(),
             );
-            // Such as a shift in the shell's arithmetic. If it is a mistake, the builder says so.
-            if last_places.get(&*name).is_none_or(|last| *last < next) {
+            // It may be a shift in the shell's arithmetic.
+            if has_arithmetic && last_places.get(&*name).is_none_or(|last| *last < next) {
                 continue;
             }
             let is_end = |line: &&str| {
                 *line == name || (allows_tabs && line.trim_start_matches('\t') == name)
             };
             let length = lines[next..].iter().position(is_end);
-            let end = next + length.ok_or_else(|| failure(Some(line), "its heredoc has no end"))?;
+            let end = next + length.ok_or_else(|| unended(line, &name))?;
             heredocs.push(Heredoc {
                 is_quoted: found[2].contains(['"', '\'']),
                 body: text_of(&lines[next..end]),
@@ -123,6 +124,12 @@ pub fn parse(text: &str) -> Result<Dockerfile> {
         escape,
         instructions,
     })
+}
+
+fn unended(line: u32, name: &str) -> Error {
+    let name = summary(name);
+    let advice = format!("A line must hold only {name:?}, with no space before or after it");
+    failure(Some(line), &format!("its heredoc has no end. {advice}"))
 }
 
 fn text_of(lines: &[&str]) -> String {
