@@ -1,4 +1,4 @@
-// No step runs this on a microVM, where it takes an hour under emulation. docs/testbed.md has the command.
+// No step runs this on a microVM, where it takes 15 minutes under emulation. docs/testbed.md has the command.
 
 import { expect, onTestFinished, test } from "vitest";
 import { script, STEPS } from "../../examples/claude-session/conversation.mjs";
@@ -36,4 +36,4 @@ test("a driver that is killed at any of 20 moments is followed by one that finis
     expect(messages.length - distinct.length, moment).toBeLessThanOrEqual(1);
     expect(await scripted.runtime.listRuns(scripted.handle), moment).toEqual([]);
   }
-}, isLocal ? 7_200_000 : undefined);
+}, isLocal ? 3_600_000 : undefined);
