@@ -22,7 +22,7 @@ const MEASURES = [
 /** Each is a script that runs on microVMs, and writes a row or a list of rows. */
 const MICROVM_MEASURES = { "warm-start": "bench/acquire.mjs", "beside-exec": "bench/beside-exec.mjs", "local-builds": "bench/local-builds.mjs" };
 /** The rows that a user would choose by. */
-const PUBLISHED = ["exec", "status", "run", "bundle", "parallel", "upload", "download", "text-up", "tree-up", "tree-down", "tree-sync", "launch", "kills", "acquire", "small-file", "trees", "grep", "checkpoints", "builds", "warm-start"];
+const PUBLISHED = ["exec", "status", "run", "bundle", "parallel", "upload", "download", "text-up", "tree-up", "tree-down", "tree-sync", "launch", "kills", "acquire", "small-file", "trees", "grep", "checkpoints", "builds", "warm-start", "local-builds"];
 
 const { values, positionals } = parseArgs({ options: { published: { type: "boolean" }, write: { type: "boolean" } }, allowPositionals: true });
 if (values.published) positionals.push(...PUBLISHED);
